@@ -1,0 +1,16 @@
+//! Chiplog's rules, as plain data and state machines: no I/O, clock, thread or global randomness.
+//!
+//! This crate is internal. Its API may change in any release.
+
+pub mod batch;
+mod ids;
+pub mod metadata;
+mod refusal;
+pub mod replica;
+pub mod request;
+
+pub use ids::{
+    BrokerId, ClusterId, DirectoryId, LeaderEpoch, Offset, PartitionId, ProducerId, Slot,
+    Timestamp, TopicId,
+};
+pub use refusal::{ErrorCode, Refusal};

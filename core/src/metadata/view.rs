@@ -1,0 +1,139 @@
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Address, Record};
+use crate::{
+    BrokerId, ClusterId, DirectoryId, LeaderEpoch, PartitionId, ProducerId, Slot, TopicId,
+};
+
+/// A broker that has missed more deletions than this sets the data aside instead of removing it.
+const REMEMBERED_DELETIONS: usize = 10_000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Protocol {
+    Native,
+    Kafka,
+    Peer,
+}
+
+/// Where a listener is advertised.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Endpoint {
+    pub protocol: Protocol,
+    pub listener: String,
+    pub address: Address,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Broker {
+    pub id: BrokerId,
+    pub rack: Option<String>,
+    pub shard_count: u16,
+    pub endpoints: Vec<Endpoint>,
+    pub directories: Vec<DirectoryId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    pub slot: Slot,
+    /// The preferred leader comes first.
+    pub replicas: Vec<BrokerId>,
+    pub isr: Vec<BrokerId>,
+    pub leader: Option<BrokerId>,
+    pub leader_epoch: LeaderEpoch,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: String,
+    /// Only what was set on the topic; the rest comes from each broker's defaults.
+    pub configs: BTreeMap<String, String>,
+    pub partitions: Vec<Partition>,
+}
+
+/// All committed metadata. A clone shares the topics, so `Arc::ptr_eq` tells which ones changed.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct View {
+    pub cluster_id: Option<ClusterId>,
+    pub brokers: BTreeMap<BrokerId, Broker>,
+    pub next_producer_id: ProducerId,
+    topics: BTreeMap<TopicId, Arc<Topic>>,
+    ids_by_name: BTreeMap<String, TopicId>,
+    deleted_topics: VecDeque<TopicId>,
+}
+
+impl View {
+    pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic(*self.ids_by_name.get(name)?)
+    }
+
+    /// In order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.ids_by_name.values().map(|id| &self.topics[id])
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
+        self.topic(id.topic)?.partitions.get(id.index as usize)
+    }
+
+    /// A topic that is merely absent is no order to delete its data; this is.
+    pub fn was_deleted(&self, id: TopicId) -> bool {
+        self.deleted_topics.contains(&id)
+    }
+
+    /// The only way that a view changes, live and in recovery alike.
+    pub fn apply(&mut self, record: Record) {
+        match record {
+            Record::FormCluster(id) => {
+                self.cluster_id.get_or_insert(id);
+            }
+            Record::RegisterBroker(broker) => {
+                self.start_new_epochs(broker.id);
+                self.brokers.insert(broker.id, broker);
+            }
+            Record::CreateTopic(topic) => {
+                self.ids_by_name.insert(topic.name.clone(), topic.id);
+                self.topics.insert(topic.id, Arc::new(topic));
+            }
+            Record::SetTopicConfigs { topic, configs } => {
+                if let Some(topic) = self.topics.get_mut(&topic) {
+                    Arc::make_mut(topic).configs = configs;
+                }
+            }
+            Record::AddPartitions { topic, partitions } => {
+                if let Some(topic) = self.topics.get_mut(&topic) {
+                    Arc::make_mut(topic).partitions.extend(partitions);
+                }
+            }
+            Record::DeleteTopic(id) => self.delete_topic(id),
+            Record::ReserveProducerIds { end } => {
+                self.next_producer_id = self.next_producer_id.max(end);
+            }
+        }
+    }
+
+    fn start_new_epochs(&mut self, leader: BrokerId) {
+        let led = |partition: &Partition| partition.leader == Some(leader);
+        for topic in self.topics.values_mut().filter(|topic| topic.partitions.iter().any(led)) {
+            for partition in Arc::make_mut(topic).partitions.iter_mut().filter(|p| led(p)) {
+                partition.leader_epoch.0 += 1;
+            }
+        }
+    }
+
+    fn delete_topic(&mut self, id: TopicId) {
+        let Some(topic) = self.topics.remove(&id) else { return };
+        self.ids_by_name.remove(&topic.name);
+        if self.deleted_topics.len() == REMEMBERED_DELETIONS {
+            self.deleted_topics.pop_front();
+        }
+        self.deleted_topics.push_back(id);
+    }
+}

@@ -1,0 +1,81 @@
+//! Requests that are answered from metadata, or that change it.
+
+use crate::metadata::{Address, Partition};
+use crate::{BrokerId, ClusterId, Refusal, TopicId};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MetadataRequest {
+    /// `None` asks for every topic.
+    pub topics: Option<Vec<String>>,
+    /// Create the named topics that are missing, if `auto.create.topics.enable` allows it.
+    pub auto_create: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct MetadataResponse {
+    pub cluster_id: ClusterId,
+    pub brokers: Vec<BrokerDescription>,
+    pub topics: Vec<TopicOutcome>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrokerDescription {
+    pub id: BrokerId,
+    /// As advertised for the listener that the request came in on.
+    pub address: Address,
+    pub rack: Option<String>,
+    pub shard_count: u16,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicOutcome {
+    pub name: String,
+    pub result: Result<TopicDescription, Refusal>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicDescription {
+    pub id: TopicId,
+    /// The topic's `max.message.bytes`, so that a producer can size its batches.
+    pub max_batch_bytes: u32,
+    pub partitions: Vec<Partition>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ConfigEntry {
+    pub key: String,
+    pub value: String,
+    /// Set on the topic itself, as against inherited from the broker.
+    pub overridden: bool,
+}
+
+/// Requests that the controller answers.
+#[derive(Clone, Debug, PartialEq)]
+pub enum ControlRequest {
+    CreateTopic(CreateTopic),
+    /// A value of `None` returns the setting to the broker's default.
+    AlterTopic {
+        topic: String,
+        configs: Vec<(String, Option<String>)>,
+    },
+    /// `partitions` is the new total. `assignment` is empty, or lists the new ones' replicas.
+    GrowTopic {
+        topic: String,
+        partitions: u32,
+        assignment: Vec<Vec<BrokerId>>,
+    },
+    DeleteTopic {
+        topic: String,
+    },
+    InitProducer,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct CreateTopic {
+    pub name: String,
+    pub partitions: Option<u32>,
+    pub replication_factor: Option<u16>,
+    /// Empty, or each partition's replicas with the preferred leader first.
+    pub assignment: Vec<Vec<BrokerId>>,
+    pub configs: Vec<(String, String)>,
+}

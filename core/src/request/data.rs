@@ -1,0 +1,98 @@
+//! Requests that a partition's own shard answers.
+
+use bytes::Bytes;
+
+use crate::{Offset, PartitionId, Refusal, Timestamp};
+
+/// One partition's part of a reply.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Outcome<T> {
+    pub partition: PartitionId,
+    pub result: Result<T, Refusal>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Acks {
+    /// No reply is sent.
+    None,
+    /// Answered once the leader has synced.
+    Leader,
+    /// Answered once every in-sync replica has synced.
+    #[default]
+    All,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProduceRequest {
+    pub acks: Acks,
+    /// A partition may appear more than once; its batches are appended in this order.
+    pub batches: Vec<ProduceBatch>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProduceBatch {
+    pub partition: PartitionId,
+    /// Exactly one batch, not yet validated.
+    pub bytes: Bytes,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Produced {
+    pub base_offset: Offset,
+    /// The time that the broker gave the records, on a topic that uses `LogAppendTime`.
+    pub append_time: Option<Timestamp>,
+}
+
+/// Reads what is committed now, without waiting for more.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FetchRequest {
+    /// For the whole reply. The first partition that has records returns a batch regardless.
+    pub max_bytes: u32,
+    pub partitions: Vec<FetchPartition>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FetchPartition {
+    pub partition: PartitionId,
+    pub offset: Offset,
+    pub max_bytes: u32,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Fetched {
+    pub start_offset: Offset,
+    pub high_watermark: Offset,
+    /// A gap-free run that begins with the batch that holds the wanted offset. Each element is
+    /// one or more whole batches.
+    pub batches: Vec<Bytes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OffsetLookup {
+    pub partition: PartitionId,
+    pub target: OffsetTarget,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OffsetTarget {
+    Start,
+    /// The high watermark.
+    End,
+    /// The first record whose timestamp is this or later.
+    Time(Timestamp),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct FoundOffset {
+    /// The high watermark, if no record is as late as the wanted time.
+    pub offset: Offset,
+    /// Set when a look-up by time found a record.
+    pub timestamp: Option<Timestamp>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TrimPartition {
+    pub partition: PartitionId,
+    /// Records below this go. `None` means the high watermark.
+    pub before: Option<Offset>,
+}

@@ -1,0 +1,74 @@
+//! What clients ask and what they are told, whichever protocol carries it.
+
+mod admin;
+mod data;
+
+pub use admin::*;
+pub use data::*;
+
+use crate::Refusal;
+
+/// The most partitions that one request may name.
+pub const MAX_PARTITIONS_PER_REQUEST: usize = 200_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Request {
+    Metadata(MetadataRequest),
+    Produce(ProduceRequest),
+    Fetch(FetchRequest),
+    ListOffsets(Vec<OffsetLookup>),
+    Trim(Vec<TrimPartition>),
+    DescribeConfig { topic: String },
+    Control(ControlRequest),
+}
+
+/// Replies about partitions list them in the order of their request.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Response {
+    /// The whole request was refused.
+    Refused(Refusal),
+    Metadata(MetadataResponse),
+    Produce(Vec<Outcome<Produced>>),
+    Fetch(Vec<Outcome<Fetched>>),
+    ListOffsets(Vec<Outcome<FoundOffset>>),
+    /// Each partition's new start, which is on disk.
+    Trim(Vec<Outcome<crate::Offset>>),
+    Config(Vec<ConfigEntry>),
+    ProducerId(crate::ProducerId),
+    /// A change of metadata is committed, and this broker acts on it.
+    Done,
+}
+
+/// Who is asking.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Principal {
+    Anonymous,
+}
+
+/// Kafka's name for the permission that a request needs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Permission {
+    Describe,
+    DescribeConfigs,
+    Read,
+    Write,
+    Create,
+    Alter,
+    AlterConfigs,
+    Delete,
+}
+
+impl Request {
+    pub fn permission(&self) -> Permission {
+        match self {
+            Self::Metadata(_) | Self::ListOffsets(_) => Permission::Describe,
+            Self::DescribeConfig { .. } => Permission::DescribeConfigs,
+            Self::Fetch(_) => Permission::Read,
+            Self::Produce(_) | Self::Control(ControlRequest::InitProducer) => Permission::Write,
+            Self::Control(ControlRequest::CreateTopic(_)) => Permission::Create,
+            Self::Control(ControlRequest::GrowTopic { .. }) => Permission::Alter,
+            Self::Control(ControlRequest::AlterTopic { .. }) => Permission::AlterConfigs,
+            Self::Trim(_) | Self::Control(ControlRequest::DeleteTopic { .. }) => Permission::Delete,
+        }
+    }
+}
