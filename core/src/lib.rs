@@ -8,6 +8,7 @@ pub mod metadata;
 mod refusal;
 pub mod replica;
 pub mod request;
+pub mod settings;
 
 pub use ids::{
     BrokerId, ClusterId, DirectoryId, LeaderEpoch, Offset, PartitionId, ProducerId, Slot,

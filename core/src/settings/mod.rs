@@ -1,0 +1,3 @@
+//! Settings of brokers and topics.
+
+pub mod properties;
