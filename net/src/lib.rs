@@ -1,1 +1,10 @@
+//! Bytes on the wire: framing and codecs, with no sockets.
+//!
+//! This crate is internal. Its API may change in any release.
 
+mod error;
+pub mod native;
+mod send_queue;
+
+pub use error::WireError;
+pub use send_queue::SendQueue;
