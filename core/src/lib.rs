@@ -3,15 +3,18 @@
 //! This crate is internal. Its API may change in any release.
 
 pub mod batch;
+pub mod controller;
 mod ids;
 pub mod metadata;
 mod refusal;
 pub mod replica;
 pub mod request;
 pub mod settings;
+mod text;
 
 pub use ids::{
     BrokerId, ClusterId, DirectoryId, LeaderEpoch, Offset, PartitionId, ProducerId, Slot,
     Timestamp, TopicId,
 };
 pub use refusal::{ErrorCode, Refusal};
+pub use text::quoted;

@@ -1,3 +1,25 @@
-//! Settings of brokers and topics.
+//! Settings of brokers and topics, under Kafka's names.
+//!
+//! `catalog` declares each setting once. `sources` picks the value that counts and remembers where it
+//! was written, `value` checks it, and `broker` and `topic` turn the result into plain structs.
 
+mod broker;
+mod catalog;
+mod listeners;
+#[cfg(test)]
+mod page;
 pub mod properties;
+mod quorum;
+mod sources;
+#[cfg(test)]
+mod tests;
+mod topic;
+mod unknown;
+mod value;
+
+pub use broker::BrokerSettings;
+pub use catalog::MAX_SHARDS;
+pub use listeners::Listener;
+pub use sources::{SettingsError, Sources};
+pub use topic::TopicSettings;
+pub(crate) use topic::{check_topic_key, check_topic_value};

@@ -1,0 +1,178 @@
+//! Creating, altering, growing and deleting topics.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::placement::Placement;
+use crate::metadata::{Record, Topic, View};
+use crate::request::{CreateTopic, MAX_PARTITIONS_PER_REQUEST};
+use crate::settings::{BrokerSettings, check_topic_key, check_topic_value};
+use crate::{BrokerId, ErrorCode, Refusal, TopicId, quoted};
+
+pub const MAX_TOPIC_PARTITIONS: u32 = 100_000;
+/// As many as one request may name.
+pub const MAX_CLUSTER_PARTITIONS: usize = MAX_PARTITIONS_PER_REQUEST;
+
+const MAX_NAME_BYTES: usize = 249;
+const DEFAULT_REPLICATION_FACTOR: usize = 3;
+/// Kafka's clients and tools give these a meaning of their own.
+const RESERVED_NAMES: [&str; 3] =
+    ["__cluster_metadata", "__consumer_offsets", "__transaction_state"];
+
+// A partition's directory, `<topic>-<partition>`, must fit in a file name.
+const _: () =
+    assert!(MAX_NAME_BYTES + 1 + ((MAX_TOPIC_PARTITIONS - 1).ilog10() + 1) as usize <= 255);
+
+/// Kafka's rule, under which no name can leave the log directory.
+pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
+    let is_allowed = |byte: u8| byte.is_ascii_alphanumeric() || b"._-".contains(&byte);
+    if name.len() <= MAX_NAME_BYTES
+        && !["", ".", ".."].contains(&name)
+        && name.bytes().all(is_allowed)
+    {
+        return Ok(());
+    }
+    let message = format!(
+        "{} is not a topic name: use 1 to {MAX_NAME_BYTES} ASCII letters, digits, '.', '_' and '-', \
+         other than \".\" and \"..\"",
+        quoted(name)
+    );
+    Err(Refusal::new(ErrorCode::InvalidTopic, message))
+}
+
+pub(super) fn create(
+    view: &View,
+    settings: &BrokerSettings,
+    request: &CreateTopic,
+    id: TopicId,
+) -> Result<Record, Refusal> {
+    let CreateTopic { name, assignment, .. } = request;
+    check_topic_name(name)?;
+    if RESERVED_NAMES.contains(&name.as_str()) {
+        return Err(Refusal::new(ErrorCode::InvalidTopic, format!("the name {name} is reserved")));
+    }
+    if view.topic_named(name).is_some() {
+        let message = format!("topic {name} already exists");
+        return Err(Refusal::new(ErrorCode::TopicAlreadyExists, message));
+    }
+    let changes = request.configs.iter().map(|(key, value)| (key.as_str(), Some(value.as_str())));
+    let configs = changed_configs(BTreeMap::new(), changes)?;
+
+    let count = match request.partitions {
+        Some(count) => count as usize,
+        None if assignment.is_empty() => settings.default_partitions as usize,
+        None => assignment.len(),
+    };
+    let replicas = match (request.replication_factor, assignment.first()) {
+        (Some(factor), _) => check_factor(view, "replication factor", factor.into())?,
+        (None, Some(first)) => first.len(),
+        (None, None) => default_factor(view, settings)?,
+    };
+    check_counts(view, count, count)?;
+    let partitions = Placement::new(view).place(count, replicas, assignment)?;
+    Ok(Record::CreateTopic(Topic { id, name: name.clone(), configs, partitions }))
+}
+
+pub(super) fn alter(
+    view: &View,
+    name: &str,
+    changes: &[(String, Option<String>)],
+) -> Result<Record, Refusal> {
+    let topic = find(view, name)?;
+    let changes = changes.iter().map(|(key, value)| (key.as_str(), value.as_deref()));
+    let configs = changed_configs(topic.configs.clone(), changes)?;
+    Ok(Record::SetTopicConfigs { topic: topic.id, configs })
+}
+
+pub(super) fn grow(
+    view: &View,
+    name: &str,
+    total: u32,
+    assignment: &[Vec<BrokerId>],
+) -> Result<Record, Refusal> {
+    let topic = find(view, name)?;
+    let (total, now) = (total as usize, topic.partitions.len());
+    if total <= now {
+        let message = format!("topic {name} can only grow: ask for more than its {now} partitions");
+        return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
+    }
+    check_counts(view, total, total - now)?;
+    let replicas = topic.partitions.first().map_or(1, |partition| partition.replicas.len());
+    check_factor(view, "replication factor", replicas)?;
+    let partitions = Placement::new(view).place(total - now, replicas, assignment)?;
+    Ok(Record::AddPartitions { topic: topic.id, partitions })
+}
+
+pub(super) fn delete(
+    view: &View,
+    settings: &BrokerSettings,
+    name: &str,
+) -> Result<Record, Refusal> {
+    let topic = find(view, name)?;
+    if !settings.delete_topics {
+        let message = format!("topic {name} cannot be deleted while delete.topic.enable is false");
+        return Err(Refusal::new(ErrorCode::PolicyViolation, message));
+    }
+    Ok(Record::DeleteTopic(topic.id))
+}
+
+fn find<'a>(view: &'a View, name: &str) -> Result<&'a Topic, Refusal> {
+    view.topic_named(name).map(AsRef::as_ref).ok_or_else(|| {
+        let message = format!("topic {} does not exist", quoted(name));
+        Refusal::new(ErrorCode::UnknownTopicOrPartition, message)
+    })
+}
+
+fn changed_configs<'a>(
+    mut configs: BTreeMap<String, String>,
+    changes: impl Iterator<Item = (&'a str, Option<&'a str>)>,
+) -> Result<BTreeMap<String, String>, Refusal> {
+    let mut seen = BTreeSet::new();
+    for (key, value) in changes {
+        check_topic_key(key)?;
+        if !seen.insert(key) {
+            return Err(Refusal::new(ErrorCode::InvalidConfig, format!("{key} is given twice")));
+        }
+        match value {
+            Some(value) => configs.insert(key.to_owned(), check_topic_value(key, value)?),
+            None => configs.remove(key),
+        };
+    }
+    Ok(configs)
+}
+
+fn check_counts(view: &View, topic_total: usize, added: usize) -> Result<(), Refusal> {
+    let refuse = |message| Err(Refusal::new(ErrorCode::InvalidPartitions, message));
+    if !(1..=MAX_TOPIC_PARTITIONS as usize).contains(&topic_total) {
+        return refuse(format!(
+            "a topic has 1 to {MAX_TOPIC_PARTITIONS} partitions, not {topic_total}"
+        ));
+    }
+    let existing: usize = view.topics().map(|topic| topic.partitions.len()).sum();
+    if existing + added > MAX_CLUSTER_PARTITIONS {
+        return refuse(format!(
+            "the cluster has {existing} partitions, and {added} more would pass its limit of \
+             {MAX_CLUSTER_PARTITIONS}"
+        ));
+    }
+    Ok(())
+}
+
+fn default_factor(view: &View, settings: &BrokerSettings) -> Result<usize, Refusal> {
+    let factor = match settings.default_replication_factor {
+        Some(factor) => factor.into(),
+        None => DEFAULT_REPLICATION_FACTOR.min(view.brokers.len()),
+    };
+    check_factor(view, "default.replication.factor", factor)
+}
+
+fn check_factor(view: &View, called: &str, factor: usize) -> Result<usize, Refusal> {
+    let brokers = view.brokers.len();
+    let message = match factor {
+        0 => format!("{called} must be at least 1"),
+        _ if factor > brokers => {
+            format!("{called} {factor} is more than the number of brokers, which is {brokers}")
+        }
+        _ => return Ok(factor),
+    };
+    Err(Refusal::new(ErrorCode::InvalidReplicationFactor, message))
+}

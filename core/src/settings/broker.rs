@@ -1,0 +1,173 @@
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::catalog::{self, MAX_SHARDS, Setting};
+use super::listeners::{Listener, Listeners};
+use super::sources::{SettingsError, Sources, Values};
+use super::topic::TopicDefaults;
+use super::value::items;
+use super::{quorum, unknown};
+use crate::metadata::Address;
+use crate::{BrokerId, quoted};
+
+const MAX_LOG_DIRS: usize = 64;
+/// Stands for never, and can still be added to a clock.
+const CENTURY: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
+
+/// `catalog` says what each of these means.
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrokerSettings {
+    pub node_id: BrokerId,
+    pub rack: Option<String>,
+    pub log_dirs: Vec<PathBuf>,
+    pub native_listeners: Vec<Listener>,
+    pub admin_listener: Option<Address>,
+    pub cores: Option<usize>,
+    /// In rising order.
+    pub cores_list: Option<Vec<usize>>,
+    pub cores_pin: bool,
+    pub memory_bytes: Option<u64>,
+    pub journal_bytes: u64,
+    pub max_request_bytes: usize,
+    pub max_fetch_bytes: usize,
+    pub max_connections: usize,
+    pub connection_idle: Duration,
+    pub retention_check_interval: Duration,
+    pub producer_expiration: Duration,
+    pub auto_create_topics: bool,
+    pub disk_reserve_bytes: u64,
+    pub accept_data_loss: bool,
+    pub allow_ack_before_sync: bool,
+    pub(crate) delete_topics: bool,
+    pub(crate) default_partitions: u32,
+    pub(crate) default_replication_factor: Option<u16>,
+    pub(super) topic_defaults: TopicDefaults,
+}
+
+impl BrokerSettings {
+    /// The settings, and the notices to log once. `host_name` is advertised for a listener that is
+    /// bound to every interface.
+    pub fn resolve(
+        sources: &Sources,
+        host_name: &str,
+    ) -> Result<(Self, Vec<String>), SettingsError> {
+        let mut notices = sources.notices.clone();
+        notices.extend(unknown::review(sources)?);
+        let values = sources.values()?;
+        let listeners = Listeners::read(&values, host_name)?;
+        quorum::check(&values, &listeners.kafka)?;
+        let settings = Self::read(&values, listeners)?;
+        notices.extend(settings.surprises(&values));
+        Ok((settings, notices))
+    }
+
+    /// For tests and the simulator: the pairs count as overrides.
+    pub fn from_pairs(pairs: &[(&str, &str)]) -> Result<Self, SettingsError> {
+        let mut sources = Sources::default();
+        for (key, value) in pairs {
+            sources.add_override(&format!("{key}={value}"))?;
+        }
+        Ok(Self::resolve(&sources, "localhost")?.0)
+    }
+
+    /// No cast here loses anything: each setting's declared limits fit its field.
+    fn read(values: &Values, listeners: Listeners) -> Result<Self, SettingsError> {
+        let duration = |setting: &Setting| {
+            let millis = u64::try_from(values.number(setting));
+            millis.map_or(CENTURY, Duration::from_millis).min(CENTURY)
+        };
+        Ok(Self {
+            node_id: BrokerId(values.number(catalog::NODE_ID) as i32),
+            rack: Some(values.text(catalog::RACK)).filter(|rack| !rack.is_empty()),
+            log_dirs: log_dirs(values)?,
+            native_listeners: listeners.native,
+            admin_listener: listeners.admin,
+            cores: values.optional_number(catalog::CORES).map(|cores| cores as usize),
+            cores_list: cores_list(values)?,
+            cores_pin: values.flag(catalog::CORES_PIN),
+            memory_bytes: values.optional_number(catalog::MEMORY_BYTES).map(|bytes| bytes as u64),
+            journal_bytes: values.number(catalog::JOURNAL_BYTES) as u64,
+            max_request_bytes: values.number(catalog::MAX_REQUEST_BYTES) as usize,
+            max_fetch_bytes: values.number(catalog::MAX_FETCH_BYTES) as usize,
+            max_connections: values.number(catalog::MAX_CONNECTIONS) as usize,
+            connection_idle: duration(catalog::CONNECTION_IDLE),
+            retention_check_interval: duration(catalog::RETENTION_CHECK),
+            producer_expiration: duration(catalog::PRODUCER_EXPIRATION),
+            auto_create_topics: values.flag(catalog::AUTO_CREATE_TOPICS),
+            disk_reserve_bytes: values.number(catalog::DISK_RESERVE) as u64,
+            accept_data_loss: values.flag(catalog::ACCEPT_DATA_LOSS),
+            allow_ack_before_sync: values.flag(catalog::ACK_BEFORE_SYNC),
+            delete_topics: values.flag(catalog::DELETE_TOPICS),
+            default_partitions: values.number(catalog::PARTITIONS) as u32,
+            default_replication_factor: (values.optional_number(catalog::REPLICATION_FACTOR))
+                .map(|factor| factor as u16),
+            topic_defaults: TopicDefaults::read(values),
+        })
+    }
+
+    /// Valid settings that do not do what someone who knows Kafka would expect.
+    fn surprises(&self, values: &Values) -> Vec<String> {
+        let mut notices = Vec::new();
+        let mut note = |setting, text: &str| notices.push(values.error(setting, text).to_string());
+        let kafka = [catalog::KAFKA_LISTENERS, catalog::KAFKA_ADVERTISED];
+        if let Some(setting) = kafka.into_iter().find(|setting| values.is_set(setting)) {
+            note(
+                setting,
+                "not bound: this release serves neither Kafka's protocol nor other brokers, and \
+                 clients connect to native.listeners",
+            );
+        }
+        if values.number(catalog::FLUSH_MESSAGES) > 1 && !self.allow_ack_before_sync {
+            note(catalog::FLUSH_MESSAGES, "every record is synced before its ack all the same");
+        }
+        if self.default_replication_factor > Some(1) {
+            note(catalog::REPLICATION_FACTOR, "one broker cannot create such topics: set it to 1");
+        }
+        if values.optional_number(catalog::MIN_INSYNC) > Some(1) {
+            note(catalog::MIN_INSYNC, "one broker refuses every acks=all write: set it to 1");
+        }
+        if self.accept_data_loss {
+            note(catalog::ACCEPT_DATA_LOSS, "remove this once the broker has started");
+        }
+        notices
+    }
+}
+
+fn log_dirs(values: &Values) -> Result<Vec<PathBuf>, SettingsError> {
+    let error = |problem: String| Err(values.error(catalog::LOG_DIRS, problem));
+    let text = values.text(catalog::LOG_DIRS);
+    if let Some(path) = items(&text).find(|path| path.starts_with('~') || path.contains('$')) {
+        return error(format!("~ and $ are not expanded in {}: write the path out", quoted(path)));
+    }
+    if !(1..=MAX_LOG_DIRS).contains(&items(&text).count()) {
+        return error(format!("name 1 to {MAX_LOG_DIRS} directories"));
+    }
+    Ok(items(&text).map(PathBuf::from).collect())
+}
+
+fn cores_list(values: &Values) -> Result<Option<Vec<usize>>, SettingsError> {
+    let error = |problem: String| Err(values.error(catalog::CORES_LIST, problem));
+    let mut cpus = BTreeSet::new();
+    for item in items(&values.text(catalog::CORES_LIST)) {
+        let (first, last) = item.split_once('-').unwrap_or((item, item));
+        match (first.trim().parse::<usize>(), last.trim().parse()) {
+            (Ok(first), Ok(last)) if first <= last && last < MAX_SHARDS => {
+                cpus.extend(first..=last)
+            }
+            _ => {
+                let item = quoted(item);
+                return error(format!(
+                    "{item} is not a CPU below {MAX_SHARDS} or a range like 2-31"
+                ));
+            }
+        }
+    }
+    match values.optional_number(catalog::CORES) {
+        _ if cpus.is_empty() => Ok(None),
+        Some(cores) if cores as usize != cpus.len() => {
+            error(format!("names {} CPUs, but cores is {cores}: remove one of the two", cpus.len()))
+        }
+        _ => Ok(Some(cpus.into_iter().collect())),
+    }
+}

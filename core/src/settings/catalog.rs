@@ -1,0 +1,218 @@
+//! Every setting, declared once. The parser, `describe_topic` and `docs/settings.md` come from here.
+
+use super::value::{Kind, Value};
+
+/// The most shards that one broker runs.
+pub const MAX_SHARDS: usize = 1024;
+
+const MIB: i64 = 1 << 20;
+const MINUTE_MS: i64 = 60_000;
+const HOUR_MS: i64 = 60 * MINUTE_MS;
+const INT_MAX: i64 = i32::MAX as i64;
+const LISTENER_LIST: Kind = Kind::Text("NAME://HOST:PORT,...");
+
+#[derive(Debug)]
+pub(super) struct Setting {
+    pub name: &'static str,
+    /// Other names, each with the size of its unit. Within one source, the earliest name counts.
+    pub aliases: &'static [(&'static str, i64)],
+    /// Its name on a topic, if a topic may override it.
+    pub topic_name: Option<&'static str>,
+    pub kind: Kind,
+    /// `None` where `help` says how it is worked out.
+    default: Option<&'static str>,
+    #[cfg_attr(not(test), expect(dead_code, reason = "only the docs page shows it"))]
+    pub help: &'static str,
+}
+
+impl Setting {
+    pub(super) fn default_value(&self) -> Option<Value> {
+        self.default.map(|text| self.kind.parse(text).expect("a default is valid"))
+    }
+
+    pub(super) fn names(&self) -> impl Iterator<Item = (&'static str, i64)> {
+        [(self.name, 1)].into_iter().chain(self.aliases.iter().copied())
+    }
+
+    const fn or(self, default: &'static str) -> Self {
+        Self { default: Some(default), ..self }
+    }
+
+    const fn also(self, aliases: &'static [(&'static str, i64)]) -> Self {
+        Self { aliases, ..self }
+    }
+
+    const fn on_topic(self, name: &'static str) -> Self {
+        Self { topic_name: Some(name), ..self }
+    }
+}
+
+const fn named(name: &'static str, kind: Kind) -> Setting {
+    Setting { name, aliases: &[], topic_name: None, kind, default: None, help: "" }
+}
+
+const fn between(min: i64, max: i64) -> Kind {
+    Kind::Number { min, max }
+}
+
+const fn at_least(min: i64) -> Kind {
+    between(min, i64::MAX)
+}
+
+/// Declares a constant for each setting, with its comment as its help, and a list of them all.
+macro_rules! settings {
+    ($list:ident: $($(#[doc = $help:literal])+ $name:ident = $setting:expr;)+) => {
+        $(pub(super) const $name: &Setting = &Setting { help: concat!($($help),+), ..$setting };)+
+        pub(super) const $list: &[&Setting] = &[$($name),+];
+    };
+}
+
+pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
+    [NODE, NETWORK, QUORUM, TOPIC_POLICY, TOPIC].into_iter().flatten().copied()
+}
+
+settings! { NODE:
+    /// This broker's id. A log directory belongs to the id that first used it.
+    NODE_ID = named("node.id", between(0, INT_MAX)).also(&[("broker.id", 1)]).or("1");
+    /// The rack that clients are told this broker is in.
+    RACK = named("broker.rack", Kind::Text("a name"));
+    /// Where the data lives, at most 64 directories. Missing ones are created.
+    LOG_DIRS = named("log.dirs", Kind::Text("PATH,...")).also(&[("log.dir", 1)]).or("./chiplog-data");
+    /// The number of shards. By default, one for each physical core within the process's CPU set and
+    /// quota, less one above eight.
+    CORES = named("cores", between(1, MAX_SHARDS as i64));
+    /// The CPUs to run a shard on, in place of `cores`.
+    CORES_LIST = named("cores.list", Kind::Text("CPU numbers and ranges, as in 2-31,34"));
+    /// Pin each shard to its CPU. `false` lets several brokers share a machine.
+    CORES_PIN = named("cores.pin", Kind::Flag).or("true");
+    /// Memory for caches and queues, shared equally by the shards. By default 256 MiB a shard, within
+    /// half of the machine or cgroup. A shard needs `socket.request.max.bytes` plus 64 MiB.
+    MEMORY_BYTES = named("memory.bytes", at_least(1));
+    /// The size of the journal, for each shard and log directory.
+    JOURNAL_BYTES = named("journal.bytes", between(16 * MIB, 4096 * MIB)).or("268435456");
+    /// Appends are refused while a log directory has less free space than this.
+    DISK_RESERVE = named("log.dir.reserve.bytes", at_least(0)).or("268435456");
+    /// How often old segments are looked for.
+    RETENTION_CHECK = named("log.retention.check.interval.ms", at_least(1)).or("300000");
+    /// How long a partition remembers an idle idempotent producer.
+    PRODUCER_EXPIRATION = named("producer.id.expiration.ms", at_least(1)).or("86400000");
+    /// Let a topic whose `flush.messages` is above 1 acknowledge records before they are on disk. A
+    /// crash then loses acknowledged records.
+    ACK_BEFORE_SYNC = named("unsafe.ack.before.sync", Kind::Flag).or("false");
+    /// Start although a journal is damaged or a log directory is lost. Set it for one start only.
+    ACCEPT_DATA_LOSS = named("unsafe.accept.data.loss", Kind::Flag).or("false");
+}
+
+settings! { NETWORK:
+    /// Where Chiplog's own clients connect, at most 16 listeners. An empty host is every interface.
+    NATIVE_LISTENERS = named("native.listeners", LISTENER_LIST).or("PLAINTEXT://127.0.0.1:9192");
+    /// The addresses that clients are given. By default the bound ones, with the machine's name in
+    /// place of every interface.
+    NATIVE_ADVERTISED = named("native.advertised.listeners", LISTENER_LIST);
+    /// Where `/healthz` and `/readyz` are served. An empty value turns them off.
+    ADMIN_LISTENER = named("admin.listener", Kind::Text("HOST:PORT")).or("127.0.0.1:9292");
+    /// The protocol of each listener name. Every listener in use must be `PLAINTEXT`.
+    PROTOCOL_MAP = named("listener.security.protocol.map", Kind::Text("NAME:PROTOCOL,..."));
+    /// The largest request.
+    MAX_REQUEST_BYTES = named("socket.request.max.bytes", between(1024, 1024 * MIB)).or("104857600");
+    /// The most record bytes in one reply. A larger batch is still returned, by itself.
+    MAX_FETCH_BYTES = named("fetch.max.bytes", between(1024, INT_MAX)).or("57671680");
+    /// The most client connections.
+    MAX_CONNECTIONS = named("max.connections", between(1, INT_MAX)).or("10000");
+    /// A connection that is idle this long is closed; -1 never.
+    CONNECTION_IDLE = named("connections.max.idle.ms", at_least(-1)).or("600000");
+}
+
+settings! { QUORUM:
+    /// Every node is a broker, so `controller` alone is refused.
+    PROCESS_ROLES = named("process.roles", Kind::Text("broker or broker,controller"));
+    /// Must name this node alone.
+    VOTERS = named("controller.quorum.voters", Kind::Text("ID@HOST:PORT"));
+    /// Must name this node's own controller listener alone.
+    BOOTSTRAP_VOTERS = named("controller.quorum.bootstrap.servers", Kind::Text("HOST:PORT"));
+    /// Listeners for Kafka's clients and for the controller.
+    KAFKA_LISTENERS = named("listeners", LISTENER_LIST);
+    /// The advertised addresses of `listeners`.
+    KAFKA_ADVERTISED = named("advertised.listeners", LISTENER_LIST);
+    /// Which of `listeners` are the controller's.
+    CONTROLLER_NAMES = named("controller.listener.names", Kind::Text("NAME,...")).or("CONTROLLER");
+    /// Must be one of `listeners`.
+    INTER_BROKER_NAME = named("inter.broker.listener.name", Kind::Text("NAME"));
+    /// The protocol between brokers.
+    INTER_BROKER_PROTOCOL = named("security.inter.broker.protocol", Kind::Choice(&["PLAINTEXT"]));
+}
+
+settings! { TOPIC_POLICY:
+    /// Create a missing topic when a producer asks for it.
+    AUTO_CREATE_TOPICS = named("auto.create.topics.enable", Kind::Flag).or("true");
+    /// Allow topics to be deleted.
+    DELETE_TOPICS = named("delete.topic.enable", Kind::Flag).or("true");
+    /// The partitions of a new topic that names no number.
+    PARTITIONS = named("num.partitions", between(1, crate::controller::MAX_TOPIC_PARTITIONS as i64))
+        .or("1");
+    /// The replicas of a new topic that names no number. By default 3, or the number of brokers if
+    /// that is fewer.
+    REPLICATION_FACTOR = named("default.replication.factor", between(1, i16::MAX as i64));
+}
+
+settings! { TOPIC:
+    /// A segment is closed at this size.
+    SEGMENT_BYTES = named("log.segment.bytes", between(MIB, INT_MAX))
+        .on_topic("segment.bytes").or("1073741824");
+    /// A segment is closed at this age.
+    SEGMENT_MS = named("log.roll.ms", at_least(1)).also(&[("log.roll.hours", HOUR_MS)])
+        .on_topic("segment.ms").or("604800000");
+    /// A segment is deleted once its largest timestamp is this old; -1 never.
+    RETENTION_MS = named("log.retention.ms", at_least(-1))
+        .also(&[("log.retention.minutes", MINUTE_MS), ("log.retention.hours", HOUR_MS)])
+        .on_topic("retention.ms").or("604800000");
+    /// A partition's oldest segments are deleted while the rest hold this much; -1 never.
+    RETENTION_BYTES = named("log.retention.bytes", at_least(-1))
+        .on_topic("retention.bytes").or("-1");
+    /// The largest record batch, as compressed.
+    MAX_MESSAGE_BYTES = named("message.max.bytes", between(0, 64 * MIB))
+        .on_topic("max.message.bytes").or("1048588");
+    /// Whether records carry their producer's time or the broker's.
+    TIMESTAMP_TYPE = named("log.message.timestamp.type", Kind::Choice(&["CreateTime", "LogAppendTime"]))
+        .on_topic("message.timestamp.type").or("CreateTime");
+    /// A record whose time is further behind the broker's clock is refused.
+    TIMESTAMP_BEFORE = named("log.message.timestamp.before.max.ms", at_least(0))
+        .on_topic("message.timestamp.before.max.ms").or("9223372036854775807");
+    /// A record whose time is further ahead of the broker's clock is refused.
+    TIMESTAMP_AFTER = named("log.message.timestamp.after.max.ms", at_least(0))
+        .on_topic("message.timestamp.after.max.ms").or("3600000");
+    /// With fewer in-sync replicas, `acks=all` is refused. By default 2 with three or more replicas,
+    /// else 1.
+    MIN_INSYNC = named("min.insync.replicas", between(1, i16::MAX as i64))
+        .on_topic("min.insync.replicas");
+    /// Above 1, and only with `unsafe.ack.before.sync=true`, records are acknowledged from memory.
+    FLUSH_MESSAGES = named("log.flush.interval.messages", at_least(1))
+        .on_topic("flush.messages").or("1");
+    /// Compaction is not supported.
+    CLEANUP_POLICY = named("log.cleanup.policy", Kind::Choice(&["delete"]))
+        .on_topic("cleanup.policy").or("delete");
+    /// Batches are stored as their producer compressed them.
+    COMPRESSION = named("compression.type", Kind::Choice(&["producer"]))
+        .on_topic("compression.type").or("producer");
+}
+
+/// Topic settings of Kafka's that are checked and kept, and that it is harmless not to act on.
+pub(super) const INERT_TOPIC_SETTINGS: &[(&str, Kind)] = &[
+    ("compression.gzip.level", between(-1, 9)),
+    ("compression.lz4.level", between(1, 17)),
+    ("compression.zstd.level", between(-131_072, 22)),
+    ("delete.retention.ms", at_least(0)),
+    ("file.delete.delay.ms", at_least(0)),
+    ("flush.ms", at_least(0)),
+    ("index.interval.bytes", between(0, INT_MAX)),
+    ("max.compaction.lag.ms", at_least(1)),
+    ("message.downconversion.enable", Kind::Flag),
+    ("min.cleanable.dirty.ratio", Kind::Ratio),
+    ("min.compaction.lag.ms", at_least(0)),
+    ("preallocate", Kind::Flag),
+    ("remote.storage.enable", Kind::Choice(&["false"])),
+    ("replica.lag.time.max.ms", at_least(1)),
+    ("segment.index.bytes", between(4, INT_MAX)),
+    ("segment.jitter.ms", at_least(0)),
+    ("unclean.leader.election.enable", Kind::Flag),
+];

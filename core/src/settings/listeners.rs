@@ -1,0 +1,178 @@
+//! Listeners: what is bound, what is advertised, and that none of them expects security.
+
+use std::net::IpAddr;
+
+use super::catalog::{self, Setting};
+use super::sources::{SettingsError, Values};
+use super::value::items;
+use crate::metadata::Address;
+use crate::quoted;
+
+const MAX_LISTENERS: usize = 16;
+const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listener {
+    /// In capitals.
+    pub name: String,
+    pub bind: Address,
+    pub advertised: Address,
+}
+
+pub(super) struct Listeners {
+    pub native: Vec<Listener>,
+    /// Kafka's `listeners`: those for its clients, and the controller's.
+    pub kafka: Vec<Listener>,
+    pub admin: Option<Address>,
+}
+
+impl Listeners {
+    pub(super) fn read(values: &Values, host_name: &str) -> Result<Self, SettingsError> {
+        let read = |bound, advertised| read_listeners(values, bound, advertised, host_name);
+        let native = read(catalog::NATIVE_LISTENERS, catalog::NATIVE_ADVERTISED)?;
+        if native.is_empty() {
+            return Err(values.error(catalog::NATIVE_LISTENERS, "name at least one listener"));
+        }
+        let kafka = read(catalog::KAFKA_LISTENERS, catalog::KAFKA_ADVERTISED)?;
+        let admin = match values.text(catalog::ADMIN_LISTENER).as_str() {
+            "" => None,
+            text => Some(address(text).map_err(|e| values.error(catalog::ADMIN_LISTENER, e))?),
+        };
+        let listeners = Self { native, kafka, admin };
+        listeners.check_ports_differ(values)?;
+        Ok(listeners)
+    }
+
+    fn check_ports_differ(&self, values: &Values) -> Result<(), SettingsError> {
+        let mut bound: Vec<_> = (self.admin.iter().map(|admin| (catalog::ADMIN_LISTENER, admin)))
+            .chain(self.native.iter().map(|native| (catalog::NATIVE_LISTENERS, &native.bind)))
+            .chain(self.kafka.iter().map(|kafka| (catalog::KAFKA_LISTENERS, &kafka.bind)))
+            .collect();
+        // Defaults first, so that a clash is blamed on a line that someone wrote.
+        bound.sort_by_key(|(setting, _)| values.is_set(setting));
+        for (index, (setting, address)) in bound.iter().enumerate() {
+            let clash = bound[..index].iter().find(|(_, other)| {
+                other.port == address.port
+                    && (other.host == address.host
+                        || other.host.is_empty()
+                        || address.host.is_empty())
+            });
+            if let Some((other, _)) = clash {
+                let problem =
+                    format!("port {} is also in {}: change one", address.port, other.name);
+                return Err(values.error(setting, problem));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(super) fn is_controller(values: &Values, name: &str) -> bool {
+    items(&values.text(catalog::CONTROLLER_NAMES)).any(|item| item.eq_ignore_ascii_case(name))
+}
+
+pub(super) fn address(text: &str) -> Result<Address, String> {
+    match text.parse::<Address>()? {
+        Address { port: 0, .. } => Err(format!("{} needs a port other than 0", quoted(text))),
+        address => Ok(address),
+    }
+}
+
+fn read_listeners(
+    values: &Values,
+    bound: &Setting,
+    advertised: &Setting,
+    host_name: &str,
+) -> Result<Vec<Listener>, SettingsError> {
+    let mut listeners: Vec<_> = named_addresses(values, bound)?
+        .into_iter()
+        .map(|(name, bind)| Listener { name, advertised: bind.clone(), bind })
+        .collect();
+    for (name, address) in named_addresses(values, advertised)? {
+        if is_unspecified(&address.host) {
+            let problem = format!("no client can connect to {address}: name this machine");
+            return Err(values.error(advertised, problem));
+        }
+        match listeners.iter_mut().find(|listener| listener.name == name) {
+            Some(listener) => listener.advertised = address,
+            // Kafka binds a listener of this name when `listeners` is left out.
+            None if name == "PLAINTEXT" && !values.is_set(bound) => {}
+            None => {
+                let problem = format!("{name} is not in {}: add it there", bound.name);
+                return Err(values.error(advertised, problem));
+            }
+        }
+    }
+    for Listener { advertised, .. } in &mut listeners {
+        if advertised.host.is_empty() || is_unspecified(&advertised.host) {
+            host_name.clone_into(&mut advertised.host);
+        }
+    }
+    Ok(listeners)
+}
+
+fn is_unspecified(host: &str) -> bool {
+    host.parse::<IpAddr>().is_ok_and(|ip| ip.is_unspecified())
+}
+
+fn named_addresses(
+    values: &Values,
+    setting: &Setting,
+) -> Result<Vec<(String, Address)>, SettingsError> {
+    let error = |problem: String| values.error(setting, problem);
+    let is_name = |name: &str| {
+        !name.is_empty() && name.bytes().all(|c| c.is_ascii_alphanumeric() || b"_-".contains(&c))
+    };
+    let mut found: Vec<(String, Address)> = Vec::new();
+    for item in items(&values.text(setting)) {
+        let Some((name, rest)) = item.split_once("://").filter(|(name, _)| is_name(name)) else {
+            return Err(error(format!("{} is not like PLAINTEXT://HOST:PORT", quoted(item))));
+        };
+        let name = name.to_ascii_uppercase();
+        if found.iter().any(|(other, _)| *other == name) {
+            return Err(error(format!("two listeners are named {name}: rename one")));
+        }
+        if found.len() == MAX_LISTENERS {
+            return Err(error(format!("there may be at most {MAX_LISTENERS} listeners")));
+        }
+        check_is_plaintext(values, setting, &name)?;
+        found.push((name, address(rest).map_err(error)?));
+    }
+    Ok(found)
+}
+
+fn check_is_plaintext(values: &Values, setting: &Setting, name: &str) -> Result<(), SettingsError> {
+    let map = catalog::PROTOCOL_MAP;
+    let (protocol, blamed) = match mapped_protocol(values, name)? {
+        Some(protocol) if protocol != name => (protocol, map),
+        _ if PROTOCOLS.contains(&name) => (name, setting),
+        _ if is_controller(values, name) => return Ok(()),
+        _ => {
+            let problem = format!("{name} has no protocol: add {name}:PLAINTEXT to {}", map.name);
+            return Err(values.error(setting, problem));
+        }
+    };
+    if protocol == "PLAINTEXT" {
+        return Ok(());
+    }
+    let problem = format!(
+        "listener {name} uses {protocol}, but TLS and SASL are not supported in this release: \
+         make it PLAINTEXT or remove it"
+    );
+    Err(values.error(blamed, problem))
+}
+
+fn mapped_protocol(values: &Values, name: &str) -> Result<Option<&'static str>, SettingsError> {
+    let mut found = None;
+    for item in items(&values.text(catalog::PROTOCOL_MAP)) {
+        let error =
+            |problem| values.error(catalog::PROTOCOL_MAP, format!("{} {problem}", quoted(item)));
+        let (mapped, protocol) = item.split_once(':').unwrap_or((item, ""));
+        let protocol = (PROTOCOLS.iter().find(|known| known.eq_ignore_ascii_case(protocol.trim())))
+            .ok_or_else(|| error("is not like NAME:PLAINTEXT"))?;
+        if mapped.trim().eq_ignore_ascii_case(name) && found.replace(*protocol).is_some() {
+            return Err(error("maps its name a second time"));
+        }
+    }
+    Ok(found)
+}

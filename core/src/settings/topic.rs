@@ -1,0 +1,110 @@
+//! A topic's settings: its own, over the broker's defaults.
+
+use std::collections::BTreeMap;
+
+use super::BrokerSettings;
+use super::catalog::{self, INERT_TOPIC_SETTINGS, Setting};
+use super::sources::Values;
+use super::unknown::near_miss;
+use super::value::{Kind, Value};
+use crate::request::ConfigEntry;
+use crate::{ErrorCode, Refusal, quoted};
+
+/// `catalog` says what each of these means.
+#[derive(Clone, Debug, PartialEq)]
+pub struct TopicSettings {
+    pub segment_bytes: u32,
+    pub segment_ms: i64,
+    pub retention_ms: Option<i64>,
+    pub retention_bytes: Option<u64>,
+    pub max_message_bytes: usize,
+    pub use_append_time: bool,
+    pub timestamp_before_max_ms: i64,
+    pub timestamp_after_max_ms: i64,
+    /// `None` leaves it to the number of replicas.
+    pub min_insync_replicas: Option<u16>,
+    pub ack_before_sync: bool,
+}
+
+/// By each setting's name on the broker.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct TopicDefaults(BTreeMap<&'static str, Value>);
+
+impl TopicDefaults {
+    pub(super) fn read(values: &Values) -> Self {
+        Self(catalog::TOPIC.iter().filter_map(|s| Some((s.name, values.get(s)?))).collect())
+    }
+
+    fn under(&self, configs: &BTreeMap<String, String>, setting: &Setting) -> Option<Value> {
+        let own = setting.topic_name.and_then(|name| setting.kind.parse(configs.get(name)?).ok());
+        own.or_else(|| self.0.get(setting.name).cloned())
+    }
+}
+
+impl BrokerSettings {
+    pub fn for_topic(&self, configs: &BTreeMap<String, String>) -> TopicSettings {
+        let value = |setting| self.topic_defaults.under(configs, setting);
+        let optional = |setting| value(setting)?.number();
+        let number = |setting| optional(setting).expect("the setting is a number with a default");
+        TopicSettings {
+            segment_bytes: number(catalog::SEGMENT_BYTES) as u32,
+            segment_ms: number(catalog::SEGMENT_MS),
+            retention_ms: optional(catalog::RETENTION_MS).filter(|millis| *millis >= 0),
+            retention_bytes: number(catalog::RETENTION_BYTES).try_into().ok(),
+            max_message_bytes: number(catalog::MAX_MESSAGE_BYTES) as usize,
+            use_append_time: value(catalog::TIMESTAMP_TYPE)
+                .is_some_and(|value| value.text() == "LogAppendTime"),
+            timestamp_before_max_ms: number(catalog::TIMESTAMP_BEFORE),
+            timestamp_after_max_ms: number(catalog::TIMESTAMP_AFTER),
+            min_insync_replicas: optional(catalog::MIN_INSYNC).map(|replicas| replicas as u16),
+            ack_before_sync: self.allow_ack_before_sync && number(catalog::FLUSH_MESSAGES) > 1,
+        }
+    }
+
+    /// Whatever is set on the topic, and each default that applies to it, in order of key.
+    pub fn describe_topic(&self, configs: &BTreeMap<String, String>) -> Vec<ConfigEntry> {
+        let inherited = catalog::TOPIC.iter().filter_map(|setting| {
+            let key = setting.topic_name.filter(|key| !configs.contains_key(*key))?;
+            let value = self.topic_defaults.0.get(setting.name)?.to_string();
+            Some(ConfigEntry { key: key.to_owned(), value, overridden: false })
+        });
+        let own = configs.iter().map(|(key, value)| ConfigEntry {
+            key: key.clone(),
+            value: value.clone(),
+            overridden: true,
+        });
+        let mut entries: Vec<_> = inherited.chain(own).collect();
+        entries.sort_by(|a, b| a.key.cmp(&b.key));
+        entries
+    }
+}
+
+pub(crate) fn check_topic_key(key: &str) -> Result<(), Refusal> {
+    kind_of(key).map(drop)
+}
+
+/// The value in the one spelling that is stored.
+pub(crate) fn check_topic_value(key: &str, text: &str) -> Result<String, Refusal> {
+    match kind_of(key)?.parse(text) {
+        Ok(value) => Ok(value.to_string()),
+        Err(problem) => Err(Refusal::new(ErrorCode::InvalidConfig, format!("{key}: {problem}"))),
+    }
+}
+
+fn topic_keys() -> impl Iterator<Item = (&'static str, Kind)> {
+    let honoured = catalog::TOPIC.iter().filter_map(|s| Some((s.topic_name?, s.kind)));
+    honoured.chain(INERT_TOPIC_SETTINGS.iter().copied())
+}
+
+fn kind_of(key: &str) -> Result<Kind, Refusal> {
+    if let Some((_, kind)) = topic_keys().find(|(name, _)| *name == key) {
+        return Ok(kind);
+    }
+    let by_broker_name = catalog::TOPIC.iter().find(|s| s.names().any(|(name, _)| name == key));
+    let hint = (by_broker_name.and_then(|setting| setting.topic_name))
+        .or_else(|| near_miss(key, topic_keys().map(|(name, _)| name)))
+        .map(|name| format!("; did you mean {name}?"))
+        .unwrap_or_default();
+    let message = format!("{} is not a supported topic setting{hint}", quoted(key));
+    Err(Refusal::new(ErrorCode::InvalidConfig, message))
+}
