@@ -1,0 +1,218 @@
+//! The control thread, the only writer of metadata. It runs Raft and the controller.
+//!
+//! A start reads the Raft log and compares it with the log directories before it writes anything.
+//! Then it leads the group of one, forms the cluster if it is new, stamps the directories, and
+//! registers the broker. From there on the thread answers calls in order and publishes each view.
+
+mod machine;
+mod member;
+mod raft;
+mod store;
+#[cfg(test)]
+mod tests;
+
+use std::sync::{Arc, OnceLock};
+use std::thread::{self, JoinHandle};
+
+use chiplog_core::controller::{form_cluster, register_broker};
+use chiplog_core::metadata::{Broker, Endpoint, Protocol, View};
+use chiplog_core::request::{ControlRequest, Response};
+use chiplog_core::settings::BrokerSettings;
+use chiplog_core::{ClusterId, ErrorCode, Refusal};
+use futures::StreamExt;
+use futures::channel::{mpsc, oneshot};
+use tokio::sync::watch;
+
+use self::member::Member;
+use self::store::{Recovered, Store};
+use crate::directories::Directories;
+use crate::error::Error;
+use crate::host;
+
+/// Committed metadata.
+#[derive(Clone, Debug)]
+pub struct Published {
+    /// The number of Raft entries that the view includes.
+    pub version: u64,
+    pub view: Arc<View>,
+}
+
+#[derive(Debug)]
+pub struct ControlCall {
+    pub request: ControlRequest,
+    /// With a published version that includes the change.
+    pub reply: oneshot::Sender<(Response, u64)>,
+}
+
+/// The thread ends when this is dropped; `stop` also waits for that.
+#[derive(Debug)]
+pub struct Control {
+    views: watch::Receiver<Published>,
+    calls: mpsc::UnboundedSender<ControlCall>,
+    failure: Arc<OnceLock<String>>,
+    stop: oneshot::Sender<()>,
+    thread: JoinHandle<()>,
+}
+
+impl Control {
+    /// Blocks until this broker's registration is committed.
+    pub fn start(
+        settings: Arc<BrokerSettings>,
+        directories: &Directories,
+        shard_count: u16,
+    ) -> Result<Self, Error> {
+        let broker = describe_broker(&settings, directories, shard_count);
+        let store = open_store(&settings, directories, &broker)?;
+        Self::start_on(store, settings, directories, broker)
+    }
+
+    fn start_on(
+        store: Store,
+        settings: Arc<BrokerSettings>,
+        directories: &Directories,
+        broker: Broker,
+    ) -> Result<Self, Error> {
+        let name = "control";
+        let no_thread = |cause| Error::Thread { name, cause };
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(no_thread)?;
+        let member = runtime.block_on(join(store, settings, directories, broker))?;
+
+        let views = member.views.clone();
+        let (calls, queue) = mpsc::unbounded();
+        let (stop, stopped) = oneshot::channel();
+        let failure = Arc::<OnceLock<String>>::default();
+        let serving = serve(member, queue, stopped, failure.clone());
+        let thread = thread::Builder::new().name(name.to_owned());
+        let thread = thread.spawn(move || runtime.block_on(serving)).map_err(no_thread)?;
+        Ok(Self { views, calls, failure, stop, thread })
+    }
+
+    pub fn views(&self) -> watch::Receiver<Published> {
+        self.views.clone()
+    }
+
+    /// The queue has no bound of its own: each caller bounds the calls that it has open.
+    pub fn calls(&self) -> mpsc::UnboundedSender<ControlCall> {
+        self.calls.clone()
+    }
+
+    /// Whether metadata can no longer be changed. The last view stays good.
+    pub fn has_failed(&self) -> bool {
+        self.failure.get().is_some()
+    }
+
+    /// Calls that have not been started are dropped.
+    pub fn stop(self) {
+        drop(self.stop);
+        self.thread.join().expect("the control thread does not panic");
+    }
+}
+
+fn describe_broker(
+    settings: &BrokerSettings,
+    directories: &Directories,
+    shard_count: u16,
+) -> Broker {
+    let endpoints = settings.native_listeners.iter().map(|listener| Endpoint {
+        protocol: Protocol::Native,
+        listener: listener.name.clone(),
+        address: listener.advertised.clone(),
+    });
+    Broker {
+        id: settings.node_id,
+        rack: settings.rack.clone(),
+        shard_count,
+        endpoints: endpoints.collect(),
+        directories: directories.ids(),
+    }
+}
+
+/// Writes nothing unless the metadata and the directories agree.
+fn open_store(
+    settings: &BrokerSettings,
+    directories: &Directories,
+    broker: &Broker,
+) -> Result<Store, Error> {
+    let (path, _) = directories.metadata();
+    let recovered = Recovered::read(&path)?;
+    let view = recovered.expected_view();
+    directories.check_cluster(view.cluster_id)?;
+    if let Err(lost) = register_broker(&view, broker.clone(), false) {
+        if !settings.accept_data_loss {
+            return Err(directories.report_lost(&lost));
+        }
+        tracing::error!("going on without the log directories {lost:?} and their records");
+    }
+    if view.cluster_id.is_none() {
+        // A voter's directory id is durable before its log names it.
+        directories.stamp(None)?;
+    }
+    recovered.into_store(&path)
+}
+
+async fn join(
+    store: Store,
+    settings: Arc<BrokerSettings>,
+    directories: &Directories,
+    broker: Broker,
+) -> Result<Member, Error> {
+    let refused = |refusal: Refusal| Error::Control(refusal.message);
+    let accept_data_loss = settings.accept_data_loss;
+    let member = Member::start(settings, store, directories.metadata().1).await.map_err(refused)?;
+    let forming = form_cluster(&member.view(), ClusterId(host::random()));
+    member.commit(Vec::from_iter(forming)).await.map_err(refused)?;
+    // Before the registration, which must name no directory that a crash could leave without its id.
+    directories.stamp(member.view().cluster_id)?;
+    let registration = register_broker(&member.view(), broker, accept_data_loss)
+        .map_err(|lost| directories.report_lost(&lost))?;
+    member.commit(vec![registration]).await.map_err(refused)?;
+    Ok(member)
+}
+
+async fn serve(
+    mut member: Member,
+    mut calls: mpsc::UnboundedReceiver<ControlCall>,
+    mut stop: oneshot::Receiver<()>,
+    failure: Arc<OnceLock<String>>,
+) {
+    let fail = |cause: String| {
+        let message = format!("{}; restart the broker once that is mended", Error::Control(cause));
+        if failure.set(message.clone()).is_ok() {
+            tracing::error!("{message}");
+        }
+    };
+    loop {
+        let raft = member.raft.wait(None);
+        let call = tokio::select! {
+            biased;
+            _ = &mut stop => break,
+            // Nothing meets the condition, so this resolves only once Raft has stopped.
+            Err(error) = raft.metrics(|_| false, "run"), if failure.get().is_none() => {
+                fail(error.to_string());
+                continue;
+            }
+            () = member.store.snapshot_due() => {
+                member.raft.trigger().snapshot().await.unwrap_or_else(|error| fail(error.to_string()));
+                continue;
+            }
+            Some(call) = calls.next() => call,
+        };
+        let outcome = match failure.get() {
+            Some(message) => Err(member::failed(message)),
+            None => member.handle(&call.request).await,
+        };
+        if let Err(Refusal { code: ErrorCode::StorageError, message }) = &outcome {
+            fail(message.clone());
+        }
+        let response = outcome.unwrap_or_else(Response::Refused);
+        // The caller may have gone.
+        let _ = call.reply.send((response, member.views.borrow().version));
+    }
+    if let Err(error) = member.raft.shutdown().await {
+        tracing::error!("Raft did not stop cleanly: {error}");
+    }
+    member.store.idle().await;
+}

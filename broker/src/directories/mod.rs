@@ -1,0 +1,129 @@
+//! The log directories: that they are ours, belong together, and are used by no other process.
+//!
+//! Opening only looks, creates what is missing and locks. Nothing is written into a directory until
+//! the control thread has compared them with the metadata and calls [`Directories::stamp`].
+
+pub(crate) mod durable;
+mod identity;
+mod survey;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use chiplog_core::settings::BrokerSettings;
+use chiplog_core::{BrokerId, ClusterId, DirectoryId};
+
+use self::identity::Identity;
+pub(crate) use self::survey::{Survey, nearest_existing, survey_all};
+use crate::error::{Error, IoContext};
+use crate::host;
+
+const METADATA: &str = "metadata";
+
+/// Holds each directory's lock until it is dropped.
+#[derive(Debug)]
+pub struct Directories {
+    node_id: BrokerId,
+    /// Never empty.
+    all: Vec<Directory>,
+}
+
+#[derive(Debug)]
+struct Directory {
+    found: Survey,
+    id: DirectoryId,
+    _lock: File,
+}
+
+impl Directories {
+    pub fn open(settings: &BrokerSettings) -> Result<Self, Error> {
+        let mut locks = Vec::new();
+        for found in survey_all(settings)? {
+            durable::create_dir_all(&found.path).doing("create", &found.path)?;
+            locks.push(lock(&found.path)?);
+        }
+        // Again, since another broker may have been at work until the locks were ours.
+        let all = survey_all(settings)?.into_iter().zip(locks).map(|(found, lock)| {
+            let id = found.identity.map_or_else(|| DirectoryId(host::random()), |known| known.id);
+            Directory { found, id, _lock: lock }
+        });
+        Ok(Self { node_id: settings.node_id, all: all.collect() })
+    }
+
+    /// Absolute, in the order of `log.dirs`.
+    pub fn paths(&self) -> Vec<PathBuf> {
+        self.all.iter().map(|directory| directory.found.path.clone()).collect()
+    }
+
+    /// Keeps brokers out of one of our directories for as long as the result lives. Changes nothing.
+    pub fn lock_stopped(path: &Path) -> Result<impl Sized + use<>, Error> {
+        let lock = lock(path)?;
+        match Survey::of(path.to_owned())?.identity {
+            Some(_) => Ok(lock),
+            None => Err(refuse(path, "has not been used by Chiplog: name one of log.dirs")),
+        }
+    }
+
+    pub(crate) fn ids(&self) -> Vec<DirectoryId> {
+        self.all.iter().map(|directory| directory.id).collect()
+    }
+
+    /// Where the Raft log is, or will be, and the id of the directory that holds it.
+    pub(crate) fn metadata(&self) -> (PathBuf, DirectoryId) {
+        let holder = self.all.iter().find(|directory| directory.found.has_metadata);
+        let holder = holder.unwrap_or(&self.all[0]);
+        (holder.found.path.join(METADATA), holder.id)
+    }
+
+    /// Refuses metadata of any cluster, or of none, other than the one that the data belongs to.
+    pub(crate) fn check_cluster(&self, of_metadata: Option<ClusterId>) -> Result<(), Error> {
+        self.all.iter().try_for_each(|directory| directory.found.check_cluster(of_metadata))
+    }
+
+    /// The error for directories that the last start had and this one lacks.
+    pub(crate) fn report_lost(&self, lost: &[DirectoryId]) -> Error {
+        let ids: Vec<_> = lost.iter().map(DirectoryId::to_string).collect();
+        let blank = self.all.iter().find(|directory| directory.found.identity.is_none());
+        let (path, state) = match blank {
+            Some(blank) => (&blank.found.path, "is empty, and a directory"),
+            None => (&self.all[0].found.path, "is here, but another"),
+        };
+        let problem = format!(
+            "{state} that the last start had (id {}) is missing: mount it and name it in log.dirs, \
+             or give up its records with unsafe.accept.data.loss=true",
+            ids.join(", ")
+        );
+        refuse(path, problem)
+    }
+
+    /// Makes each directory's identity durable. One that already has it is not written, so that a
+    /// restart needs no free space.
+    pub(crate) fn stamp(&self, cluster: Option<ClusterId>) -> Result<(), Error> {
+        for Directory { found, id, .. } in &self.all {
+            let identity = Identity { id: *id, node: self.node_id, cluster };
+            if found.identity != Some(identity) {
+                identity.write(&found.path)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn refuse(path: &Path, problem: impl Into<String>) -> Error {
+    Error::Directory { path: path.to_owned(), problem: problem.into() }
+}
+
+/// Locks the directory itself, so that there is no lock file to leave behind.
+fn lock(path: &Path) -> Result<File, Error> {
+    let directory = File::open(path).doing("open", path)?;
+    let is_held = |error: &TryLockError| matches!(error, TryLockError::WouldBlock);
+    match host::outwait_dead_process(|| directory.try_lock(), is_held) {
+        Ok(()) => Ok(directory),
+        Err(TryLockError::WouldBlock) => {
+            Err(refuse(path, "is in use by another Chiplog process: stop that one first"))
+        }
+        Err(TryLockError::Error(cause)) => Err(cause).doing("lock", path),
+    }
+}
