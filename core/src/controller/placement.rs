@@ -46,7 +46,7 @@ impl Placement {
         let mut loads: BTreeMap<_, _> =
             view.brokers.values().map(|broker| (broker.id, idle(broker.shard_count))).collect();
         let mut turn = 0;
-        for partition in view.topics().flat_map(|topic| &topic.partitions) {
+        for partition in view.partitions() {
             if let Some(load) = partition.replicas.first().and_then(|id| loads.get_mut(id)) {
                 load.add(partition.slot);
             }

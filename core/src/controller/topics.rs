@@ -147,7 +147,7 @@ fn check_counts(view: &View, topic_total: usize, added: usize) -> Result<(), Ref
             "a topic has 1 to {MAX_TOPIC_PARTITIONS} partitions, not {topic_total}"
         ));
     }
-    let existing: usize = view.topics().map(|topic| topic.partitions.len()).sum();
+    let existing = view.partitions().count();
     if existing + added > MAX_CLUSTER_PARTITIONS {
         return refuse(format!(
             "the cluster has {existing} partitions, and {added} more would pass its limit of \

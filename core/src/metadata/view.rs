@@ -55,13 +55,15 @@ pub struct Topic {
 }
 
 /// All committed metadata. A clone shares the topics, so `Arc::ptr_eq` tells which ones changed.
+///
+/// Snapshots store this as it is, so it is a stored format, with everything in it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
     pub cluster_id: Option<ClusterId>,
     pub brokers: BTreeMap<BrokerId, Broker>,
     pub next_producer_id: ProducerId,
     topics: BTreeMap<TopicId, Arc<Topic>>,
-    ids_by_name: BTreeMap<String, TopicId>,
+    ids_by_name: BTreeMap<Arc<str>, TopicId>,
     deleted_topics: VecDeque<TopicId>,
 }
 
@@ -77,6 +79,11 @@ impl View {
     /// In order of name.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.ids_by_name.values().map(|id| &self.topics[id])
+    }
+
+    /// Of every topic, in no useful order.
+    pub(crate) fn partitions(&self) -> impl Iterator<Item = &Partition> {
+        self.topics.values().flat_map(|topic| &topic.partitions)
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
@@ -99,7 +106,7 @@ impl View {
                 self.brokers.insert(broker.id, broker);
             }
             Record::CreateTopic(topic) => {
-                self.ids_by_name.insert(topic.name.clone(), topic.id);
+                self.ids_by_name.insert(topic.name.as_str().into(), topic.id);
                 self.topics.insert(topic.id, Arc::new(topic));
             }
             Record::SetTopicConfigs { topic, configs } => {
@@ -130,7 +137,7 @@ impl View {
 
     fn delete_topic(&mut self, id: TopicId) {
         let Some(topic) = self.topics.remove(&id) else { return };
-        self.ids_by_name.remove(&topic.name);
+        self.ids_by_name.remove(topic.name.as_str());
         if self.deleted_topics.len() == REMEMBERED_DELETIONS {
             self.deleted_topics.pop_front();
         }

@@ -71,6 +71,9 @@ impl Sources {
         let entries = properties::decode(contents)
             .and_then(properties::parse)
             .map_err(|error| SettingsError(format!("{name}, {error}")))?;
+        if entries.is_empty() {
+            self.notices.push(format!("{name} has no settings in it"));
+        }
         for entry in entries {
             self.add(entry.key, entry.value, Origin::File { name: name.clone(), line: entry.line });
         }

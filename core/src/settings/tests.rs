@@ -55,6 +55,7 @@ fn with_no_settings_a_broker_is_on_loopback_and_syncs() {
     assert_eq!(settings.admin_listener.unwrap().to_string(), "127.0.0.1:9292");
     assert!(!topic_defaults(&Sources::default()).ack_before_sync);
     assert!(notices.is_empty());
+    assert_eq!(resolve(&file("")).1, ["server.properties has no settings in it"]);
 }
 
 #[test]
