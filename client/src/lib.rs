@@ -1,1 +1,50 @@
+//! The Rust client for Chiplog, on tokio.
+//!
+//! A [`Client`] manages topics, and makes [`Producer`]s and [`Consumer`]s. All of them follow
+//! leaders and reconnect by themselves.
+//!
+//! ```no_run
+//! use chiplog_client::{Client, NewTopic, Position, Record};
+//!
+//! # async fn example() -> Result<(), chiplog_client::Error> {
+//! let client = Client::connect("127.0.0.1:9192").await?;
+//! client.create_topic(NewTopic::new("orders").partitions(4)).await?;
+//!
+//! let producer = client.producer().start().await?;
+//! producer.send("orders", Record::new("two teas").key("table 7")).await?;
+//! producer.close().await?;
+//!
+//! let mut consumer = client.consumer().start().await?;
+//! consumer.assign_topic("orders", Position::Start).await?;
+//! println!("{:?}", consumer.next().await?.value);
+//! # Ok(())
+//! # }
+//! ```
+#![warn(missing_docs)]
 
+mod admin;
+mod client;
+mod clock;
+mod connection;
+mod consumer;
+mod error;
+mod network;
+mod offsets;
+mod producer;
+mod record;
+mod routing;
+#[cfg(test)]
+mod testing;
+
+pub use admin::{NewTopic, PartitionInfo, TopicConfig, TopicInfo};
+pub use bytes::Bytes;
+pub use chiplog_core::batch::{Compression, Header};
+pub use chiplog_core::request::Acks;
+pub use client::{Client, ClientBuilder};
+pub use consumer::{Consumer, ConsumerBuilder};
+pub use error::{Error, ErrorKind};
+pub use offsets::Position;
+pub use producer::{Delivery, Producer, ProducerBuilder, Receipt};
+pub use record::{ConsumedRecord, Record};
+
+type Result<T> = std::result::Result<T, Error>;

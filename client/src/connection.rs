@@ -1,0 +1,174 @@
+//! One socket: the handshake, then frames each way.
+
+use std::fmt::Display;
+use std::io;
+use std::time::Duration;
+
+use bytes::BytesMut;
+use chiplog_core::metadata::Address;
+use chiplog_core::request::{Request, Response};
+use chiplog_net::SendQueue;
+use chiplog_net::native::{
+    ClientMessage, Encoder, Preamble, RecordFormat, ServerMessage, VERSION, frame_size,
+};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
+
+use crate::{Error, ErrorKind, Result};
+
+/// Short enough to move on to another address while a request still has time.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_HELLO_BYTES: usize = 64 << 10;
+const MAX_FRAME_BYTES: usize = 512 << 20;
+const READ_BYTES: usize = 64 << 10;
+
+pub(crate) struct Connection {
+    pub(crate) reader: Reader,
+    pub(crate) writer: Writer,
+}
+
+pub(crate) struct Reader {
+    address: Address,
+    socket: OwnedReadHalf,
+    buffer: BytesMut,
+    max_frame_bytes: usize,
+}
+
+pub(crate) struct Writer {
+    address: Address,
+    socket: OwnedWriteHalf,
+    encoder: Encoder,
+    queue: SendQueue,
+}
+
+impl Connection {
+    pub(crate) async fn open(
+        address: &Address,
+        shard: Option<u16>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let timeout = timeout.min(CONNECT_TIMEOUT);
+        let opened = tokio::time::timeout(timeout, Self::greet(address, shard)).await;
+        opened.unwrap_or_else(|_| {
+            let message = format!("no Chiplog broker answered at {address} within {timeout:?}");
+            Err(Error::new(ErrorKind::Connection, message))
+        })
+    }
+
+    async fn greet(address: &Address, shard: Option<u16>) -> Result<Self> {
+        let socket = TcpStream::connect((address.host.as_str(), address.port)).await;
+        let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
+        let socket = socket.map_err(|error| cannot_connect(address, &error))?;
+        let (read_half, write_half) = socket.into_split();
+        let mut reader = Reader {
+            address: address.clone(),
+            socket: read_half,
+            buffer: BytesMut::new(),
+            max_frame_bytes: MAX_HELLO_BYTES,
+        };
+        let mut writer = Writer {
+            address: address.clone(),
+            socket: write_half,
+            encoder: Encoder::default(),
+            queue: SendQueue::default(),
+        };
+        writer.queue.copy(&Preamble { version: VERSION, shard }.to_bytes());
+        writer.flush().await?;
+        match reader.next().await {
+            Ok(ServerMessage::Hello(_)) => {
+                reader.max_frame_bytes = MAX_FRAME_BYTES;
+                Ok(Self { reader, writer })
+            }
+            Err(goodbye) if goodbye.code().is_some() => Err(goodbye),
+            _ => {
+                let message = format!(
+                    "{address} did not greet as a Chiplog broker does; it may be a Kafka port, so \
+                     use an address from native.listeners (port 9192 by default)"
+                );
+                // A broker that is stopping looks the same, so this is worth a retry.
+                Err(Error::new(ErrorKind::Connection, message))
+            }
+        }
+    }
+
+    /// One request and its reply, on a connection that is used for nothing else meanwhile.
+    pub(crate) async fn call(&mut self, request: Request) -> Result<Response> {
+        self.writer.push(&request_message(0, request));
+        self.writer.flush().await?;
+        match self.reader.next().await? {
+            ServerMessage::Reply { response, .. } => Ok(response),
+            _ => Err(Error::unexpected_reply()),
+        }
+    }
+
+    /// Whether an idle connection has had neither a Goodbye nor a close.
+    pub(crate) fn is_quiet(&self) -> bool {
+        let read = self.reader.socket.try_read(&mut [0]);
+        read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    }
+}
+
+impl Reader {
+    /// Cancel-safe. A Goodbye comes back as an error.
+    pub(crate) async fn next(&mut self) -> Result<ServerMessage> {
+        loop {
+            let size = frame_size(&self.buffer, self.max_frame_bytes);
+            let missing_bytes = match size.map_err(|error| self.garbled(error))? {
+                Some(size) if size <= self.buffer.len() => return self.take_frame(size),
+                Some(size) => size - self.buffer.len(),
+                None => READ_BYTES / 16,
+            };
+            if self.buffer.capacity() - self.buffer.len() < missing_bytes {
+                self.buffer.reserve(missing_bytes.max(READ_BYTES));
+            }
+            match self.socket.read_buf(&mut self.buffer).await {
+                Ok(0) => return Err(lost(&self.address, "the broker closed it")),
+                Ok(_) => {}
+                Err(error) => return Err(lost(&self.address, error)),
+            }
+        }
+    }
+
+    fn take_frame(&mut self, size: usize) -> Result<ServerMessage> {
+        match ServerMessage::decode(self.buffer.split_to(size).freeze()) {
+            Ok(ServerMessage::Goodbye(refusal)) => {
+                Err(Error::refused(refusal).within(format_args!("{} hung up", self.address)))
+            }
+            decoded => decoded.map_err(|error| self.garbled(error)),
+        }
+    }
+
+    fn garbled(&self, cause: impl Display) -> Error {
+        Error::new(ErrorKind::Protocol, format_args!("cannot read {}: {cause}", self.address))
+    }
+}
+
+impl Writer {
+    pub(crate) fn push(&mut self, message: &ClientMessage) {
+        self.encoder.client(message, &mut self.queue);
+    }
+
+    pub(crate) async fn flush(&mut self) -> Result<()> {
+        let written = self.socket.write_all_buf(&mut self.queue).await;
+        written.map_err(|error| lost(&self.address, error))
+    }
+}
+
+pub(crate) fn request_message(correlation: u32, request: Request) -> ClientMessage {
+    ClientMessage::Request { correlation, request, format: RecordFormat::Batches }
+}
+
+pub(crate) fn no_reply(address: &Address, timeout: Duration) -> Error {
+    Error::new(ErrorKind::TimedOut, format_args!("{address} did not reply within {timeout:?}"))
+}
+
+fn lost(address: &Address, cause: impl Display) -> Error {
+    Error::new(ErrorKind::Connection, format_args!("lost the connection to {address}: {cause}"))
+}
+
+fn cannot_connect(address: &Address, error: &io::Error) -> Error {
+    let refused = error.kind() == io::ErrorKind::ConnectionRefused;
+    let hint = if refused { "; is a broker running there?" } else { "" };
+    Error::new(ErrorKind::Connection, format_args!("cannot connect to {address}: {error}{hint}"))
+}

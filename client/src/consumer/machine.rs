@@ -1,0 +1,344 @@
+//! A consumer without I/O or clock: events go in, and records and requests come out.
+//!
+//! A partition has one position, that of the next record to hand out. Every subscription starts
+//! there under a new token, and pushes with an older token are dropped, so no reconnect or seek
+//! can skip or repeat a record. The caller gives an event only when all before it is read.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chiplog_core::request::{BrokerDescription, MetadataResponse, TopicDescription};
+use chiplog_core::{Offset, PartitionId};
+use chiplog_net::native::{ClientMessage, Pushed, ServerMessage, Subscription};
+use rustc_hash::FxHashMap;
+
+use super::run::Run;
+use crate::client::Located;
+use crate::network::{Action, Event};
+use crate::routing::{Refresh, RouteId, Routes, Sighting, TopicIdentity};
+use crate::{ClientBuilder, ConsumedRecord, Error, ErrorKind, Result};
+
+struct Topic {
+    identity: TopicIdentity,
+    /// If the whole topic is assigned, how many partitions it is known to have.
+    followed_count: Option<u32>,
+}
+
+struct Assignment {
+    topic: Arc<str>,
+    position: Offset,
+    high_watermark: Option<Offset>,
+    state: State,
+    /// Since when it has been failing, and why.
+    trouble: Option<(Instant, Error)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Subscribed {
+        route: RouteId,
+        token: u32,
+    },
+    /// For fresh metadata.
+    Waiting,
+    Stopped,
+}
+
+/// What is yet to be sent on a connection.
+#[derive(Default)]
+struct Outbox {
+    credit_bytes: u64,
+    unsubscribe: Vec<PartitionId>,
+    subscribe: Vec<Subscription>,
+}
+
+pub(super) struct Machine {
+    window_bytes: u32,
+    patience: Duration,
+    topics: BTreeMap<Arc<str>, Topic>,
+    assignments: FxHashMap<PartitionId, Assignment>,
+    routes: Routes,
+    /// One for each open connection.
+    outboxes: BTreeMap<RouteId, Outbox>,
+    last_token: u32,
+    refresh: Refresh,
+    is_any_waiting: bool,
+    runs: VecDeque<(PartitionId, u32, Run)>,
+    errors: VecDeque<Error>,
+}
+
+impl Machine {
+    pub(super) fn new(client: &ClientBuilder, window_bytes: u32, now: Instant) -> Self {
+        Self {
+            window_bytes,
+            patience: client.request_timeout,
+            topics: BTreeMap::new(),
+            assignments: FxHashMap::default(),
+            routes: Routes::default(),
+            outboxes: BTreeMap::new(),
+            last_token: 0,
+            refresh: Refresh::new(client.metadata_max_age, now),
+            is_any_waiting: false,
+            runs: VecDeque::new(),
+            errors: VecDeque::new(),
+        }
+    }
+
+    pub(super) fn assign(
+        &mut self,
+        name: &str,
+        found: &Located,
+        offsets: &[(u32, Offset)],
+        is_whole_topic: bool,
+    ) {
+        if self.topics.get(name).is_some_and(|known| known.identity.id != found.topic.id) {
+            self.forget(name);
+        }
+        let name = Arc::<str>::from(name);
+        let new = || Topic { identity: TopicIdentity::new(found.topic.id), followed_count: None };
+        let topic = self.topics.entry(name.clone()).or_insert_with(new);
+        if is_whole_topic {
+            topic.followed_count = Some(offsets.len() as u32);
+        }
+        for &(index, position) in offsets {
+            let id = PartitionId { topic: found.topic.id, index };
+            self.add(&name, id, position);
+            self.follow_leader(id, &found.topic, &found.brokers);
+        }
+    }
+
+    pub(super) fn unassign(&mut self, name: &str, index: u32) {
+        if let Some(id) = self.id_of(name, index) {
+            self.end_subscription(id, State::Stopped);
+            self.assignments.remove(&id);
+        }
+    }
+
+    /// A partition's position and high watermark.
+    pub(super) fn progress(&self, name: &str, index: u32) -> Option<(Offset, Option<Offset>)> {
+        let assignment = self.assignments.get(&self.id_of(name, index)?)?;
+        Some((assignment.position, assignment.high_watermark))
+    }
+
+    pub(super) fn next_record(&mut self) -> Option<Result<ConsumedRecord>> {
+        while let Some((id, token, run)) = self.runs.front_mut() {
+            let id = *id;
+            if let Some(assignment) = self.assignments.get_mut(&id).filter(|it| it.holds(*token)) {
+                match run.next_from(assignment.position) {
+                    Ok(None) => {}
+                    Ok(Some(record)) => {
+                        assignment.position = record.offset + 1;
+                        return Some(Ok(ConsumedRecord {
+                            topic: assignment.topic.clone(),
+                            partition: id.index,
+                            offset: record.offset.0,
+                            timestamp: record.timestamp.0,
+                            key: record.key,
+                            value: record.value,
+                            headers: record.headers,
+                        }));
+                    }
+                    Err(damage) => {
+                        let cause = format!("at offset {}, {damage}", assignment.position);
+                        self.stop(id, Error::new(ErrorKind::Corrupt, cause));
+                    }
+                }
+            }
+            self.runs.pop_front();
+        }
+        self.errors.pop_front().map(Err)
+    }
+
+    pub(super) fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Message(route, ServerMessage::Push(pushes)) => {
+                pushes.into_iter().for_each(|push| self.handle_push(route, push, now));
+            }
+            Event::Closed { route, error, .. } => {
+                self.outboxes.remove(&route);
+                for assignment in self.assignments.values_mut() {
+                    if matches!(assignment.state, State::Subscribed { route: its, .. } if its == route)
+                    {
+                        assignment.wait(error.clone(), now);
+                        self.is_any_waiting = true;
+                    }
+                }
+            }
+            Event::Metadata(metadata) => {
+                self.refresh.finish();
+                self.report_lasting_trouble(now);
+                if let Ok(metadata) = metadata {
+                    self.handle_metadata(&metadata, now);
+                }
+            }
+            Event::Message(..) | Event::Written(..) | Event::ProducerId(_) => {}
+        }
+    }
+
+    /// Passes on what is to be done, and returns when to call again at the latest.
+    pub(super) fn poll(&mut self, now: Instant, mut act: impl FnMut(Action)) -> Option<Instant> {
+        for (&id, outbox) in &mut self.outboxes {
+            let mut send = |message| act(Action::Send(id, self.routes.get(id).clone(), message));
+            if !outbox.unsubscribe.is_empty() {
+                send(ClientMessage::Unsubscribe(mem::take(&mut outbox.unsubscribe)));
+            }
+            // In lumps, so that a trickle of records is not answered with a trickle of credit.
+            if outbox.credit_bytes > u64::from(self.window_bytes / 4) {
+                let bytes = mem::take(&mut outbox.credit_bytes).try_into().unwrap_or(u32::MAX);
+                send(ClientMessage::Credit { bytes });
+            }
+            if !outbox.subscribe.is_empty() {
+                send(ClientMessage::Subscribe(mem::take(&mut outbox.subscribe)));
+            }
+        }
+        if self.refresh.start_if_due(self.is_any_waiting, now) {
+            act(Action::FetchMetadata(self.topics.keys().map(|name| name.to_string()).collect()));
+        }
+        self.refresh.due(self.is_any_waiting)
+    }
+
+    fn handle_push(&mut self, route: RouteId, push: Pushed, now: Instant) {
+        // Credit comes back for stale pushes too, or seeking would shrink the window for good.
+        if let (Some(outbox), Ok(fetched)) = (self.outboxes.get_mut(&route), &push.result) {
+            outbox.credit_bytes += fetched.batches.iter().map(|run| run.len() as u64).sum::<u64>();
+        }
+        let id = push.partition;
+        let Some(assignment) = self.assignments.get_mut(&id).filter(|it| it.holds(push.token))
+        else {
+            return;
+        };
+        match push.result.map_err(Error::refused) {
+            Ok(fetched) => {
+                assignment.high_watermark = Some(fetched.high_watermark);
+                // An empty first push proves little: reading the records may fail yet again.
+                if !fetched.batches.is_empty() || assignment.position >= fetched.high_watermark {
+                    assignment.trouble = None;
+                }
+                self.runs.push_back((id, push.token, Run::new(fetched.batches)));
+            }
+            Err(error) if error.is_retriable() => {
+                assignment.wait(error, now);
+                self.is_any_waiting = true;
+            }
+            Err(error) => self.stop(id, error),
+        }
+    }
+
+    fn handle_metadata(&mut self, metadata: &MetadataResponse, now: Instant) {
+        for outcome in &metadata.topics {
+            let Some(topic) = self.topics.get_mut(outcome.name.as_str()) else { continue };
+            match topic.identity.judge(outcome.result.as_ref(), now) {
+                Sighting::Present(found) => {
+                    let (name, count) =
+                        (outcome.name.as_str().into(), found.partitions.len() as u32);
+                    let known = topic.followed_count.unwrap_or(u32::MAX);
+                    topic.followed_count = topic.followed_count.map(|known| known.max(count));
+                    for index in 0..count {
+                        let id = PartitionId { topic: found.id, index };
+                        if index >= known && !self.assignments.contains_key(&id) {
+                            self.add(&name, id, Offset(0));
+                        }
+                        self.follow_leader(id, found, &metadata.brokers);
+                    }
+                }
+                Sighting::Deleted => {
+                    self.forget(&outcome.name);
+                    let context = format_args!("topic {:?}", outcome.name);
+                    self.errors.push_back(Error::topic_deleted().within(context));
+                }
+                Sighting::Unsure => {}
+            }
+        }
+        self.is_any_waiting = false;
+        for assignment in self.assignments.values_mut().filter(|it| it.state == State::Waiting) {
+            assignment.trouble.get_or_insert_with(|| (now, Error::no_leader()));
+            self.is_any_waiting = true;
+        }
+    }
+
+    /// One error stands for all, or a dead broker would give one for each of its partitions.
+    fn report_lasting_trouble(&mut self, now: Instant) {
+        let mut first = None;
+        for (id, assignment) in &mut self.assignments {
+            if let (State::Waiting, Some((since, error))) =
+                (assignment.state, &mut assignment.trouble)
+                && now >= *since + self.patience
+            {
+                *since = now;
+                first
+                    .get_or_insert_with(|| error.clone().in_partition(&assignment.topic, id.index));
+            }
+        }
+        let context = format_args!("unable to read for {:?}", self.patience);
+        self.errors.extend(first.map(|error| error.timed_out(context)));
+    }
+
+    fn add(&mut self, name: &Arc<str>, id: PartitionId, position: Offset) {
+        self.end_subscription(id, State::Stopped);
+        let (topic, state) = (name.clone(), State::Waiting);
+        let assignment = Assignment { topic, position, high_watermark: None, state, trouble: None };
+        self.assignments.insert(id, assignment);
+    }
+
+    fn follow_leader(
+        &mut self,
+        id: PartitionId,
+        topic: &TopicDescription,
+        brokers: &[BrokerDescription],
+    ) {
+        let Some(assignment) = self.assignments.get(&id) else { return };
+        let offset = assignment.position;
+        let leader = self.routes.leading(&topic.partitions[id.index as usize], brokers);
+        match (assignment.state, leader) {
+            (State::Stopped, _) | (State::Subscribed { .. }, None) => {}
+            (State::Subscribed { route, .. }, Some(leader)) if route == leader => {}
+            (State::Waiting, None) => self.is_any_waiting = true,
+            (_, Some(route)) => {
+                self.last_token = self.last_token.wrapping_add(1);
+                let (token, credit_bytes) = (self.last_token, self.window_bytes.into());
+                self.end_subscription(id, State::Subscribed { route, token });
+                let outbox = self.outboxes.entry(route);
+                let outbox = outbox.or_insert_with(|| Outbox { credit_bytes, ..Outbox::default() });
+                outbox.subscribe.push(Subscription { partition: id, offset, token });
+            }
+        }
+    }
+
+    fn end_subscription(&mut self, id: PartitionId, next: State) {
+        if let Some(assignment) = self.assignments.get_mut(&id)
+            && let State::Subscribed { route, .. } = mem::replace(&mut assignment.state, next)
+            && let Some(outbox) = self.outboxes.get_mut(&route)
+        {
+            outbox.unsubscribe.push(id);
+        }
+    }
+
+    fn stop(&mut self, id: PartitionId, error: Error) {
+        self.end_subscription(id, State::Stopped);
+        self.errors.push_back(error.in_partition(&self.assignments[&id].topic, id.index));
+    }
+
+    /// The brokers end a deleted topic's subscriptions themselves.
+    fn forget(&mut self, name: &str) {
+        if let Some(topic) = self.topics.remove(name) {
+            self.assignments.retain(|id, _| id.topic != topic.identity.id);
+        }
+    }
+
+    fn id_of(&self, name: &str, index: u32) -> Option<PartitionId> {
+        Some(PartitionId { topic: self.topics.get(name)?.identity.id, index })
+    }
+}
+
+impl Assignment {
+    fn holds(&self, token: u32) -> bool {
+        matches!(self.state, State::Subscribed { token: its, .. } if its == token)
+    }
+
+    fn wait(&mut self, error: Error, now: Instant) {
+        let since = self.trouble.take().map_or(now, |(since, _)| since);
+        (self.state, self.trouble) = (State::Waiting, Some((since, error)));
+    }
+}

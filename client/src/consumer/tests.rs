@@ -1,0 +1,151 @@
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use chiplog_core::batch::{BatchBuilder, BatchHeader, Compression};
+use chiplog_core::request::Fetched;
+use chiplog_core::{ErrorCode, Offset, Refusal, Timestamp};
+use chiplog_net::native::{ClientMessage, Pushed, ServerMessage, Subscription};
+
+use super::machine::Machine;
+use crate::network::{Action, Event};
+use crate::routing::{RETRY_PAUSE, RouteId};
+use crate::testing::{TOPIC, located, metadata};
+use crate::{Client, Error, ErrorKind, clock};
+
+const WINDOW_BYTES: u32 = 200;
+
+struct World {
+    machine: Machine,
+    now: Instant,
+    /// With the route and shard that each went to.
+    subscriptions: Vec<(RouteId, u16, Subscription)>,
+    credit_bytes: u32,
+}
+
+impl World {
+    /// Reads the one partition of a topic from `offset`.
+    fn new(offset: i64) -> Self {
+        let now = clock::now();
+        let machine = Machine::new(&Client::builder(""), WINDOW_BYTES, now);
+        let mut world = Self { machine, now, subscriptions: Vec::new(), credit_bytes: 0 };
+        world.seek(offset);
+        world
+    }
+
+    fn seek(&mut self, offset: i64) {
+        self.machine.assign(TOPIC, &located(1, 1), &[(0, Offset(offset))], true);
+        self.pass(Duration::ZERO);
+    }
+
+    /// Returns whether the machine asked for metadata.
+    fn pass(&mut self, time: Duration) -> bool {
+        self.now += time;
+        let mut has_asked = false;
+        self.machine.poll(self.now, |action| match action {
+            Action::Send(route, to, ClientMessage::Subscribe(all)) => {
+                self.subscriptions.extend(all.into_iter().map(|each| (route, to.shard, each)));
+            }
+            Action::Send(.., ClientMessage::Credit { bytes }) => self.credit_bytes += bytes,
+            Action::FetchMetadata(_) => has_asked = true,
+            _ => {}
+        });
+        has_asked
+    }
+
+    fn tell(&mut self, event: Event) {
+        self.machine.handle(event, self.now);
+        self.pass(Duration::ZERO);
+    }
+
+    fn push(&mut self, subscription: usize, batch: Result<Bytes, ErrorCode>) {
+        let (route, _, Subscription { partition, token, .. }) = self.subscriptions[subscription];
+        let (start_offset, high_watermark) = (Offset(0), Offset(99));
+        let result = batch
+            .map(|batch| Fetched { start_offset, high_watermark, batches: vec![batch] })
+            .map_err(|code| Refusal::new(code, "no"));
+        self.tell(Event::Message(
+            route,
+            ServerMessage::Push(vec![Pushed { partition, token, result }]),
+        ));
+    }
+
+    fn disconnect(&mut self) {
+        let (route, error) = (self.subscriptions[0].0, Error::new(ErrorKind::Connection, "reset"));
+        self.tell(Event::Closed { route, error, had_opened: true });
+    }
+
+    fn read(&mut self) -> Vec<Result<i64, ErrorKind>> {
+        let records = std::iter::from_fn(|| self.machine.next_record());
+        records.map(|record| record.map(|it| it.offset).map_err(|error| error.kind())).collect()
+    }
+}
+
+fn three_from(base_offset: i64) -> Bytes {
+    let mut builder = BatchBuilder::default();
+    (0..3).for_each(|_| builder.push(Timestamp(0), None, Some(b"v"), &[]));
+    let mut batch = builder.finish(Compression::None, None);
+    let header = BatchHeader::parse(&batch).unwrap();
+    BatchHeader { base_offset: Offset(base_offset), ..header }.write(&mut batch);
+    batch.into()
+}
+
+#[test]
+fn a_reconnect_resumes_at_the_next_record_with_fresh_credit() {
+    let mut world = World::new(1);
+    world.push(0, Ok(three_from(0)));
+    assert_eq!(world.read(), [Ok(1), Ok(2)]);
+    world.disconnect();
+    world.credit_bytes = 0;
+    assert!(world.pass(RETRY_PAUSE));
+    world.tell(metadata(located(1, 1)));
+    assert_eq!((world.subscriptions[1].2.offset, world.credit_bytes), (Offset(3), WINDOW_BYTES));
+    assert_eq!(world.machine.progress(TOPIC, 0), Some((Offset(3), Some(Offset(99)))));
+}
+
+#[test]
+fn a_push_from_before_a_seek_is_dropped_and_its_credit_returned() {
+    let mut world = World::new(0);
+    world.seek(3);
+    world.push(0, Ok(three_from(6)));
+    assert_eq!(world.credit_bytes, WINDOW_BYTES + three_from(6).len() as u32);
+    world.push(1, Ok(three_from(3)));
+    assert_eq!(world.read(), [Ok(3), Ok(4), Ok(5)]);
+}
+
+#[test]
+fn a_damaged_batch_stops_its_partition_and_hides_no_gap() {
+    let mut world = World::new(0);
+    let mut damaged = three_from(0).to_vec();
+    *damaged.last_mut().unwrap() ^= 1;
+    world.push(0, Ok(damaged.into()));
+    world.push(0, Ok(three_from(3)));
+    assert_eq!(world.read(), [Err(ErrorKind::Corrupt)]);
+}
+
+#[test]
+fn an_offset_out_of_range_is_reported_and_never_skipped() {
+    let mut world = World::new(0);
+    world.push(0, Err(ErrorCode::OffsetOutOfRange));
+    world.tell(metadata(located(1, 1)));
+    assert_eq!(world.read(), [Err(ErrorKind::OffsetOutOfRange)]);
+    assert_eq!(world.subscriptions.len(), 1);
+}
+
+#[test]
+fn new_partitions_are_read_from_their_start_on_their_own_shard() {
+    let mut world = World::new(5);
+    world.tell(metadata(located(2, 2)));
+    let placed = world.subscriptions.iter().map(|(_, shard, it)| (*shard, it.offset.0));
+    assert_eq!(placed.collect::<Vec<_>>(), [(0, 5), (1, 0)]);
+}
+
+#[test]
+fn an_outage_is_reported_once_it_outlasts_the_request_time_out() {
+    let mut world = World::new(0);
+    world.disconnect();
+    for (seconds, expected) in [(29, vec![]), (1, vec![Err(ErrorKind::TimedOut)]), (1, vec![])] {
+        assert!(world.pass(Duration::from_secs(seconds)));
+        world.tell(Event::Metadata(Err(Error::new(ErrorKind::Connection, "refused"))));
+        assert_eq!(world.read(), expected);
+    }
+}

@@ -1,0 +1,397 @@
+//! A producer without I/O or clock: records and events go in, and requests come out.
+//!
+//! A lane with something to send waits in the queue of its connection. A connection has only so
+//! much in flight, so under load batches grow while their lanes wait. After a fault a lane is
+//! parked until fresh metadata arrives, which also paces its retries. Nothing here visits a lane
+//! that has no records, except to apply metadata.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::mem;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use chiplog_core::request::{
+    Acks, BrokerDescription, MetadataResponse, ProduceBatch, ProduceRequest, Request, Response,
+    TopicDescription,
+};
+use chiplog_core::{ErrorCode, PartitionId, ProducerId, Refusal, Timestamp};
+use chiplog_net::native::ServerMessage;
+use rustc_hash::FxHashMap;
+
+use super::Settings;
+use super::batch::Batch;
+use super::delivery::{BatchId, Delivery, Ledger};
+use super::lane::{Attempt, Lane};
+use super::pipeline::{Pipeline, Sent};
+use super::topic::{LaneId, Topic};
+use crate::client::Located;
+use crate::connection::{no_reply, request_message};
+use crate::network::{Action, Event};
+use crate::routing::{Refresh, RouteId, Routes, Sighting, TopicIdentity};
+use crate::{Error, Record, Result};
+
+/// How often time-outs are checked while anything is unsettled.
+const TICK: Duration = Duration::from_millis(100);
+
+pub(super) enum Appended {
+    /// `wake` is set if there may be something new to send, or a new deadline.
+    Yes {
+        delivery: Delivery,
+        wake: bool,
+    },
+    UnknownTopic,
+    BufferFull,
+}
+
+struct Slot {
+    lane: Lane,
+    route: Option<RouteId>,
+    is_queued: bool,
+    is_parked: bool,
+}
+
+pub(super) struct Machine {
+    settings: Settings,
+    pub(super) ledger: Ledger,
+    id: Option<ProducerId>,
+    is_fetching_id: bool,
+    topics: FxHashMap<Arc<str>, Topic>,
+    slots: Vec<Slot>,
+    routes: Routes,
+    pipelines: BTreeMap<RouteId, Pipeline>,
+    parked: Vec<LaneId>,
+    lingering: VecDeque<(Instant, LaneId)>,
+    /// Batches below this linger no longer.
+    hurried_below: BatchId,
+    refresh: Refresh,
+    /// A connection closed, so its broker may come back with other shards.
+    is_stale: bool,
+    next_tick: Option<Instant>,
+    actions: Vec<Action>,
+}
+
+impl Machine {
+    pub(super) fn new(settings: Settings, id: Option<ProducerId>, now: Instant) -> Self {
+        Self {
+            refresh: Refresh::new(settings.metadata_max_age, now),
+            settings,
+            ledger: Ledger::default(),
+            id,
+            is_fetching_id: false,
+            topics: FxHashMap::default(),
+            slots: Vec::new(),
+            routes: Routes::default(),
+            pipelines: BTreeMap::new(),
+            parked: Vec::new(),
+            lingering: VecDeque::new(),
+            hurried_below: 0,
+            is_stale: false,
+            next_tick: None,
+            actions: Vec::new(),
+        }
+    }
+
+    pub(super) fn append(
+        &mut self,
+        topic: &str,
+        record: &Record<'_>,
+        timestamp: Timestamp,
+        now: Instant,
+    ) -> Result<Appended> {
+        let Some(topic) = self.topics.get_mut(topic) else { return Ok(Appended::UnknownTopic) };
+        if self.ledger.buffered_bytes >= self.settings.buffer_bytes {
+            return Ok(Appended::BufferFull);
+        }
+        topic.check_size(record)?;
+        let id = topic.choose_lane(record)?;
+        let limit = topic.batch_limit(self.settings.batch_bytes, self.settings.compression);
+        let lane = &mut self.slots[id].lane;
+        let (delivery, began_batch) = lane.append(record, timestamp, limit, &mut self.ledger, now);
+        if began_batch {
+            if !self.settings.linger.is_zero() {
+                self.lingering.push_back((now + self.settings.linger, id));
+            }
+            self.schedule(id, now);
+        }
+        Ok(Appended::Yes { delivery, wake: began_batch })
+    }
+
+    /// Ends the linger of every batch so far, and returns the number of the next.
+    pub(super) fn hurry(&mut self, now: Instant) -> BatchId {
+        self.hurried_below = self.ledger.next_id();
+        while let Some((_, id)) = self.lingering.pop_front() {
+            self.schedule(id, now);
+        }
+        self.hurried_below
+    }
+
+    /// Takes in a topic that was just looked up. Records in turn start after partition `turn`.
+    pub(super) fn learn(&mut self, name: &str, found: &Located, turn: usize, now: Instant) {
+        if self.topics.get(name).is_some_and(|known| known.identity.id != found.topic.id) {
+            self.forget(name);
+        }
+        self.topics.entry(name.into()).or_insert_with_key(|name| Topic {
+            name: name.clone(),
+            identity: TopicIdentity::new(found.topic.id),
+            max_batch_bytes: 0,
+            lanes: Vec::new(),
+            turn,
+        });
+        self.update(name, &found.topic, &found.brokers, now);
+    }
+
+    pub(super) fn handle(&mut self, event: Event, now: Instant) {
+        match event {
+            Event::Message(route, ServerMessage::Reply { correlation, response, .. }) => {
+                self.handle_reply(route, correlation, response, now);
+            }
+            Event::Message(..) => {}
+            Event::Written(route, correlation) => {
+                if let Some(sent) = self.pipelines.get_mut(&route).and_then(|p| p.take(correlation))
+                {
+                    self.conclude_all(sent, &Attempt::Stored(None), now);
+                }
+            }
+            Event::Closed { route, error, had_opened } => self.lose(route, error, had_opened, now),
+            Event::Metadata(result) => {
+                self.refresh.finish();
+                self.is_stale = false;
+                match result {
+                    Ok(metadata) => self.handle_metadata(&metadata, now),
+                    Err(error) => tracing::debug!(%error, "no fresh metadata"),
+                }
+            }
+            Event::ProducerId(result) => {
+                self.is_fetching_id = false;
+                self.id = result.ok().or(self.id);
+            }
+        }
+    }
+
+    /// Moves what is to be done into `actions`, and returns when to call again at the latest.
+    pub(super) fn poll(&mut self, now: Instant, actions: &mut Vec<Action>) -> Option<Instant> {
+        while let Some((_, id)) = self.lingering.pop_front_if(|(until, _)| *until <= now) {
+            self.schedule(id, now);
+        }
+        if self.next_tick.take_if(|tick| *tick <= now).is_some() {
+            self.check_time_outs(now);
+        }
+        let has_work = |(_, pipeline): &(&RouteId, &Pipeline)| pipeline.can_send();
+        while let Some((&route, _)) = self.pipelines.iter().find(has_work) {
+            self.send_request(route, now);
+        }
+        let is_urgent = self.is_stale || !self.parked.is_empty();
+        if self.refresh.start_if_due(is_urgent, now) {
+            let names = self.topics.keys().map(|name| name.to_string());
+            self.actions.push(Action::FetchMetadata(names.collect()));
+        }
+        if self.ledger.buffered_bytes > 0 {
+            self.next_tick.get_or_insert(now + TICK);
+        }
+        actions.append(&mut self.actions);
+        let linger = self.lingering.front().map(|(until, _)| *until);
+        [linger, self.next_tick, self.refresh.due(is_urgent)].into_iter().flatten().min()
+    }
+
+    fn has_lingered(&self, now: Instant) -> impl Fn(&Batch) -> bool + use<> {
+        let (hurried_below, linger) = (self.hurried_below, self.settings.linger);
+        // Another thread may have begun the batch after `now` was read.
+        move |batch| {
+            batch.promise.id < hurried_below || now.saturating_duration_since(batch.begun) >= linger
+        }
+    }
+
+    /// Puts a lane where it has to wait, if it has something to send.
+    fn schedule(&mut self, id: LaneId, now: Instant) {
+        let has_lingered = self.has_lingered(now);
+        let slot = &mut self.slots[id];
+        if slot.is_queued || slot.is_parked || slot.lane.is_empty() {
+            return;
+        }
+        if let Some(producer) = self.id {
+            slot.lane.offer_id(producer);
+        }
+        match slot.route {
+            _ if slot.lane.needs_new_id() => {
+                if !mem::replace(&mut self.is_fetching_id, true) {
+                    self.actions.push(Action::FetchProducerId);
+                }
+                self.park(id);
+            }
+            None => {
+                slot.lane.last_error = Some(Error::no_leader());
+                self.park(id);
+            }
+            Some(route) if slot.lane.sendable(has_lingered).is_some() => {
+                slot.is_queued = true;
+                self.pipelines.entry(route).or_default().ready.push_back(id);
+            }
+            Some(_) => {}
+        }
+    }
+
+    fn park(&mut self, id: LaneId) {
+        if !mem::replace(&mut self.slots[id].is_parked, true) {
+            self.parked.push(id);
+        }
+    }
+
+    fn send_request(&mut self, route: RouteId, now: Instant) {
+        let has_lingered = self.has_lingered(now);
+        let (mut sent, mut batches) = (Sent::new(now), Vec::new());
+        while let Some(id) = self.pipelines.get_mut(&route).and_then(|it| it.next_lane(&sent)) {
+            let slot = &mut self.slots[id];
+            slot.is_queued = false;
+            slot.lane.expire(self.settings.delivery_timeout, &mut self.ledger, now);
+            if slot.route == Some(route)
+                && !slot.is_parked
+                && let Some(place) = slot.lane.sendable(&has_lingered)
+            {
+                let (batch, bytes) = slot.lane.send(place, self.settings.compression, now);
+                sent.add(id, batch, bytes.len());
+                batches.push(ProduceBatch { partition: slot.lane.partition, bytes });
+            }
+            self.schedule(id, now);
+        }
+        if !batches.is_empty() {
+            let correlation = self.pipelines.entry(route).or_default().launch(sent);
+            let request = Request::Produce(ProduceRequest { acks: self.settings.acks, batches });
+            let message = request_message(correlation, request);
+            self.actions.push(Action::Send(route, self.routes.get(route).clone(), message));
+        }
+    }
+
+    fn handle_reply(&mut self, route: RouteId, correlation: u32, reply: Response, now: Instant) {
+        let Some(sent) = self.pipelines.get_mut(&route).and_then(|it| it.take(correlation)) else {
+            return;
+        };
+        match reply {
+            Response::Produce(outcomes) if outcomes.len() == sent.batches.len() => {
+                for ((lane, batch), outcome) in sent.batches.into_iter().zip(outcomes) {
+                    let attempt =
+                        outcome.result.map_or_else(refused, |at| Attempt::Stored(Some(at)));
+                    self.conclude(lane, batch, attempt, now);
+                }
+            }
+            Response::Refused(refusal) => self.conclude_all(sent, &refused(refusal), now),
+            _ => {
+                let error = Error::unexpected_reply();
+                let attempt = Attempt::Failed { error, may_be_stored: true, may_retry: false };
+                self.conclude_all(sent, &attempt, now);
+            }
+        }
+    }
+
+    fn conclude_all(&mut self, sent: Sent, attempt: &Attempt, now: Instant) {
+        for (lane, batch) in sent.batches {
+            self.conclude(lane, batch, attempt.clone(), now);
+        }
+    }
+
+    fn conclude(&mut self, id: LaneId, batch: BatchId, attempt: Attempt, now: Instant) {
+        if self.slots[id].lane.conclude(batch, attempt, &mut self.ledger, now) {
+            self.park(id);
+        }
+        self.schedule(id, now);
+    }
+
+    fn lose(&mut self, route: RouteId, error: Error, had_opened: bool, now: Instant) {
+        self.is_stale = true;
+        let Some(pipeline) = self.pipelines.remove(&route) else { return };
+        for &id in &pipeline.ready {
+            self.slots[id].is_queued = false;
+            self.slots[id].lane.last_error = Some(error.clone());
+            self.park(id);
+        }
+        let may_retry = !had_opened || self.settings.acks != Acks::None;
+        let attempt = Attempt::Failed { error, may_be_stored: had_opened, may_retry };
+        for sent in pipeline.into_unanswered() {
+            self.conclude_all(sent, &attempt, now);
+        }
+    }
+
+    fn check_time_outs(&mut self, now: Instant) {
+        let timeout = self.settings.request_timeout.min(self.settings.delivery_timeout);
+        let is_silent = |(_, pipeline): &(&RouteId, &Pipeline)| {
+            pipeline.oldest_sent_at().is_some_and(|sent_at| now >= sent_at + timeout)
+        };
+        while let Some((&route, _)) = self.pipelines.iter().find(is_silent) {
+            self.actions.push(Action::Close(route));
+            self.lose(route, no_reply(&self.routes.get(route).address, timeout), true, now);
+        }
+        self.parked.retain(|&id| {
+            let slot = &mut self.slots[id];
+            slot.lane.expire(self.settings.delivery_timeout, &mut self.ledger, now);
+            slot.is_parked = !slot.lane.is_empty();
+            slot.is_parked
+        });
+    }
+
+    fn handle_metadata(&mut self, metadata: &MetadataResponse, now: Instant) {
+        for outcome in &metadata.topics {
+            let Some(topic) = self.topics.get_mut(outcome.name.as_str()) else { continue };
+            match topic.identity.judge(outcome.result.as_ref(), now) {
+                Sighting::Present(found) => {
+                    self.update(&outcome.name, found, &metadata.brokers, now)
+                }
+                Sighting::Deleted => self.forget(&outcome.name),
+                Sighting::Unsure => {}
+            }
+        }
+        for id in mem::take(&mut self.parked) {
+            self.slots[id].is_parked = false;
+            self.schedule(id, now);
+        }
+    }
+
+    fn update(
+        &mut self,
+        name: &str,
+        found: &TopicDescription,
+        brokers: &[BrokerDescription],
+        now: Instant,
+    ) {
+        let topic = self.topics.get_mut(name).expect("the caller knows the topic");
+        topic.max_batch_bytes = found.max_batch_bytes as usize;
+        let mut moved = Vec::new();
+        for (index, partition) in found.partitions.iter().enumerate() {
+            let route = self.routes.leading(partition, brokers);
+            match topic.lanes.get(index) {
+                Some(&id) if self.slots[id].route == route => {}
+                Some(&id) => {
+                    self.slots[id].route = route;
+                    self.slots[id].lane.shut_window();
+                    moved.push(id);
+                }
+                None => {
+                    let partition = PartitionId { topic: found.id, index: index as u32 };
+                    let lane = Lane::new(topic.name.clone(), partition, self.id);
+                    topic.lanes.push(self.slots.len());
+                    self.slots.push(Slot { lane, route, is_queued: false, is_parked: false });
+                }
+            }
+        }
+        moved.into_iter().for_each(|id| self.schedule(id, now));
+    }
+
+    fn forget(&mut self, name: &str) {
+        for id in self.topics.remove(name).into_iter().flat_map(|topic| topic.lanes) {
+            self.slots[id].lane.abandon(&Error::topic_deleted(), &mut self.ledger);
+        }
+    }
+
+    #[cfg(test)]
+    pub(super) fn lane(&mut self, id: LaneId) -> &mut Lane {
+        &mut self.slots[id].lane
+    }
+}
+
+fn refused(refusal: Refusal) -> Attempt {
+    use ErrorCode::{NotLeaderOrFollower, RequestTimedOut, StorageError, Unknown};
+    Attempt::Failed {
+        may_be_stored: [NotLeaderOrFollower, RequestTimedOut, StorageError, Unknown]
+            .contains(&refusal.code),
+        may_retry: refusal.code.is_retriable(),
+        error: Error::refused(refusal),
+    }
+}

@@ -1,0 +1,82 @@
+//! What one connection has in flight, and which lanes wait for it.
+
+use std::collections::VecDeque;
+use std::time::Instant;
+
+use super::delivery::BatchId;
+use super::topic::LaneId;
+
+/// A request takes no more batches once it has this much.
+const REQUEST_BYTES: usize = 512 << 10;
+const MAX_BYTES_IN_FLIGHT: usize = 8 << 20;
+/// Low enough that a busy producer with many partitions sends large batches, not many tiny ones.
+const MAX_BATCHES_IN_FLIGHT: usize = 256;
+
+/// One request.
+pub(super) struct Sent {
+    correlation: u32,
+    at: Instant,
+    size_bytes: usize,
+    pub(super) batches: Vec<(LaneId, BatchId)>,
+}
+
+impl Sent {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { correlation: 0, at: now, size_bytes: 0, batches: Vec::new() }
+    }
+
+    pub(super) fn add(&mut self, lane: LaneId, batch: BatchId, size_bytes: usize) {
+        self.batches.push((lane, batch));
+        self.size_bytes += size_bytes;
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Pipeline {
+    pub(super) ready: VecDeque<LaneId>,
+    /// Oldest first.
+    unanswered: VecDeque<Sent>,
+    batches_in_flight: usize,
+    bytes_in_flight: usize,
+    last_correlation: u32,
+}
+
+impl Pipeline {
+    pub(super) fn can_send(&self) -> bool {
+        !self.ready.is_empty()
+            && self.batches_in_flight < MAX_BATCHES_IN_FLIGHT
+            && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
+    }
+
+    /// The next lane to join `request`, if that has room.
+    pub(super) fn next_lane(&mut self, request: &Sent) -> Option<LaneId> {
+        let has_room = request.size_bytes < REQUEST_BYTES
+            && self.batches_in_flight + request.batches.len() < MAX_BATCHES_IN_FLIGHT;
+        self.ready.pop_front_if(|_| has_room)
+    }
+
+    /// Returns the request's correlation id.
+    pub(super) fn launch(&mut self, request: Sent) -> u32 {
+        self.last_correlation = self.last_correlation.wrapping_add(1);
+        self.batches_in_flight += request.batches.len();
+        self.bytes_in_flight += request.size_bytes;
+        self.unanswered.push_back(Sent { correlation: self.last_correlation, ..request });
+        self.last_correlation
+    }
+
+    pub(super) fn take(&mut self, correlation: u32) -> Option<Sent> {
+        let place = self.unanswered.iter().position(|sent| sent.correlation == correlation)?;
+        let sent = self.unanswered.remove(place)?;
+        self.batches_in_flight -= sent.batches.len();
+        self.bytes_in_flight -= sent.size_bytes;
+        Some(sent)
+    }
+
+    pub(super) fn oldest_sent_at(&self) -> Option<Instant> {
+        self.unanswered.front().map(|sent| sent.at)
+    }
+
+    pub(super) fn into_unanswered(self) -> impl Iterator<Item = Sent> {
+        self.unanswered.into_iter()
+    }
+}
