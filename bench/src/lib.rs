@@ -1,1 +1,33 @@
+//! The load generator behind `chiplog bench`. `docs/bench.md` defines what it measures.
+//!
+//! Only `native` knows a protocol. Pacing, payloads, checking and measuring are apart from it.
+//!
+//! This crate is internal. Its API may change in any release.
+#![expect(clippy::disallowed_methods, reason = "it measures real time, and is never simulated")]
 
+mod check;
+mod meter;
+mod native;
+mod pacing;
+mod payload;
+mod report;
+mod run;
+mod workload;
+
+pub use report::{Lags, Progress, Report};
+pub use run::run;
+pub use workload::{Rate, Spread, Workload};
+
+#[derive(Debug, thiserror::Error)]
+pub enum BenchError {
+    #[error("{0}")]
+    InvalidWorkload(String),
+    #[error(transparent)]
+    Client(#[from] chiplog_client::Error),
+    #[error("the load generator lacks a resource: {0}")]
+    System(#[from] std::io::Error),
+    #[error("cannot write the histogram log {path:?}: {cause}")]
+    Histogram { path: std::path::PathBuf, cause: std::io::Error },
+    #[error("interrupted")]
+    Interrupted,
+}

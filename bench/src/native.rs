@@ -1,0 +1,250 @@
+//! Drives a run over the native protocol.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use chiplog_client::{
+    Client, ClientBuilder, ConsumedRecord, Consumer, Delivery, Error, ErrorKind, NewTopic,
+    Position, Producer, Record,
+};
+use rustix::time::{ClockId, clock_gettime};
+use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
+
+use crate::check::{Checker, Sequences};
+use crate::pacing::{Pacer, Timeline};
+use crate::payload::{Destination, Payloads, Stamp};
+use crate::run::{Findings, Run};
+use crate::workload::DEFAULT_PARTITIONS;
+use crate::{BenchError, Workload};
+
+/// How long the end of a run waits for acks, and then for each further record.
+const STRAGGLER_TIME: Duration = Duration::from_secs(30);
+const POLL_TIME: Duration = Duration::from_millis(20);
+
+type Result<T> = std::result::Result<T, BenchError>;
+
+/// Makes the topic if it is missing, and returns its number of partitions.
+pub(crate) async fn prepare_topic(client: &Client, name: &str, workload: &Workload) -> Result<u32> {
+    let partitions = workload.partitions.unwrap_or(DEFAULT_PARTITIONS);
+    let mut topic = NewTopic::new(name).partitions(partitions);
+    if let Some(factor) = workload.replication_factor {
+        topic = topic.replication_factor(factor);
+        if factor > 1 && workload.configs.iter().all(|(key, _)| key != "min.insync.replicas") {
+            topic = topic.config("min.insync.replicas", "2");
+        }
+    }
+    let topic = workload.configs.iter().fold(topic, |topic, (key, value)| topic.config(key, value));
+    match client.create_topic(topic).await {
+        Ok(()) => Ok(partitions),
+        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+            Ok(client.describe_topic(name).await?.partitions.len() as u32)
+        }
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// One thread's share of the producers and consumers.
+pub(crate) async fn work(
+    run: Arc<Run>,
+    client: ClientBuilder,
+    thread: usize,
+    ready: impl FnOnce(),
+) -> Result<Findings> {
+    let (client, workload) = (client.connect().await?, &run.workload);
+    let mut tasks = JoinSet::new();
+    for index in (thread..workload.producers).step_by(workload.threads) {
+        let producer = start_producer(&client, workload).await?;
+        producer.prepare(&run.topic).await?;
+        tasks.spawn(produce(run.clone(), thread, index, producer));
+    }
+    // Consumers are dealt out after the producers, so that one of each gets a thread of its own.
+    let is_here = |index: &usize| (workload.producers + index) % workload.threads == thread;
+    for index in (0..workload.consumers).filter(is_here) {
+        let consumer = start_consumer(&client, &run, index).await?;
+        tasks.spawn(consume(run.clone(), thread, client.clone(), consumer));
+    }
+    ready();
+    let timeline = run.timeline.wait().await;
+    let (mut findings, cpu_before_s) = (Findings::default(), thread_cpu_s());
+    while let Some(found) = tasks.join_next().await {
+        findings.add(found.expect("no task panics")?);
+    }
+    findings.cpu_share = (thread_cpu_s() - cpu_before_s) / (timeline.now_ns() as f64 / 1e9);
+    Ok(findings)
+}
+
+fn thread_cpu_s() -> f64 {
+    let time = clock_gettime(ClockId::ThreadCPUTime);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+async fn start_producer(client: &Client, workload: &Workload) -> Result<Producer> {
+    let mut builder = client
+        .producer()
+        .acks(workload.acks)
+        .compression(workload.compression)
+        .linger(workload.linger())
+        .batch_bytes(workload.batch_bytes)
+        .buffer_bytes(workload.buffer_bytes());
+    if let Some(timeout) = workload.delivery_timeout {
+        builder = builder.delivery_timeout(timeout);
+    }
+    Ok(builder.start().await?)
+}
+
+async fn start_consumer(client: &Client, run: &Run, index: usize) -> Result<Consumer> {
+    let mut consumer = client.consumer().start().await?;
+    consumer.assign_topic(&run.topic, Position::End).await?;
+    for partition in (0..run.partitions).filter(|it| *it as usize % run.workload.consumers != index)
+    {
+        consumer.unassign(&run.topic, partition);
+    }
+    Ok(consumer)
+}
+
+async fn produce(
+    run: Arc<Run>,
+    thread: usize,
+    index: usize,
+    producer: Producer,
+) -> Result<Findings> {
+    let timeline = run.timeline.wait().await;
+    let (pending, acked, first_failure) = Default::default();
+    let mut sender = Sender { run: &run, timeline, thread, pending, acked, first_failure };
+    let patience = async {
+        while timeline.now_ns() < timeline.end_ns() + STRAGGLER_TIME.as_nanos() as u64 {
+            sleep(Duration::from_secs(1)).await;
+        }
+    };
+    tokio::select! {
+        biased;
+        sent = sender.send_all(index, &producer) => sent?,
+        () = patience => {}
+    }
+    // What is still unacknowledged counts as failed, and must not hide the acks behind it.
+    sender.pending.retain(|(delivery, _)| delivery.result().is_some());
+    sender.take_outcomes(0);
+    if run.producers_left.fetch_sub(1, Ordering::AcqRel) == 1 {
+        let _ = run.all_produced.set(());
+    }
+    let Sender { acked, first_failure, .. } = sender;
+    Ok(Findings { acked: vec![(index, acked)], first_failure, ..Findings::default() })
+}
+
+struct Sender<'a> {
+    run: &'a Run,
+    timeline: &'a Timeline,
+    thread: usize,
+    /// With each record's sequence and due time. A receipt has its own time, so it can wait here.
+    pending: VecDeque<(Delivery, (u64, u64))>,
+    acked: Sequences,
+    first_failure: Option<String>,
+}
+
+impl Sender<'_> {
+    async fn send_all(&mut self, index: usize, producer: &Producer) -> Result<()> {
+        let (run, workload) = (self.run, &self.run.workload);
+        let pacer = Pacer::new(workload.rate, index, workload.producers)?;
+        let mut payloads = Payloads::new(workload, run.noise.clone(), run.partitions, index);
+        for sequence in 0.. {
+            let Some(due_ns) = pacer.wait(sequence, self.timeline).await? else { break };
+            let stamp = Stamp { run: run.id, producer: index as u32, sequence, due_ns };
+            let (value, destination) = payloads.make(stamp);
+            let record = match &destination {
+                Destination::Partition(partition) => Record::new(value).partition(*partition),
+                Destination::Key(key) => Record::new(value).key(key),
+            };
+            self.pending.push_back((producer.send(&run.topic, record).await?, (sequence, due_ns)));
+            self.take_outcomes(1);
+        }
+        // A failure shows in its deliveries too, where it is counted.
+        let _ = producer.flush().await;
+        Ok(())
+    }
+
+    fn take_outcomes(&mut self, newly_sent: u64) {
+        let mut meter = self.run.meters.of(self.thread);
+        meter.counts.sent += newly_sent;
+        while let Some((delivery, (sequence, due_ns))) = self.pending.front()
+            && let Some(outcome) = delivery.result()
+        {
+            match outcome {
+                Ok(receipt) => {
+                    self.acked.insert(*sequence);
+                    meter.ack(*due_ns, self.timeline.ns_at(receipt.acked_at), self.timeline);
+                }
+                Err(error) => _ = self.first_failure.get_or_insert_with(|| error.to_string()),
+            }
+            self.pending.pop_front();
+        }
+    }
+}
+
+async fn consume(
+    run: Arc<Run>,
+    thread: usize,
+    client: Client,
+    consumer: Consumer,
+) -> Result<Findings> {
+    let (timeline, checker) =
+        (run.timeline.wait().await, Checker::new(run.id, run.workload.producers));
+    let mut receiver = Receiver { run: &run, timeline, thread, consumer, checker };
+    tokio::select! {
+        biased;
+        error = async { loop { if let Err(error) = receiver.receive().await { break error } } } => {
+            return Err(error);
+        }
+        _ = run.all_produced.wait() => {}
+    }
+    // Reading on to the end finds a duplicate that comes after the last record.
+    let ends = client.offsets(&run.topic, Position::End).await.unwrap_or_default();
+    let (mut consumed, mut last_progress) = (0, Instant::now());
+    while last_progress.elapsed() < STRAGGLER_TIME {
+        let counts = run.meters.counts();
+        let is_read = |(end, partition): (&i64, u32)| {
+            receiver.consumer.position(&run.topic, partition).is_none_or(|at| at >= *end)
+        };
+        if counts.consumed >= counts.acked && ends.iter().zip(0..).all(is_read) {
+            break;
+        }
+        if counts.consumed > consumed {
+            (consumed, last_progress) = (counts.consumed, Instant::now());
+        }
+        timeout(POLL_TIME, receiver.receive()).await.unwrap_or(Ok(()))?;
+    }
+    Ok(Findings { checkers: vec![receiver.checker], ..Findings::default() })
+}
+
+struct Receiver<'a> {
+    run: &'a Run,
+    timeline: &'a Timeline,
+    thread: usize,
+    consumer: Consumer,
+    checker: Checker,
+}
+
+impl Receiver<'_> {
+    /// Waits for a record, and takes all that came with it.
+    async fn receive(&mut self) -> Result<()> {
+        let first = self.consumer.next().await;
+        match first.and_then(|first| self.take_from(first)) {
+            // The consumer goes on trying, so the run rides through an outage.
+            Err(error) if error.kind() != ErrorKind::TimedOut => Err(error.into()),
+            _ => Ok(()),
+        }
+    }
+
+    fn take_from(&mut self, first: ConsumedRecord) -> std::result::Result<(), Error> {
+        let (mut meter, mut next) = (self.run.meters.of(self.thread), Some(first));
+        while let Some(ConsumedRecord { partition, value, .. }) = next {
+            if let Some(stamp) = self.checker.observe(partition, &value.unwrap_or_default()) {
+                meter.consume(stamp.due_ns, self.timeline);
+            }
+            next = self.consumer.try_next()?;
+        }
+        Ok(())
+    }
+}

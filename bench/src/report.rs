@@ -1,0 +1,104 @@
+//! What a run tells: a line each second, and a table or JSON at the end.
+
+use std::fmt;
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+/// In microseconds.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Lags {
+    pub p50: u64,
+    pub p99: u64,
+    pub p999: u64,
+    pub max: u64,
+}
+
+impl Lags {
+    pub(crate) fn of(lags_ns: &Histogram<u64>) -> Self {
+        let at = |quantile| (lags_ns.value_at_quantile(quantile) + 500) / 1000;
+        Self { p50: at(0.5), p99: at(0.99), p999: at(0.999), max: at(1.0) }
+    }
+}
+
+/// The latest second.
+#[derive(Clone, Copy, Debug)]
+pub struct Progress {
+    pub(crate) second: u64,
+    pub(crate) is_warmup: bool,
+    pub(crate) acked_per_s: f64,
+    pub(crate) consumed_per_s: f64,
+    pub(crate) commit_lag_us: Option<Lags>,
+}
+
+impl fmt::Display for Progress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { second, acked_per_s, consumed_per_s, .. } = self;
+        write!(f, "{second:>4} s {acked_per_s:>9.0} acked/s {consumed_per_s:>9.0} consumed/s")?;
+        match self.commit_lag_us {
+            Some(lags) => {
+                write!(f, "   commit lag p50 {:.3} ms, p99 {:.3} ms", ms(lags.p50), ms(lags.p99))
+            }
+            None if self.is_warmup => write!(f, "   warming up"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The counts cover the whole run. Rates and lags leave out the warm-up.
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub topic: String,
+    pub partitions: u32,
+    pub record_bytes: usize,
+    pub measured_s: f64,
+    pub sent: u64,
+    pub acked: u64,
+    /// Sent, and refused or never acknowledged.
+    pub failed: u64,
+    pub consumed: u64,
+    pub lost: u64,
+    pub duplicated: u64,
+    pub reordered: u64,
+    pub records_per_s: f64,
+    pub mb_per_s: f64,
+    pub ack_us: Lags,
+    pub commit_lag_us: Lags,
+    /// The share of one core that the busiest thread of the generator took.
+    pub generator_cpu: f64,
+    pub warnings: Vec<String>,
+}
+
+impl Report {
+    /// Why the run counts as failed, if it does.
+    pub fn fault(&self) -> Option<String> {
+        let Self { lost, duplicated, reordered, failed, .. } = self;
+        (lost + duplicated + reordered + failed > 0).then(|| {
+            format!(
+                "{lost} records were lost, {duplicated} duplicated, {reordered} reordered and \
+                 {failed} never acknowledged"
+            )
+        })
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { sent, acked, consumed, lost, duplicated, reordered, .. } = self;
+        writeln!(f, "records     {sent} sent, {acked} acked, {consumed} consumed")?;
+        writeln!(f, "faults      {lost} lost, {duplicated} duplicated, {reordered} reordered")?;
+        writeln!(f, "throughput  {:.0} records/s, {:.1} MB/s", self.records_per_s, self.mb_per_s)?;
+        write!(f, "\nlag in ms  {:>10} {:>10} {:>10} {:>10}", "p50", "p99", "p99.9", "max")?;
+        for (name, lags) in [("ack", self.ack_us), ("commit", self.commit_lag_us)] {
+            write!(f, "\n{name:<10}")?;
+            for lag_us in [lags.p50, lags.p99, lags.p999, lags.max] {
+                write!(f, " {:>10.3}", ms(lag_us))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn ms(time_us: u64) -> f64 {
+    time_us as f64 / 1000.0
+}
