@@ -1,7 +1,14 @@
 //! The command line. Each subcommand has a file, with its `Args` and a `run`.
 
+mod bench;
+mod client_options;
+mod consume;
 mod failure;
+mod lines;
 mod output;
+mod produce;
+mod topic;
+mod values;
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
@@ -19,10 +26,24 @@ struct Cli {
 }
 
 #[derive(Subcommand)]
-enum Command {}
+enum Command {
+    /// Create, list, describe, alter, trim and delete topics
+    Topic(topic::Args),
+    /// Send each line of standard input as a record
+    Produce(produce::Args),
+    /// Print a topic's records, one value a line
+    Consume(consume::Args),
+    /// Measure commit lag and throughput, and check every record
+    Bench(bench::Args),
+}
 
 fn run(command: Command) -> Result<(), Failure> {
-    match command {}
+    match command {
+        Command::Topic(args) => topic::run(args),
+        Command::Produce(args) => produce::run(args),
+        Command::Consume(args) => consume::run(args),
+        Command::Bench(args) => bench::run(args),
+    }
 }
 
 fn main() -> ExitCode {

@@ -1,0 +1,164 @@
+//! The flags that all client commands share, and Kafka's client properties behind them.
+
+use std::fmt::Display;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+use std::time::Duration;
+
+use chiplog_client::{Acks, Client, ClientBuilder, Compression, Position};
+use chiplog_core::settings::properties;
+
+use crate::failure::Failure;
+use crate::{output, values};
+
+const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9192";
+const MAX_FILE_BYTES: usize = 1 << 20;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Client options")]
+pub(crate) struct ClientOptions {
+    /// Native listeners of the cluster [default: 127.0.0.1:9192]
+    #[arg(long, global = true, env = "CHIPLOG_BOOTSTRAP", value_name = "HOST:PORT[,...]")]
+    #[arg(alias = "bootstrap-server")]
+    bootstrap: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    pub(crate) json: bool,
+    /// A Kafka client.properties file
+    #[arg(long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+    /// A Kafka client property, which wins over the file
+    #[arg(short = 'X', global = true, value_name = "KEY=VALUE", value_parser = values::key_value)]
+    properties: Vec<(String, String)>,
+}
+
+/// What the properties set. A command's own flag wins over each.
+#[derive(Default)]
+pub(crate) struct ClientSettings {
+    bootstrap: Option<String>,
+    request_timeout: Option<Duration>,
+    metadata_max_age: Option<Duration>,
+    pub(crate) acks: Option<Acks>,
+    pub(crate) compression: Option<Compression>,
+    pub(crate) linger: Option<Duration>,
+    pub(crate) batch_bytes: Option<usize>,
+    pub(crate) buffer_bytes: Option<usize>,
+    pub(crate) delivery_timeout: Option<Duration>,
+    pub(crate) auto_create_topics: Option<bool>,
+    pub(crate) credit_bytes: Option<usize>,
+    pub(crate) from: Option<Position>,
+    ignored: Vec<String>,
+}
+
+impl ClientOptions {
+    pub(crate) fn settings(&self) -> Result<ClientSettings, Failure> {
+        let mut entries = self.command_config.as_deref().map_or(Ok(Vec::new()), read_file)?;
+        let given = self.properties.iter().cloned();
+        entries.extend(given.map(|(key, value)| ("-X".to_owned(), key, value)));
+        let mut settings = ClientSettings::default();
+        let mut seen = std::collections::BTreeSet::new();
+        // Only a key's last value counts, so that -X can mend a line of the file.
+        for (place, key, value) in entries.iter().rev().filter(|(_, key, _)| seen.insert(key)) {
+            let set = settings.set(key.trim(), value.trim());
+            set.map_err(|problem| Failure::usage(format_args!("{place}: {key}: {problem}")))?;
+        }
+        if !settings.ignored.is_empty() {
+            settings.ignored.sort();
+            let keys = settings.ignored.join(", ");
+            output::note(format_args!("warning: these properties mean nothing here: {keys}"));
+        }
+        settings.bootstrap = self.bootstrap.clone().or(settings.bootstrap);
+        Ok(settings)
+    }
+}
+
+/// Each entry's place, key and value.
+fn read_file(path: &Path) -> Result<Vec<(String, String, String)>, Failure> {
+    let in_file =
+        |problem: &dyn Display| Failure::usage(format_args!("{}: {problem}", path.display()));
+    let mut bytes = Vec::new();
+    let read = File::open(path)
+        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
+    if read.map_err(|error| in_file(&error))? > MAX_FILE_BYTES {
+        return Err(in_file(&"a properties file may have 1 MiB at most"));
+    }
+    let entries =
+        properties::decode(&bytes).and_then(properties::parse).map_err(|error| in_file(&error))?;
+    let place = |line| format!("{}: line {line}", path.display());
+    Ok(entries.into_iter().map(|entry| (place(entry.line), entry.key, entry.value)).collect())
+}
+
+impl ClientSettings {
+    pub(crate) fn client(&self) -> ClientBuilder {
+        let mut builder = Client::builder(self.bootstrap.as_deref().unwrap_or(DEFAULT_BOOTSTRAP));
+        if let Some(timeout) = self.request_timeout {
+            builder = builder.request_timeout(timeout);
+        }
+        if let Some(age) = self.metadata_max_age {
+            builder = builder.metadata_max_age(age);
+        }
+        builder
+    }
+
+    pub(crate) async fn connect(&self) -> Result<Client, Failure> {
+        self.client().connect().await.map_err(|error| match error.kind() {
+            chiplog_client::ErrorKind::InvalidInput => Failure::usage(error),
+            _ => Failure::new(error),
+        })
+    }
+
+    /// No message repeats the value of a security setting, which may be a password.
+    fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
+        let millis = || number(value).map(|millis| Some(Duration::from_millis(millis)));
+        let lowercase = value.to_ascii_lowercase();
+        match key {
+            "bootstrap.servers" => self.bootstrap = Some(value.to_owned()),
+            "request.timeout.ms" => self.request_timeout = millis()?,
+            "metadata.max.age.ms" => self.metadata_max_age = millis()?,
+            "acks" => self.acks = Some(values::acks(value)?),
+            "compression.type" => self.compression = Some(value.parse()?),
+            "linger.ms" => self.linger = millis()?,
+            "batch.size" => self.batch_bytes = Some(number(value)?),
+            "buffer.memory" => self.buffer_bytes = Some(number(value)?),
+            "delivery.timeout.ms" => self.delivery_timeout = millis()?,
+            "fetch.max.bytes" => self.credit_bytes = Some(number(value)?),
+            "allow.auto.create.topics" => {
+                self.auto_create_topics =
+                    Some(lowercase.parse().map_err(|_| "give true or false")?);
+            }
+            "auto.offset.reset" if lowercase != "none" => {
+                let position = values::position(value).ok();
+                let position = position.filter(|it| matches!(it, Position::Start | Position::End));
+                self.from = Some(position.ok_or("give earliest or latest")?);
+            }
+            "enable.idempotence" if lowercase == "true" => {}
+            "security.protocol" if lowercase == "plaintext" => {}
+            "transactional.id" => return Err("there are no transactions; remove it".to_owned()),
+            _ if is_about_security(key) => {
+                return Err("only plain text without a login is supported; remove it".to_owned());
+            }
+            _ => self.ignored.push(key.to_owned()),
+        }
+        Ok(())
+    }
+}
+
+fn is_about_security(key: &str) -> bool {
+    let key = key.to_ascii_lowercase();
+    key.split(['.', '_']).any(|word| ["security", "sasl", "ssl"].contains(&word))
+}
+
+fn number<T: FromStr>(value: &str) -> Result<T, String> {
+    value.parse().map_err(|_| format!("{value:?} is not a whole number of 0 or more"))
+}
+
+/// Runs a client command on this thread.
+pub(crate) fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let result = runtime.block_on(command);
+    // A name look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    result
+}

@@ -1,0 +1,148 @@
+//! `chiplog consume`
+
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, Write};
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use chiplog_client::{Client, ConsumedRecord, Consumer, Position};
+
+use crate::client_options::{ClientOptions, ClientSettings, block_on};
+use crate::failure::Failure;
+use crate::values::{self, Separator};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    topic: String,
+    /// A time is like 2026-01-31T12:00:00Z, @MILLISECONDS or '15m ago' [default: start]
+    #[arg(long, value_name = "start|end|OFFSET|TIME", value_parser = values::position)]
+    from: Option<Position>,
+    /// Stop after this many records
+    #[arg(long, value_name = "N")]
+    count: Option<u64>,
+    /// Stop at what is the end now, instead of waiting for more
+    #[arg(long)]
+    until_end: bool,
+    /// [default: every partition]
+    #[arg(long, value_name = "N")]
+    partition: Option<u32>,
+    /// Print each key, and S after it; \t is a tab
+    #[arg(long, value_name = "S", value_parser = values::separator(), allow_hyphen_values = true)]
+    key_separator: Option<Separator>,
+    #[command(flatten)]
+    client: ClientOptions,
+}
+
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    let settings = args.client.settings()?;
+    let mut out = BufWriter::with_capacity(128 << 10, io::stdout().lock());
+    let printed = block_on(print_records(&args, &settings, &mut out));
+    printed.and(out.flush().map_err(Failure::from))
+}
+
+async fn print_records(
+    args: &Args,
+    settings: &ClientSettings,
+    out: &mut impl Write,
+) -> Result<(), Failure> {
+    let client = settings.connect().await?;
+    let mut builder = client.consumer();
+    if let Some(bytes) = settings.credit_bytes {
+        builder = builder.credit_bytes(bytes);
+    }
+    let mut consumer = builder.start().await?;
+    let from = args.from.or(settings.from).unwrap_or(Position::Start);
+    match args.partition {
+        Some(partition) => consumer.assign(&args.topic, partition, from).await?,
+        None => consumer.assign_topic(&args.topic, from).await?,
+    }
+    let mut ends = None;
+    if args.until_end {
+        ends = Some(unread_ends(&client, &mut consumer, &args.topic).await?);
+    }
+
+    let mut records_left = args.count.unwrap_or(u64::MAX);
+    while records_left > 0 && !ends.as_ref().is_some_and(BTreeMap::is_empty) {
+        let record = match consumer.try_next()? {
+            Some(record) => record,
+            None => {
+                out.flush()?;
+                consumer.next().await?
+            }
+        };
+        if let Some(ends) = &mut ends {
+            let end = ends.get(&record.partition).copied().unwrap_or(0);
+            if record.offset + 1 >= end {
+                ends.remove(&record.partition);
+                consumer.unassign(&args.topic, record.partition);
+            }
+            if record.offset >= end {
+                continue;
+            }
+        }
+        if args.client.json {
+            write_json(out, &record)?;
+        } else {
+            write_line(out, &record, args.key_separator.as_ref())?;
+        }
+        records_left -= 1;
+    }
+    Ok(())
+}
+
+/// The end of each assigned partition that is not there yet. One that is past it stays in, for the
+/// broker to refuse.
+async fn unread_ends(
+    client: &Client,
+    consumer: &mut Consumer,
+    topic: &str,
+) -> Result<BTreeMap<u32, i64>, Failure> {
+    let mut ends: BTreeMap<_, _> = (0..).zip(client.offsets(topic, Position::End).await?).collect();
+    ends.retain(|&partition, &mut end| {
+        let is_unread = consumer.position(topic, partition).is_some_and(|position| position != end);
+        if !is_unread {
+            consumer.unassign(topic, partition);
+        }
+        is_unread
+    });
+    Ok(ends)
+}
+
+fn write_line(
+    out: &mut impl Write,
+    record: &ConsumedRecord,
+    separator: Option<&Separator>,
+) -> io::Result<()> {
+    if let (Some(key), Some(Separator(separator))) = (&record.key, separator) {
+        out.write_all(key)?;
+        out.write_all(separator)?;
+    }
+    out.write_all(record.value.as_deref().unwrap_or_default())?;
+    out.write_all(b"\n")
+}
+
+fn write_json(out: &mut impl Write, record: &ConsumedRecord) -> io::Result<()> {
+    let ConsumedRecord { partition, offset, timestamp, .. } = record;
+    write_field(out, r#"{"topic":"#, Some(record.topic.as_bytes()))?;
+    write!(out, r#","partition":{partition},"offset":{offset},"timestamp":{timestamp}"#)?;
+    write_field(out, r#","key":"#, record.key.as_deref())?;
+    write_field(out, r#","value":"#, record.value.as_deref())?;
+    out.write_all(br#","headers":["#)?;
+    for (index, header) in record.headers.iter().enumerate() {
+        let opening = if index == 0 { r#"{"key":"# } else { r#",{"key":"# };
+        write_field(out, opening, Some(header.key.as_bytes()))?;
+        write_field(out, r#","value":"#, header.value.as_deref())?;
+        out.write_all(b"}")?;
+    }
+    out.write_all(b"]}\n")
+}
+
+/// Text is a string, and other bytes are an object, so that neither can pass for the other.
+fn write_field(out: &mut impl Write, opening: &str, bytes: Option<&[u8]>) -> io::Result<()> {
+    out.write_all(opening.as_bytes())?;
+    match bytes.map(|bytes| str::from_utf8(bytes).map_err(|_| STANDARD.encode(bytes))) {
+        None => out.write_all(b"null"),
+        Some(Ok(text)) => Ok(serde_json::to_writer(out, text)?),
+        Some(Err(base64)) => write!(out, r#"{{"base64":"{base64}"}}"#),
+    }
+}
