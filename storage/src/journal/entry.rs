@@ -1,0 +1,68 @@
+//! What a journal frame holds. This is a stored format: add variants at the end, and change none.
+
+use bytes::Bytes;
+use chiplog_core::{Offset, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::log::{Disposal, LogId, LogName, Point};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Entry {
+    pub(crate) log: LogId,
+    /// The log's version after this change. Recovery skips what a checkpoint already covers.
+    pub(crate) version: u64,
+    pub(crate) change: Change,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Change {
+    Create {
+        name: LogName,
+        mark: u64,
+    },
+    Append {
+        stamp: Stamp,
+        batch: Bytes,
+    },
+    /// Stands for a run of appends, a version each, that are already synced in their segment,
+    /// but for the `partial_block` at its end.
+    Placed {
+        stamp: Stamp,
+        headers: Bytes,
+        partial_block: Bytes,
+    },
+    Roll,
+    Trim {
+        start: Offset,
+    },
+    Truncate(Box<Cut>),
+    /// Drops everything, and goes on from `offset`.
+    Restart {
+        offset: Offset,
+    },
+    Remove(Disposal),
+}
+
+/// What rides along with an append.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Stamp {
+    pub(crate) now: Timestamp,
+    pub(crate) high_watermark: Offset,
+}
+
+/// All that a truncation had to read from the segment, which may be overwritten before a replay.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Cut {
+    /// The log's new end.
+    pub(crate) at: Point,
+    pub(crate) partial_block: Bytes,
+    pub(crate) index: Vec<Point>,
+}
+
+impl Change {
+    /// About how much of the journal it takes.
+    pub(crate) fn size_bytes(&self) -> usize {
+        const ENVELOPE_BYTES: usize = 32;
+        ENVELOPE_BYTES + if let Self::Append { batch, .. } = self { batch.len() } else { 0 }
+    }
+}

@@ -1,0 +1,194 @@
+//! One partition's log as plain data: what a checkpoint stores, and what journal entries change.
+//!
+//! [`LogState::apply`] is the only way in, for live work and recovery alike. It does no I/O.
+
+mod index;
+mod names;
+mod policy;
+mod rope;
+mod segment;
+
+use std::collections::VecDeque;
+
+use bytes::Bytes;
+use chiplog_core::Offset;
+use chiplog_core::batch::{BatchHeader, HEADER_BYTES};
+use chiplog_core::replica::{EpochTable, ProducerTable};
+use serde::{Deserialize, Serialize};
+
+pub(crate) use index::{POINTS_PER_BLOCK, Point, SegmentIndex, Target};
+pub(crate) use names::SegmentFile;
+pub use names::{Disposal, LogName};
+pub use policy::{Retention, Rolling};
+pub(crate) use rope::Rope;
+pub(crate) use segment::{Extent, Flush, Segment};
+
+use crate::journal::{Change, Cut, Stamp};
+
+/// Names a log within its store. Never reused.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize,
+)]
+pub struct LogId(pub(crate) u64);
+
+/// `start <= high_watermark <= end`, and `durable_end <= end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: Offset,
+    pub high_watermark: Offset,
+    pub durable_end: Offset,
+    pub end: Offset,
+}
+
+/// This is a stored format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct LogState {
+    pub(crate) name: LogName,
+    /// Random, and recorded in the directory: it tells our files from an earlier replica's.
+    pub(crate) mark: u64,
+    /// Counts the changes applied.
+    pub(crate) version: u64,
+    pub(crate) start: Offset,
+    pub(crate) high_watermark: Offset,
+    pub(crate) end: Offset,
+    /// Never empty. Appends go to the last.
+    pub(crate) segments: VecDeque<Segment>,
+    pub(crate) epochs: EpochTable,
+    pub(crate) producers: ProducerTable,
+    /// The directory may hold files of segments that are gone.
+    pub(crate) needs_sweep: bool,
+    pub(crate) disposal: Option<Disposal>,
+}
+
+impl LogState {
+    pub(crate) fn new(name: LogName, mark: u64) -> Self {
+        Self {
+            name,
+            mark,
+            version: 0,
+            start: Offset(0),
+            high_watermark: Offset(0),
+            end: Offset(0),
+            segments: VecDeque::from([Segment::new(Offset(0))]),
+            epochs: EpochTable::default(),
+            producers: ProducerTable::default(),
+            needs_sweep: false,
+            disposal: None,
+        }
+    }
+
+    pub(crate) fn active(&self) -> &Segment {
+        self.segments.back().expect("a log has a segment")
+    }
+
+    fn active_mut(&mut self) -> &mut Segment {
+        self.segments.back_mut().expect("a log has a segment")
+    }
+
+    /// The place in `segments` of the one that holds `offset`, or else of the first.
+    pub(crate) fn place_of(&self, offset: Offset) -> usize {
+        self.segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
+    }
+
+    pub(crate) fn segment(&self, base: Offset) -> Option<&Segment> {
+        Some(&self.segments[self.place_of(base)]).filter(|segment| segment.base == base)
+    }
+
+    pub(crate) fn segment_mut(&mut self, base: Offset) -> Option<&mut Segment> {
+        let place = self.place_of(base);
+        Some(&mut self.segments[place]).filter(|segment| segment.base == base)
+    }
+
+    /// Bytes in memory that a flush could write.
+    pub(crate) fn flushable_bytes(&self) -> u64 {
+        let sealed = self.segments.iter().rev().skip(1);
+        let sealed = sealed.take_while(|segment| !segment.unwritten.is_empty());
+        sealed.map(|segment| segment.unwritten.len()).sum::<u64>()
+            + crate::disk::block_start(self.active().unwritten.len())
+    }
+
+    pub(crate) fn commit(&mut self, high_watermark: Offset) {
+        self.high_watermark = self.high_watermark.max(high_watermark.min(self.end));
+        self.producers.commit(self.high_watermark);
+    }
+
+    /// Takes the log to `version`, or says why `change` cannot be what leads there.
+    pub(crate) fn apply(&mut self, version: u64, change: &Change) -> Result<(), &'static str> {
+        let steps = version - self.version;
+        if steps != 1 && !matches!(change, Change::Placed { .. }) {
+            return Err("earlier changes to the partition are missing");
+        }
+        match change {
+            Change::Create { .. } => {}
+            Change::Append { stamp, batch } => {
+                self.note_batch(batch, *stamp)?;
+                self.active_mut().unwritten.push(batch.clone());
+            }
+            Change::Placed { stamp, headers, partial_block } => {
+                // A checkpoint may have been taken in the middle of the run.
+                let covered = (headers.len() / HEADER_BYTES).checked_sub(steps as usize);
+                let covered = covered.ok_or("earlier appends to the partition are missing")?;
+                for header in headers.chunks(HEADER_BYTES).skip(covered) {
+                    self.note_batch(header, *stamp)?;
+                }
+                self.active_mut().keep_only(partial_block.clone());
+            }
+            Change::Roll => self.segments.push_back(Segment::new(self.end)),
+            Change::Trim { start } => self.trim(*start),
+            Change::Truncate(cut) => self.truncate(cut),
+            Change::Restart { offset } => self.restart(*offset),
+            Change::Remove(disposal) => {
+                self.restart(self.end);
+                self.disposal = Some(*disposal);
+            }
+        }
+        self.version = version;
+        Ok(())
+    }
+
+    fn note_batch(&mut self, header: &[u8], stamp: Stamp) -> Result<(), &'static str> {
+        let header = BatchHeader::parse(header).map_err(|_| "a batch has no valid header")?;
+        if header.base_offset != self.end {
+            return Err("a batch does not begin where the log ends");
+        }
+        self.commit(stamp.high_watermark);
+        self.active_mut().note_batch(&header, stamp.now);
+        self.epochs.observe(header.leader_epoch, header.base_offset);
+        self.producers.observe(&header, stamp.now);
+        self.end = header.end_offset();
+        Ok(())
+    }
+
+    fn trim(&mut self, start: Offset) {
+        self.start = start;
+        self.commit(start);
+        let whole_segments = self.place_of(start);
+        self.segments.drain(..whole_segments);
+        self.needs_sweep |= whole_segments > 0;
+        self.epochs.trim(self.segments[0].base);
+    }
+
+    fn truncate(&mut self, cut: &Cut) {
+        let end = cut.at.offset;
+        self.segments.truncate(self.place_of(end) + 1);
+        self.active_mut().cut(cut);
+        self.end = end;
+        self.start = self.start.min(end);
+        self.high_watermark = self.high_watermark.min(end);
+        self.epochs.truncate(end);
+        self.producers.truncate(end);
+        self.needs_sweep = true;
+    }
+
+    fn restart(&mut self, offset: Offset) {
+        (self.start, self.high_watermark, self.end) = (offset, offset, offset);
+        self.segments = VecDeque::from([Segment::new(offset)]);
+        self.epochs = EpochTable::default();
+        self.producers = ProducerTable::default();
+        self.needs_sweep = true;
+    }
+
+    pub(crate) fn encode(&self) -> Bytes {
+        postcard::to_stdvec(self).expect("encoding into memory cannot fail").into()
+    }
+}

@@ -1,0 +1,115 @@
+//! Rebuilds a store's logs from its manifest and journal.
+//!
+//! Recovery reads no segment and writes nothing. Replayed appends go back into memory, exactly
+//! where they were before the crash, and reach their segments by the ordinary checkpoints. So it
+//! takes as long for a terabyte as for nothing, it works on a full disk, it may be cut short at
+//! any point, and a byte that a later truncation removed is never written again.
+
+use std::collections::BTreeMap;
+use std::collections::btree_map::Entry::{Occupied, Vacant};
+
+use crate::disk::{Disk, File, Open};
+use crate::frame::{Cursor, FrameReader};
+use crate::journal::{Change, Entry};
+use crate::log::{LogId, LogState};
+use crate::manifest::Contents;
+use crate::{Error, Lane, Result};
+
+pub(crate) struct Recovered {
+    pub(crate) manifest: Contents,
+    pub(crate) logs: BTreeMap<LogId, LogState>,
+    /// The logs that the journal changed, each with the place of its first change, in that order.
+    pub(crate) changed: Vec<(LogId, Cursor)>,
+    pub(crate) next_log: LogId,
+    pub(crate) head: Cursor,
+    /// If set, the rest is only what came before the damage.
+    pub(crate) damage: Option<Error>,
+}
+
+impl Recovered {
+    pub(crate) async fn read<D: Disk>(disk: &D, lane: &Lane) -> Result<Self> {
+        let mut manifest = Contents::default();
+        let read_manifest = async {
+            let file = open_required(disk, lane.manifest_path()).await?;
+            manifest.read(&file, lane.manifest_salt).await
+        };
+        let damage = only_damage(read_manifest.await)?;
+
+        let mut logs = BTreeMap::new();
+        for (id, state) in &manifest.logs {
+            let state = postcard::from_bytes(state);
+            logs.insert(
+                *id,
+                state.map_err(|error| Error::damaged(&lane.manifest_path(), 0, error))?,
+            );
+        }
+        let (next_log, head) = (manifest.mark.next_log, manifest.mark.replay_from);
+        let mut recovered = Self { manifest, logs, changed: Vec::new(), next_log, head, damage };
+        let journal_damage = only_damage(recovered.replay(disk, lane).await)?;
+        recovered.damage = recovered.damage.or(journal_damage);
+        Ok(recovered)
+    }
+
+    /// Whether the store was closed in good order, and has not been open since.
+    pub(crate) fn was_clean(&self) -> bool {
+        self.manifest.mark.clean && self.head == self.manifest.mark.replay_from
+    }
+
+    async fn replay<D: Disk>(&mut self, disk: &D, lane: &Lane) -> Result<()> {
+        let file = open_required(disk, lane.journal_path()).await?;
+        let mut reader =
+            FrameReader::in_ring(&file, lane.journal_salt, lane.journal_bytes, self.head);
+        let mut seen = std::collections::BTreeSet::new();
+        while let Some(content) = reader.next().await? {
+            let at = self.head;
+            let mut rest = &content[..];
+            while !rest.is_empty() {
+                let entry: Entry;
+                (entry, rest) = postcard::take_from_bytes(rest)
+                    .map_err(|error| reader.damage(at.position, error))?;
+                let changed = self.apply(&entry).map_err(|why| reader.damage(at.position, why))?;
+                if changed && seen.insert(entry.log) {
+                    self.changed.push((entry.log, at));
+                }
+            }
+            self.head = reader.cursor;
+        }
+        if self.head.position < self.manifest.mark.durable_position {
+            return Err(reader.damage(self.head.position, "a frame that was synced is unreadable"));
+        }
+        reader.check_nothing_follows().await?;
+        reader.check_ring_is_whole().await
+    }
+
+    fn apply(&mut self, entry: &Entry) -> std::result::Result<bool, &'static str> {
+        let log = match (self.logs.entry(entry.log), &entry.change) {
+            (Occupied(log), _) => log.into_mut(),
+            (Vacant(place), Change::Create { name, mark }) => {
+                self.next_log = self.next_log.max(LogId(entry.log.0 + 1));
+                place.insert(LogState::new(name.clone(), *mark))
+            }
+            // Removed since.
+            (Vacant(_), _) if entry.log < self.manifest.mark.next_log => return Ok(false),
+            (Vacant(_), _) => return Err("it changes a partition that was never created"),
+        };
+        if entry.version <= log.version {
+            return Ok(false);
+        }
+        log.apply(entry.version, &entry.change).map(|()| true)
+    }
+}
+
+pub(crate) async fn open_required<D: Disk>(disk: &D, path: std::path::PathBuf) -> Result<File<D>> {
+    match File::open(disk, path.clone(), Open::ReadOnly).await {
+        Err(error) if error.is_not_found() => Err(Error::damaged(&path, 0, "the file is missing")),
+        opened => opened,
+    }
+}
+
+fn only_damage(result: Result<()>) -> Result<Option<Error>> {
+    match result {
+        Ok(()) => Ok(None),
+        Err(damage @ Error::Damaged { .. }) => Ok(Some(damage)),
+        Err(other) => Err(other),
+    }
+}

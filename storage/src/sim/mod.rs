@@ -1,0 +1,119 @@
+//! A platform for tests: one thread, a clock that jumps from timer to timer, and a disk that
+//! misbehaves in every way that a real one may. All chance comes from one seed.
+
+mod disk;
+mod executor;
+mod files;
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::Duration;
+
+use chiplog_core::Timestamp;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
+
+pub use disk::{Call, CallKind, Fault, SimDisk};
+use executor::Executor;
+
+use crate::{Platform, Priority};
+
+/// 2027-01-15, or thereabouts.
+const WALL_CLOCK_START_MS: i64 = 1_800_000_000_000;
+
+/// What the platform and its disk share.
+#[derive(Clone)]
+struct World {
+    executor: Rc<Executor>,
+    rng: Rc<RefCell<StdRng>>,
+}
+
+impl World {
+    fn below(&self, bound: u64) -> u64 {
+        self.rng.borrow_mut().random_range(0..bound)
+    }
+}
+
+#[derive(Clone)]
+pub struct Sim {
+    world: World,
+    disk: SimDisk,
+    wall_clock_start_ms: Rc<Cell<i64>>,
+}
+
+impl Sim {
+    pub fn new(seed: u64) -> Self {
+        let rng = Rc::new(RefCell::new(StdRng::seed_from_u64(seed)));
+        let world = World { executor: Rc::default(), rng };
+        let wall_clock_start_ms = Rc::new(Cell::new(WALL_CLOCK_START_MS));
+        Self { disk: SimDisk::new(world.clone()), world, wall_clock_start_ms }
+    }
+
+    /// Runs all tasks until `main` ends. `None` if the disk halted first.
+    ///
+    /// # Panics
+    /// If `main` is still waiting after a simulated hour.
+    pub fn try_run<T>(&self, main: impl Future<Output = T>) -> Option<T> {
+        let pick = |runnable| self.world.below(runnable as u64) as usize;
+        self.world.executor.run(main, pick, || self.disk.is_halted())
+    }
+
+    pub fn run<T>(&self, main: impl Future<Output = T>) -> T {
+        self.try_run(main).expect("the disk halted")
+    }
+
+    /// Ends every task, as SIGKILL does. What they wrote stays visible, synced or not.
+    pub fn kill(&self) {
+        self.world.executor.drop_tasks();
+        self.disk.abandon_calls();
+    }
+
+    /// Ends every task, and keeps any subset of the sectors and names that were not synced.
+    pub fn cut_power(&self) {
+        self.kill();
+        self.disk.lose_unsynced();
+    }
+
+    pub fn step_wall_clock(&self, by_ms: i64) {
+        self.wall_clock_start_ms.set(self.wall_clock_start_ms.get() + by_ms);
+    }
+
+    /// A number in `0..bound`.
+    pub fn below(&self, bound: u64) -> u64 {
+        self.world.below(bound)
+    }
+}
+
+impl Platform for Sim {
+    type Disk = SimDisk;
+
+    fn disk(&self) -> &SimDisk {
+        &self.disk
+    }
+
+    fn now(&self) -> Duration {
+        self.world.executor.now()
+    }
+
+    fn wall_clock(&self) -> Timestamp {
+        Timestamp(self.wall_clock_start_ms.get() + self.now().as_millis() as i64)
+    }
+
+    fn random(&self) -> u64 {
+        self.world.rng.borrow_mut().random()
+    }
+
+    fn spawn(&self, _: Priority, task: impl Future<Output = ()> + 'static) {
+        self.world.executor.spawn(Box::pin(task));
+    }
+
+    async fn sleep(&self, duration: Duration) {
+        self.world.executor.sleep(duration).await;
+    }
+
+    async fn yield_if_needed(&self) {
+        if self.below(4) == 0 {
+            self.sleep(Duration::from_nanos(1)).await;
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! Checkpoints, which free the journal.
+//!
+//! They roll: each takes a slice of the logs that have waited longest, and saves each as it is at
+//! that moment. The order is always segments synced, directories synced, manifest synced, and only
+//! then the journal freed. All of a slice's files are written before any is synced, so that they
+//! share one commit of the file system's own journal.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+
+use super::Store;
+use super::flush::{LARGE_WRITE_BYTES, SMALL_WRITE_BYTES};
+use super::space::RETRY_AFTER;
+use super::state::{Changed, Phase, State};
+use crate::log::{Extent, LogId};
+use crate::manifest::{Checkpoint, Manifest, Mark};
+use crate::{Error, Platform, Result};
+
+const MAX_SLICE_LOGS: usize = 256;
+/// Bounds the replay after a crash of a quiet broker, and how far segments trail.
+const MAX_AGE: Duration = Duration::from_secs(30);
+/// Checkpoints begin when the journal or the memory for unwritten bytes is this full...
+const START_AT: f64 = 0.55;
+/// ...and use one call at a time, with small writes, until it is this full.
+const HURRY_AT: f64 = 0.7;
+const HURRIED_CALLS: usize = 16;
+
+impl<P: Platform> Store<P> {
+    fn fullness(&self, state: &State) -> f64 {
+        let journal = self.journal.used_bytes() as f64 / self.journal.capacity_bytes as f64;
+        journal.max(state.flushable_bytes as f64 / self.options.unwritten_bytes as f64)
+    }
+
+    pub(super) fn is_checkpoint_due(&self, state: &State) -> bool {
+        let too_old = |oldest: &Changed| self.platform.now() - oldest.since >= MAX_AGE;
+        let memory_share = state.flushable_bytes as f64 / self.options.unwritten_bytes as f64;
+        self.journal.used_bytes() as f64 >= START_AT * self.journal.capacity_bytes as f64
+            || state.space.setback.is_some()
+            || state
+                .to_checkpoint
+                .front()
+                .is_some_and(|log| memory_share >= START_AT || too_old(log))
+    }
+
+    pub(super) fn is_hurried(&self) -> bool {
+        let state = self.state.borrow();
+        state.check_open().is_err() || self.fullness(&state) >= HURRY_AT
+    }
+
+    pub(super) async fn keep_checkpointing(&self, mut manifest: Manifest<P>) -> Result<()> {
+        let is_running = |state: &State| matches!(state.phase, Phase::Open | Phase::Draining);
+        loop {
+            let due = |state: &State| !is_running(state) || self.is_checkpoint_due(state);
+            self.checkpoint_due.until_true(|| due(&self.state.borrow())).await;
+            if !is_running(&self.state.borrow()) {
+                break;
+            }
+            if self.ride_out(self.checkpoint(&mut manifest, Extent::Blocks).await)? {
+                self.end_setback();
+            } else {
+                self.platform.sleep(RETRY_AFTER).await;
+            }
+        }
+        let closed = self.checkpoint_everything(&mut manifest).await;
+        self.enter(Phase::Stopped(closed.err().unwrap_or(Error::Closed)));
+        Ok(())
+    }
+
+    async fn checkpoint_everything(&self, manifest: &mut Manifest<P>) -> Result<()> {
+        {
+            let mut state = self.state.borrow_mut();
+            let inexact = state.logs.iter().filter(|(_, log)| !log.state.active().exact);
+            for id in inexact.map(|(id, _)| *id).collect::<Vec<_>>() {
+                state.queue_for_checkpoint(id, self.journal.head(), self.platform.now());
+            }
+        }
+        while !self.state.borrow().is_stopped() {
+            self.checkpoint(manifest, Extent::Exact).await?;
+            if self.state.borrow().to_checkpoint.is_empty() {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    async fn checkpoint(&self, manifest: &mut Manifest<P>, extent: Extent) -> Result<()> {
+        let slice = self.take_slice();
+        let ids: Vec<_> = slice.iter().map(|changed| changed.id).collect();
+        if let Err(error) = self.save(manifest, &ids, extent).await {
+            self.put_back(slice);
+            return Err(error);
+        }
+        manifest.fold_if_outdated().await
+    }
+
+    fn take_slice(&self) -> Vec<Changed> {
+        let mut state = self.state.borrow_mut();
+        // Few enough that their files are still open for the second pass.
+        let most = MAX_SLICE_LOGS.min(self.options.open_files.div_ceil(2));
+        let count = state.to_checkpoint.len().min(most);
+        // Their flags stay set until each is captured, since that covers any change till then.
+        state.to_checkpoint.drain(..count).collect()
+    }
+
+    fn put_back(&self, slice: Vec<Changed>) {
+        let mut state = self.state.borrow_mut();
+        let ids: rustc_hash::FxHashSet<_> = slice.iter().map(|changed| changed.id).collect();
+        state.to_checkpoint.retain(|changed| !ids.contains(&changed.id));
+        for changed in slice.into_iter().rev() {
+            if let Some(log) = state.logs.get_mut(&changed.id) {
+                log.queued.for_checkpoint = true;
+            }
+            state.to_checkpoint.push_front(changed);
+        }
+    }
+
+    async fn save(&self, manifest: &mut Manifest<P>, ids: &[LogId], extent: Extent) -> Result<()> {
+        let logs = self.for_each(ids, async |id| Ok((id, self.capture(id, extent).await?))).await?;
+        self.for_each(ids, async |id| match self.lock_files(id).await {
+            Err(Error::Removed) => Ok(()),
+            locked => locked?.sync().await,
+        })
+        .await?;
+        self.sync_log_dir(ids).await?;
+
+        let mark = {
+            let state = self.state.borrow();
+            if let Phase::Stopped(why) = &state.phase {
+                return Err(why.clone());
+            }
+            let (head, oldest) = (self.journal.head(), state.to_checkpoint.front());
+            Mark {
+                replay_from: oldest.map_or(head, |changed| changed.from),
+                durable_position: head.position,
+                next_log: state.next_log,
+                clean: extent == Extent::Exact && oldest.is_none(),
+            }
+        };
+        manifest.append(&Checkpoint { logs, mark }).await?;
+        self.journal.free_up_to(mark.replay_from);
+        self.progress.notify();
+        Ok(())
+    }
+
+    /// Flushes a log, and returns the state that its files will match once they are synced.
+    async fn capture(&self, id: LogId, extent: Extent) -> Result<Option<Bytes>> {
+        let locked = match self.lock_files(id).await {
+            Err(Error::Removed) => return Ok(None),
+            locked => locked?,
+        };
+        let (flushes, mut captured) = locked.with_log(|log| {
+            log.queued.for_checkpoint = false;
+            (log.state.plan_flushes(extent), log.state.clone())
+        });
+        for flush in &flushes {
+            let piece_bytes = if self.is_hurried() { LARGE_WRITE_BYTES } else { SMALL_WRITE_BYTES };
+            locked.write(flush, piece_bytes).await?;
+            captured.segment_mut(flush.base).expect("planned from this state").flushed(flush);
+        }
+        Ok(Some(captured.encode()))
+    }
+
+    /// Lets every call that it began finish, since a write must not outlive its lock.
+    async fn for_each<T>(
+        &self,
+        ids: &[LogId],
+        work: impl AsyncFn(LogId) -> Result<T>,
+    ) -> Result<Vec<T>> {
+        let mut done = Vec::with_capacity(ids.len());
+        while done.len() < ids.len() {
+            let calls = if self.is_hurried() { HURRIED_CALLS } else { 1 };
+            let next = stream::iter(ids[done.len()..].iter().take(4 * calls));
+            let results: Vec<_> = next.map(|id| work(*id)).buffer_unordered(calls).collect().await;
+            for result in results {
+                done.push(result?);
+            }
+            self.platform.yield_if_needed().await;
+        }
+        Ok(done)
+    }
+}

@@ -1,0 +1,248 @@
+//! One shard's partitions in one log directory.
+//!
+//! A change is applied in memory at once and *staged*. Then:
+//!
+//! 1. `commit` makes it durable, in one journal write with everything else that is staged. A large
+//!    run of appends goes to its segment first, by `bypass`, and the journal only points to it.
+//! 2. `flush` later writes the bytes to their segment.
+//! 3. `checkpoint` syncs the segments and saves the log in the manifest, which frees the journal.
+//!
+//! When the journal or the memory for unwritten bytes is full, [`Store::room`] waits. When the
+//! disk is full, appends are refused and all else goes on. Any other failure to write is final:
+//! the store acknowledges nothing more, and the next start recovers from what is on the device.
+
+mod bypass;
+mod cache;
+mod checkpoint;
+mod chores;
+mod commit;
+mod cut;
+mod directory;
+mod flush;
+mod lookup;
+mod open;
+mod read;
+mod scan;
+mod space;
+mod state;
+
+use std::cell::{Cell, RefCell};
+use std::path::PathBuf;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use chiplog_core::batch::BatchHeader;
+use chiplog_core::replica::Admission;
+use chiplog_core::{Offset, Refusal, Timestamp};
+
+pub use read::{Gathered, ReadLimit};
+pub(crate) use scan::check_batch;
+
+use self::directory::OpenFiles;
+use self::lookup::LoadedIndexes;
+use self::read::ReadsAhead;
+use self::state::{Phase, State};
+use crate::journal::{Change, Journal, Stamp};
+use crate::log::{Bounds, LogId, LogName, LogState, Rolling};
+use crate::{Error, Platform, Result, Signal, Slots};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// Appends to one partition that add up to this much in one group bypass the journal.
+    pub bypass_bytes: usize,
+    /// For bytes that have not reached their segment.
+    pub unwritten_bytes: u64,
+    /// For the newest batches, which live readers want.
+    pub cache_bytes: usize,
+    /// For batches that were read ahead.
+    pub read_ahead_bytes: usize,
+    pub open_files: usize,
+    /// Appends are refused when they would leave less than this free on the disk.
+    pub reserve_bytes: u64,
+}
+
+impl Options {
+    pub fn with_memory(memory_bytes: usize, open_files: usize, reserve_bytes: u64) -> Self {
+        Self {
+            bypass_bytes: 64 << 10,
+            unwritten_bytes: memory_bytes as u64 * 5 / 8,
+            cache_bytes: memory_bytes / 4,
+            read_ahead_bytes: memory_bytes / 8,
+            open_files,
+            reserve_bytes,
+        }
+    }
+}
+
+/// A handle: clones share the store.
+pub struct Store<P: Platform>(Rc<Shared<P>>);
+
+#[doc(hidden)]
+pub struct Shared<P: Platform> {
+    platform: P,
+    log_dir: PathBuf,
+    options: Options,
+    was_clean: bool,
+    journal: Journal<P::Disk>,
+    state: RefCell<State>,
+    open_files: RefCell<OpenFiles<P::Disk>>,
+    indexes: RefCell<LoadedIndexes>,
+    reads_ahead: RefCell<ReadsAhead>,
+    bypasses: Slots,
+    disk_reads: Slots,
+    deletions: Slots,
+    /// Those that may touch a file.
+    running_tasks: Cell<usize>,
+    /// Wakes `commit`.
+    staged: Signal,
+    /// Wakes `checkpoint`.
+    checkpoint_due: Signal,
+    /// Wakes `chores`.
+    chore_added: Signal,
+    /// Something became durable, room was made, or the phase changed.
+    progress: Signal,
+}
+
+impl<P: Platform> Clone for Store<P> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<P: Platform> std::ops::Deref for Store<P> {
+    type Target = Shared<P>;
+
+    fn deref(&self) -> &Shared<P> {
+        &self.0
+    }
+}
+
+impl<P: Platform> Store<P> {
+    /// Whether the last run closed this store in good order.
+    pub fn was_clean(&self) -> bool {
+        self.was_clean
+    }
+
+    pub fn logs(&self) -> Vec<(LogId, LogName)> {
+        let state = self.state.borrow();
+        let live = state.logs.iter().filter(|(_, log)| log.state.disposal.is_none());
+        live.map(|(id, log)| (*id, log.state.name.clone())).collect()
+    }
+
+    /// Costs no file: the directory is made when there is a whole block to write.
+    pub fn create(&self, name: LogName) -> Result<LogId> {
+        let mut state = self.state.borrow_mut();
+        state.check_open()?;
+        let mark = self.platform.random();
+        let id = state.insert(LogState::new(name.clone(), mark));
+        self.stage(&mut state, id, Change::Create { name, mark });
+        Ok(id)
+    }
+
+    pub fn bounds(&self, id: LogId) -> Result<Bounds> {
+        let state = self.state.borrow();
+        let log = state.log(id)?;
+        let LogState { start, high_watermark, end, .. } = log.state;
+        Ok(Bounds { start, high_watermark, durable_end: log.durable_end, end })
+    }
+
+    /// Judges a client's batch by its producer's sequence.
+    pub fn admit(&self, id: LogId, batch: &BatchHeader) -> std::result::Result<Admission, Refusal> {
+        let state = self.state.borrow();
+        let log = &state.log(id)?.state;
+        log.producers.admit(batch, log.end)
+    }
+
+    /// Appends a batch that begins at the log's end. It is readable at once, and durable once
+    /// [`Store::newly_durable`] has said so. After an error, nothing was appended.
+    ///
+    /// Call [`Store::room`] first, and never while the log is being truncated.
+    pub fn append(&self, id: LogId, batch: Bytes, rolling: Rolling) -> Result<()> {
+        let mut state = self.state.borrow_mut();
+        state.check_open()?;
+        let log = state.log(id)?;
+        assert!(!log.cutting, "an append overlaps a truncation");
+        let now = self.platform.wall_clock();
+        let stamp = Stamp { now, high_watermark: log.state.high_watermark };
+        let (base, must_roll) = (log.state.end, log.state.must_roll(batch.len(), rolling, now));
+        if !state.space.take(batch.len() as u64) {
+            return Err(Error::DiskFull { path: self.log_dir.clone() });
+        }
+        if must_roll {
+            self.stage(&mut state, id, Change::Roll);
+        }
+        self.stage(&mut state, id, Change::Append { stamp, batch: batch.clone() });
+        state.cache_batch(id, base, batch, self.options.cache_bytes);
+        Ok(())
+    }
+
+    /// Waits until some logs' durable ends have moved, and returns those logs. For one caller.
+    pub async fn newly_durable(&self) -> Result<Vec<LogId>> {
+        let ready = || {
+            let mut state = self.state.borrow_mut();
+            match &state.phase {
+                _ if !state.newly_durable.is_empty() => Some(Ok(state.take_newly_durable())),
+                Phase::Stopped(why) => Some(Err(why.clone())),
+                _ => None,
+            }
+        };
+        self.progress.until(ready).await
+    }
+
+    /// Raises the high watermark. It is saved with the next append or checkpoint.
+    pub fn commit(&self, id: LogId, high_watermark: Offset) {
+        if let Ok(log) = self.state.borrow_mut().log_mut(id) {
+            log.state.commit(high_watermark);
+        }
+    }
+
+    pub fn expire_producers(&self, id: LogId, silent_since: Timestamp) {
+        if let Ok(log) = self.state.borrow_mut().log_mut(id) {
+            log.state.producers.expire(silent_since);
+        }
+    }
+
+    /// Applies `change`, and queues it for the journal.
+    fn stage(&self, state: &mut State, id: LogId, change: Change) {
+        state.stage(id, change, self.journal.head(), self.platform.now());
+        self.staged.notify();
+    }
+
+    /// Waits for `ready`, unless the store stops first.
+    async fn wait_for(&self, mut ready: impl FnMut(&State) -> bool) -> Result<()> {
+        let outcome = || {
+            let state = self.state.borrow();
+            match &state.phase {
+                _ if ready(&state) => Some(Ok(())),
+                Phase::Stopped(why) => Some(Err(why.clone())),
+                _ => None,
+            }
+        };
+        self.progress.until(outcome).await
+    }
+
+    /// Waits until every change made to the log so far is durable.
+    pub async fn settle(&self, id: LogId) -> Result<()> {
+        let version = self.state.borrow().logs.get(&id).map_or(0, |log| log.state.version);
+        self.wait_for(|state| state.logs.get(&id).is_none_or(|log| log.durable_version >= version))
+            .await
+    }
+
+    fn enter(&self, phase: Phase) {
+        let mut state = self.state.borrow_mut();
+        if state.is_stopped() {
+            return;
+        }
+        state.phase = phase;
+        for signal in [&self.staged, &self.checkpoint_due, &self.chore_added, &self.progress] {
+            signal.notify();
+        }
+    }
+
+    fn fail(&self, error: Error) {
+        if !self.state.borrow().is_stopped() {
+            tracing::error!("{error}; its partitions are offline until the broker is restarted");
+        }
+        self.enter(Phase::Stopped(error));
+    }
+}

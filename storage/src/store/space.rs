@@ -1,0 +1,122 @@
+//! Whether there is room for another append: in the journal, in memory and on the disk.
+
+use std::time::Duration;
+
+use super::Store;
+use super::state::State;
+use crate::disk::Disk;
+use crate::error::Context;
+use crate::{Error, Platform, Result};
+
+/// How soon a write that found no space is tried again.
+pub(super) const RETRY_AFTER: Duration = Duration::from_millis(100);
+const TICK: Duration = Duration::from_millis(200);
+
+#[derive(Default)]
+pub(super) struct Space {
+    /// What appends may still take. Measured each tick, and counted down in between.
+    headroom_bytes: u64,
+    /// The measurement is out of date.
+    pub(super) is_stale: bool,
+    refusing: bool,
+    /// Why a write in the background failed and is waiting to be tried again.
+    pub(super) setback: Option<Error>,
+}
+
+impl Space {
+    /// Reserves space before offsets are given out, so that a refusal is always clean.
+    pub(super) fn take(&mut self, bytes: u64) -> bool {
+        self.is_stale = true;
+        self.refusing = self.ran_out() || bytes > self.headroom_bytes;
+        if !self.refusing {
+            self.headroom_bytes -= bytes;
+        }
+        !self.refusing
+    }
+
+    fn ran_out(&self) -> bool {
+        matches!(self.setback, Some(Error::DiskFull { .. }))
+    }
+}
+
+impl<P: Platform> Store<P> {
+    /// Waits until an append would be taken within the budgets, or refused.
+    pub async fn room(&self) {
+        let ready = |state: &State| {
+            // The last eighth of the journal is for retention, which must work on a full disk.
+            let journal_limit = self.journal.capacity_bytes / 8 * 7;
+            let within_budgets = self.journal.used_bytes() + state.staged_bytes < journal_limit
+                && state.flushable_bytes < self.options.unwritten_bytes;
+            within_budgets || state.space.ran_out() || state.check_open().is_err()
+        };
+        if !ready(&self.state.borrow()) {
+            self.checkpoint_due.notify();
+            self.progress.until_true(|| ready(&self.state.borrow())).await;
+        }
+    }
+
+    /// Returns whether the work succeeded, or an error that is final.
+    pub(super) fn ride_out(&self, outcome: Result<()>) -> Result<bool> {
+        match outcome {
+            Ok(()) => Ok(true),
+            Err(error) if error.is_passing() => {
+                if self.state.borrow_mut().space.setback.replace(error.clone()).is_none() {
+                    tracing::warn!("{error}");
+                }
+                self.checkpoint_due.notify();
+                self.progress.notify();
+                Ok(false)
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    /// A setback is over once checkpoints have got everything through.
+    pub(super) fn end_setback(&self) {
+        let mut state = self.state.borrow_mut();
+        let caught_up = state.to_checkpoint.is_empty() || !state.space.ran_out();
+        if caught_up && state.space.setback.take().is_some() {
+            tracing::info!("writes to {:?} succeed again", self.log_dir);
+        }
+    }
+
+    pub(super) async fn measure_space(&self) -> Result<()> {
+        self.state.borrow_mut().space.is_stale = false;
+        let free = self.platform.disk().free_bytes(&self.log_dir).await;
+        let free = free.doing("measure the free space of", &self.log_dir)?;
+        let mut state = self.state.borrow_mut();
+        let promised = self.options.reserve_bytes + state.flushable_bytes;
+        let headroom_bytes = free.saturating_sub(promised);
+        if headroom_bytes == 0 && state.space.headroom_bytes > 0 {
+            tracing::warn!("{}", Error::DiskFull { path: self.log_dir.clone() });
+        }
+        state.space.headroom_bytes = headroom_bytes;
+        Ok(())
+    }
+
+    /// Does the little that depends on time passing.
+    pub(super) async fn keep_time(self) {
+        let mut last_head = self.journal.head();
+        while !self.state.borrow().is_stopped() {
+            self.platform.sleep(TICK).await;
+            self.reads_ahead.borrow_mut().expire(self.platform.now());
+            let measure = {
+                let mut state = self.state.borrow_mut();
+                // Recovery cannot tell a last frame that rotted from one that a crash tore, so a
+                // journal that falls quiet gets an empty frame to follow the last real one.
+                let quiet = std::mem::replace(&mut last_head, self.journal.head()) == last_head;
+                if quiet && state.last_group_unconfirmed {
+                    state.confirm_last_group = true;
+                    self.staged.notify();
+                }
+                if self.is_checkpoint_due(&state) {
+                    self.checkpoint_due.notify();
+                }
+                state.space.is_stale || state.space.refusing
+            };
+            if measure && let Err(error) = self.measure_space().await {
+                self.fail(error);
+            }
+        }
+    }
+}
