@@ -72,7 +72,8 @@ pub(crate) async fn work(
     while let Some(found) = tasks.join_next().await {
         findings.add(found.expect("no task panics")?);
     }
-    findings.cpu_share = (thread_cpu_s() - cpu_before_s) / (timeline.now_ns() as f64 / 1e9);
+    let run_s = timeline.now_ns().max(timeline.end_ns()) as f64 / 1e9;
+    findings.cpu_share = (thread_cpu_s() - cpu_before_s) / run_s;
     Ok(findings)
 }
 

@@ -8,11 +8,14 @@ use chiplog_core::metadata::Address;
 use chiplog_core::request::{
     BrokerDescription, MetadataRequest, MetadataResponse, Request, Response, TopicDescription,
 };
+use tokio::task::JoinSet;
 
 use crate::connection::{Connection, no_reply};
 use crate::routing::RETRY_PAUSE;
 use crate::{Error, ErrorKind, Result, clock};
 
+/// How long an address has before the next is tried beside it, so that a hung broker costs little.
+const HEAD_START: Duration = Duration::from_millis(250);
 const MAX_IDLE_CONNECTIONS: usize = 8;
 /// Well short of when a broker or a firewall would drop an idle connection.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
@@ -179,14 +182,26 @@ impl Client {
         let mut addresses = self.0.bootstrap.clone();
         let is_new = |address: &&Address| !self.0.bootstrap.contains(address);
         addresses.extend(self.pool().brokers.iter().filter(is_new).cloned());
+        let timeout = self.settings().request_timeout;
+        let (mut untried, mut attempts) = (addresses.into_iter(), JoinSet::new());
         let mut first_error = None;
-        for address in addresses {
-            match Connection::open(&address, None, self.settings().request_timeout).await {
-                Ok(connection) => return Ok((address, connection)),
-                Err(error) => first_error = first_error.or(Some(error)),
+        loop {
+            if let Some(address) = untried.next() {
+                attempts.spawn(async move {
+                    Connection::open(&address, None, timeout).await.map(|open| (address, open))
+                });
+            }
+            let Ok(ended) = tokio::time::timeout(HEAD_START, attempts.join_next()).await else {
+                continue;
+            };
+            // An attempt is cancelled only when the runtime shuts down.
+            let cancelled = |error| Err(Error::new(ErrorKind::Connection, error));
+            match ended.map(|attempt| attempt.unwrap_or_else(cancelled)) {
+                Some(Ok(opened)) => return Ok(opened),
+                Some(Err(error)) => first_error = first_error.or(Some(error)),
+                None => return Err(first_error.expect("there is a bootstrap address")),
             }
         }
-        Err(first_error.expect("there is a bootstrap address"))
     }
 
     fn take_idle(&self, wanted: Option<&Address>) -> Option<(Address, Connection)> {

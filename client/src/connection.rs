@@ -17,7 +17,6 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::{Error, ErrorKind, Result};
 
-/// Short enough to move on to another address while a request still has time.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HELLO_BYTES: usize = 64 << 10;
 const MAX_FRAME_BYTES: usize = 512 << 20;

@@ -9,7 +9,9 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chiplog_core::request::{BrokerDescription, MetadataResponse, TopicDescription};
+use chiplog_core::request::{
+    BrokerDescription, MAX_PARTITIONS_PER_REQUEST, MetadataResponse, TopicDescription,
+};
 use chiplog_core::{Offset, PartitionId};
 use chiplog_net::native::{ClientMessage, Pushed, ServerMessage, Subscription};
 use rustc_hash::FxHashMap;
@@ -181,16 +183,16 @@ impl Machine {
     pub(super) fn poll(&mut self, now: Instant, mut act: impl FnMut(Action)) -> Option<Instant> {
         for (&id, outbox) in &mut self.outboxes {
             let mut send = |message| act(Action::Send(id, self.routes.get(id).clone(), message));
-            if !outbox.unsubscribe.is_empty() {
-                send(ClientMessage::Unsubscribe(mem::take(&mut outbox.unsubscribe)));
+            for part in mem::take(&mut outbox.unsubscribe).chunks(MAX_PARTITIONS_PER_REQUEST) {
+                send(ClientMessage::Unsubscribe(part.to_vec()));
             }
             // In lumps, so that a trickle of records is not answered with a trickle of credit.
             if outbox.credit_bytes > u64::from(self.window_bytes / 4) {
                 let bytes = mem::take(&mut outbox.credit_bytes).try_into().unwrap_or(u32::MAX);
                 send(ClientMessage::Credit { bytes });
             }
-            if !outbox.subscribe.is_empty() {
-                send(ClientMessage::Subscribe(mem::take(&mut outbox.subscribe)));
+            for part in mem::take(&mut outbox.subscribe).chunks(MAX_PARTITIONS_PER_REQUEST) {
+                send(ClientMessage::Subscribe(part.to_vec()));
             }
         }
         if self.refresh.start_if_due(self.is_any_waiting, now) {

@@ -195,7 +195,6 @@ impl Machine {
 
     fn has_lingered(&self, now: Instant) -> impl Fn(&Batch) -> bool + use<> {
         let (hurried_below, linger) = (self.hurried_below, self.settings.linger);
-        // Another thread may have begun the batch after `now` was read.
         move |batch| {
             batch.promise.id < hurried_below || now.saturating_duration_since(batch.begun) >= linger
         }
