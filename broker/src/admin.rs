@@ -46,6 +46,11 @@ impl Readiness {
     pub fn set_unready(&self, reason: String) {
         self.0.send_modify(|state| *state = Err(reason));
     }
+
+    #[cfg(test)]
+    pub(crate) async fn until_unready(&self) -> String {
+        self.0.subscribe().wait_for(Result::is_err).await.unwrap().clone().unwrap_err()
+    }
 }
 
 /// The listener closes when this is dropped; `stop` also waits for that.

@@ -11,7 +11,7 @@ mod store;
 #[cfg(test)]
 mod tests;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use chiplog_core::controller::{form_cluster, register_broker};
@@ -25,6 +25,7 @@ use tokio::sync::watch;
 
 use self::member::Member;
 use self::store::{Recovered, Store};
+use crate::admin::Readiness;
 use crate::directories::Directories;
 use crate::error::Error;
 use crate::host;
@@ -49,7 +50,8 @@ pub struct ControlCall {
 pub struct Control {
     views: watch::Receiver<Published>,
     calls: mpsc::UnboundedSender<ControlCall>,
-    failure: Arc<OnceLock<String>>,
+    failure: watch::Receiver<Option<String>>,
+    runtime: tokio::runtime::Handle,
     stop: oneshot::Sender<()>,
     thread: JoinHandle<()>,
 }
@@ -83,11 +85,11 @@ impl Control {
         let views = member.views.clone();
         let (calls, queue) = mpsc::unbounded();
         let (stop, stopped) = oneshot::channel();
-        let failure = Arc::<OnceLock<String>>::default();
-        let serving = serve(member, queue, stopped, failure.clone());
+        let (fail, failure) = watch::channel(None);
+        let (serving, handle) = (serve(member, queue, stopped, fail), runtime.handle().clone());
         let thread = thread::Builder::new().name(name.to_owned());
         let thread = thread.spawn(move || runtime.block_on(serving)).map_err(no_thread)?;
-        Ok(Self { views, calls, failure, stop, thread })
+        Ok(Self { views, calls, failure, runtime: handle, stop, thread })
     }
 
     pub fn views(&self) -> watch::Receiver<Published> {
@@ -101,7 +103,17 @@ impl Control {
 
     /// Whether metadata can no longer be changed. The last view stays good.
     pub fn has_failed(&self) -> bool {
-        self.failure.get().is_some()
+        self.failure.borrow().is_some()
+    }
+
+    /// Has `/readyz` give the reason once metadata can no longer be changed.
+    pub fn report_failure_to(&self, readiness: Readiness) {
+        let mut failure = self.failure.clone();
+        self.runtime.spawn(async move {
+            if let Ok(Some(reason)) = failure.wait_for(Option::is_some).await.as_deref() {
+                readiness.set_unready(reason.clone());
+            }
+        });
     }
 
     /// Calls that have not been started are dropped.
@@ -176,12 +188,13 @@ async fn serve(
     mut member: Member,
     mut calls: mpsc::UnboundedReceiver<ControlCall>,
     mut stop: oneshot::Receiver<()>,
-    failure: Arc<OnceLock<String>>,
+    failure: watch::Sender<Option<String>>,
 ) {
     let fail = |cause: String| {
         let message = format!("{}; restart the broker once that is mended", Error::Control(cause));
-        if failure.set(message.clone()).is_ok() {
+        if failure.borrow().is_none() {
             tracing::error!("{message}");
+            failure.send_replace(Some(message));
         }
     };
     loop {
@@ -190,7 +203,7 @@ async fn serve(
             biased;
             _ = &mut stop => break,
             // Nothing meets the condition, so this resolves only once Raft has stopped.
-            Err(error) = raft.metrics(|_| false, "run"), if failure.get().is_none() => {
+            Err(error) = raft.metrics(|_| false, "run"), if failure.borrow().is_none() => {
                 fail(error.to_string());
                 continue;
             }
@@ -200,7 +213,8 @@ async fn serve(
             }
             Some(call) = calls.next() => call,
         };
-        let outcome = match failure.get() {
+        let failed = failure.borrow().clone();
+        let outcome = match failed {
             Some(message) => Err(member::failed(message)),
             None => member.handle(&call.request).await,
         };

@@ -120,6 +120,9 @@ fn i4_no_producer_id_is_handed_out_twice_across_restarts_and_failed_commits() {
 fn s2_after_a_failed_sync_nothing_is_published_and_every_call_is_refused() {
     let root = TempDir::new().unwrap();
     let node = Node::start(&root);
+    let readiness = Readiness::default();
+    readiness.set_ready();
+    node.control.report_failure_to(readiness.clone());
     wait(node.store.inject(false, true));
     assert_eq!(node.call(create("t", 1)).unwrap_err().code, ErrorCode::StorageError);
     wait(node.store.inject(false, false));
@@ -129,6 +132,7 @@ fn s2_after_a_failed_sync_nothing_is_published_and_every_call_is_refused() {
         "{refusal}"
     );
     assert!(node.control.has_failed() && node.view().topic_named("t").is_none());
+    assert!(wait(readiness.until_unready()).contains("metadata cannot be changed"));
     node.stop();
 }
 
