@@ -3,10 +3,13 @@
 mod bench;
 mod client_options;
 mod consume;
+mod doctor;
 mod failure;
 mod lines;
+mod log;
 mod output;
 mod produce;
+mod serve;
 mod topic;
 mod values;
 
@@ -27,21 +30,30 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Run a broker
+    Serve(serve::Args),
     /// Create, list, describe, alter, trim and delete topics
     Topic(topic::Args),
     /// Send each line of standard input as a record
     Produce(produce::Args),
     /// Print a topic's records, one value a line
     Consume(consume::Args),
+    /// Read or check a stopped broker's files
+    Log(log::Args),
+    /// Check the machine and the settings, and measure the disk
+    Doctor(doctor::Args),
     /// Measure commit lag and throughput, and check every record
     Bench(bench::Args),
 }
 
 fn run(command: Command) -> Result<(), Failure> {
     match command {
+        Command::Serve(args) => serve::run(args),
         Command::Topic(args) => topic::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
+        Command::Log(args) => log::run(args),
+        Command::Doctor(args) => doctor::run(args),
         Command::Bench(args) => bench::run(args),
     }
 }

@@ -9,6 +9,8 @@ use chiplog_core::settings::SettingsError;
 pub enum Error {
     #[error(transparent)]
     Settings(#[from] SettingsError),
+    #[error(transparent)]
+    Storage(#[from] chiplog_storage::Error),
     #[error("cannot {action} {path:?}: {cause}")]
     Io { action: &'static str, path: PathBuf, cause: io::Error },
     #[error("log directory {path:?} {problem}")]

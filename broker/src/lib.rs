@@ -1,9 +1,20 @@
+//! A running node: its shards, the control thread and the admin listener.
+//!
+//! To follow a record, read `frontend/connection.rs`, `api/produce.rs` and `shard/replica.rs`.
+//!
+//! This crate is internal. Its API may change in any release.
+
 pub mod admin;
+mod api;
 pub mod control;
 pub mod directories;
 pub mod doctor;
 mod error;
+mod frontend;
 pub mod host;
+pub mod node;
+pub mod runtime;
+mod shard;
 
 pub use error::Error;
 pub use host::load_settings;

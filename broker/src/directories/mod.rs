@@ -66,6 +66,14 @@ impl Directories {
         }
     }
 
+    /// Each directory's identity file, and whether an earlier start had put a cluster's id in it.
+    pub(crate) fn identities(&self) -> Vec<(PathBuf, bool)> {
+        let describe = |Directory { found, .. }: &Directory| {
+            (found.path.join(identity::FILE), found.identity.is_some_and(|id| id.cluster.is_some()))
+        };
+        self.all.iter().map(describe).collect()
+    }
+
     pub(crate) fn ids(&self) -> Vec<DirectoryId> {
         self.all.iter().map(|directory| directory.id).collect()
     }
@@ -109,6 +117,11 @@ impl Directories {
         }
         Ok(())
     }
+}
+
+/// Whether `path` is a log directory that a broker has used.
+pub fn is_stamped(path: &Path) -> bool {
+    path.join(identity::FILE).is_file()
 }
 
 fn refuse(path: &Path, problem: impl Into<String>) -> Error {

@@ -1,0 +1,121 @@
+//! Describing the cluster, and passing changes on to the controller.
+
+use chiplog_core::controller::check_topic_name;
+use chiplog_core::metadata::{Broker, Protocol, View};
+use chiplog_core::request::{
+    BrokerDescription, ControlRequest, CreateTopic, MetadataRequest, MetadataResponse, Permission,
+    Response, TopicDescription, TopicOutcome,
+};
+use chiplog_core::{ErrorCode, Refusal};
+use futures::channel::oneshot;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Caller;
+use crate::control::ControlCall;
+use crate::runtime::Env;
+use crate::shard::Shard;
+
+/// One request creates no more than this; asking again creates the next ones.
+const MAX_AUTO_CREATED: usize = 100;
+
+pub(super) async fn describe<E: Env>(
+    shard: &Shard<E>,
+    caller: &Caller,
+    request: MetadataRequest,
+) -> Response {
+    let mut names = request.topics;
+    let mut refusals = FxHashMap::default();
+    if let Some(names) = &mut names {
+        // Or a short request could ask for the largest topic a great many times.
+        let mut seen = FxHashSet::default();
+        names.retain(|name| seen.insert(name.clone()));
+        let may_create = caller.authorize(Permission::Create).is_ok();
+        if request.auto_create && shard.node.settings.auto_create_topics && may_create {
+            refusals = create_missing(shard, names).await;
+        }
+    }
+
+    let view = shard.topics.borrow().view.clone();
+    let names = names.unwrap_or_else(|| view.topics().map(|topic| topic.name.clone()).collect());
+    let describe_one = |name: String| {
+        let result = describe_topic(shard, &view, &name);
+        TopicOutcome { result: result.map_err(|why| refusals.remove(&name).unwrap_or(why)), name }
+    };
+    Response::Metadata(MetadataResponse {
+        cluster_id: view.cluster_id.expect("a node serves only once its cluster has formed"),
+        brokers: describe_brokers(&view, &caller.listener),
+        topics: names.into_iter().map(describe_one).collect(),
+    })
+}
+
+/// Returns why those that could not be made were not.
+async fn create_missing<E: Env>(shard: &Shard<E>, names: &[String]) -> FxHashMap<String, Refusal> {
+    let view = shard.topics.borrow().view.clone();
+    let mut refusals = FxHashMap::default();
+    for name in names.iter().filter(|name| view.topic_named(name).is_none()).take(MAX_AUTO_CREATED)
+    {
+        let topic = CreateTopic { name: name.clone(), ..CreateTopic::default() };
+        if let Response::Refused(refusal) = change(shard, ControlRequest::CreateTopic(topic)).await
+        {
+            refusals.insert(name.clone(), refusal);
+        }
+    }
+    refusals
+}
+
+fn describe_brokers(view: &View, listener: &str) -> Vec<BrokerDescription> {
+    let describe = |broker: &Broker| {
+        let mut endpoints = broker.endpoints.iter();
+        let endpoint =
+            endpoints.find(|e| e.protocol == Protocol::Native && e.listener == listener)?;
+        Some(BrokerDescription {
+            id: broker.id,
+            address: endpoint.address.clone(),
+            rack: broker.rack.clone(),
+            shard_count: broker.shard_count,
+        })
+    };
+    view.brokers.values().filter_map(describe).collect()
+}
+
+fn unknown_topic(name: &str) -> Refusal {
+    let missing =
+        || Refusal::new(ErrorCode::UnknownTopicOrPartition, format!("there is no topic {name}"));
+    check_topic_name(name).err().unwrap_or_else(missing)
+}
+
+fn describe_topic<E: Env>(
+    shard: &Shard<E>,
+    view: &View,
+    name: &str,
+) -> Result<TopicDescription, Refusal> {
+    let topics = shard.topics.borrow();
+    let local = view.topic_named(name).and_then(|topic| topics.get(topic.id));
+    let local = local.ok_or_else(|| unknown_topic(name))?;
+    Ok(TopicDescription {
+        id: local.topic.id,
+        max_batch_bytes: local.settings.max_message_bytes as u32,
+        partitions: local.topic.partitions.clone(),
+    })
+}
+
+pub(super) fn describe_config<E: Env>(shard: &Shard<E>, name: &str) -> Response {
+    match shard.topics.borrow().view.topic_named(name) {
+        Some(topic) => Response::Config(shard.node.settings.describe_topic(&topic.configs)),
+        None => Response::Refused(unknown_topic(name)),
+    }
+}
+
+/// Answers once every shard has acted on the change, so that the client's next request sees it.
+pub(super) async fn change<E: Env>(shard: &Shard<E>, request: ControlRequest) -> Response {
+    let changes_topics = request != ControlRequest::InitProducer;
+    let (reply, decided) = oneshot::channel();
+    let _ = shard.node.control.unbounded_send(ControlCall { request, reply });
+    let Ok((response, version)) = decided.await else {
+        return Response::Refused(Refusal::new(ErrorCode::NotController, "the broker is stopping"));
+    };
+    if changes_topics {
+        shard.await_version(version).await;
+    }
+    response
+}

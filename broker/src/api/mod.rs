@@ -1,0 +1,75 @@
+//! The handlers that every protocol shares.
+
+mod answers;
+mod fetch;
+mod metadata;
+mod offsets;
+mod produce;
+mod scatter;
+
+use std::rc::Rc;
+
+use chiplog_core::Refusal;
+use chiplog_core::request::{Permission, Principal, Request, Response};
+use chiplog_storage::{Priority, Slots};
+
+pub(crate) use answers::Answer;
+
+use crate::runtime::Env;
+use crate::shard::Shard;
+
+/// Requests other than writes that one connection may have open.
+const OPEN_REQUESTS: usize = 4;
+
+/// What a connection's requests have in common.
+pub(crate) struct Caller {
+    principal: Principal,
+    /// The name of the listener that it came in on.
+    listener: String,
+    open_requests: Slots,
+}
+
+impl Caller {
+    pub(crate) fn anonymous(listener: String) -> Self {
+        Self { principal: Principal::Anonymous, listener, open_requests: Slots::new(OPEN_REQUESTS) }
+    }
+
+    /// There are no logins or access rules, so whoever can connect may do anything.
+    pub(crate) fn authorize(&self, _needed: Permission) -> Result<(), Refusal> {
+        match self.principal {
+            Principal::Anonymous => Ok(()),
+        }
+    }
+}
+
+/// Returns when the connection's next request may start: for a write, once it has its place in
+/// the order, which is long before its ack.
+pub(crate) async fn dispatch<E: Env>(
+    shard: &Rc<Shard<E>>,
+    caller: &Rc<Caller>,
+    request: Request,
+    reply: impl FnOnce(Response) + 'static,
+) {
+    if let Err(refusal) = caller.authorize(request.permission()) {
+        return reply(Response::Refused(refusal));
+    }
+    if let Request::Produce(request) = request {
+        return produce::handle(shard, request, |outcomes| reply(Response::Produce(outcomes)))
+            .await;
+    }
+    let (place, caller) = (caller.open_requests.take(1).await, caller.clone());
+    shard.spawn(Priority::Live, async move |shard| {
+        reply(match request {
+            Request::Produce(_) => unreachable!("handled above"),
+            Request::Fetch(request) => Response::Fetch(fetch::handle(&shard, request).await),
+            Request::ListOffsets(lookups) => {
+                Response::ListOffsets(offsets::list(&shard, lookups).await)
+            }
+            Request::Trim(trims) => Response::Trim(offsets::trim(&shard, trims).await),
+            Request::Metadata(request) => metadata::describe(&shard, &caller, request).await,
+            Request::DescribeConfig { topic } => metadata::describe_config(&shard, &topic),
+            Request::Control(request) => metadata::change(&shard, request).await,
+        });
+        drop(place);
+    });
+}

@@ -1,0 +1,148 @@
+//! A write: checked on the connection's shard, then appended on the partition's.
+
+use std::collections::BTreeMap;
+use std::rc::Rc;
+
+use bytes::Bytes;
+use chiplog_core::batch::{BatchError, MAX_INFLATED_BYTES, Rules, Step, ValidBatch, Validation};
+use chiplog_core::request::{Outcome, ProduceRequest, Produced};
+use chiplog_core::{PartitionId, Refusal, Timestamp};
+use chiplog_storage::Priority;
+use futures::channel::oneshot;
+
+use super::answers::{Answer, Answers};
+use crate::runtime::Env;
+use crate::shard::{LocalTopic, Shard};
+
+/// All of one request's batches together may decompress to this much.
+const MAX_REQUEST_INFLATED_BYTES: usize = 4 * MAX_INFLATED_BYTES;
+
+/// One request's batches for one other shard.
+#[derive(Default)]
+struct Forwarded {
+    batches: Vec<(PartitionId, ValidBatch)>,
+    answers: Vec<Answer<Produced>>,
+}
+
+pub(super) async fn handle<E: Env>(
+    shard: &Rc<Shard<E>>,
+    request: ProduceRequest,
+    reply: impl FnOnce(Vec<Outcome<Produced>>) + 'static,
+) {
+    let answers = Answers::new(request.batches.len(), reply);
+    let mut elsewhere = BTreeMap::<usize, Forwarded>::new();
+    let mut inflatable_bytes = MAX_REQUEST_INFLATED_BYTES;
+    let now = shard.env.wall_clock();
+    for batch in request.batches {
+        let (id, answer) = (batch.partition, answers.expect(batch.partition));
+        let checked = async {
+            let (topic, owner) = shard.locate(id)?;
+            let valid = validate(shard, &topic, batch.bytes, now, &mut inflatable_bytes).await?;
+            Ok::<_, Refusal>((valid, owner))
+        };
+        match checked.await {
+            Ok((batch, owner)) if owner == shard.index => append(shard, id, batch, answer).await,
+            Ok((batch, owner)) => {
+                let forwarded = elsewhere.entry(owner).or_default();
+                forwarded.batches.push((id, batch));
+                forwarded.answers.push(answer);
+            }
+            Err(refusal) => answer.give(Err(refusal)),
+        }
+        shard.env.yield_if_needed().await;
+    }
+    for (owner, forwarded) in elsewhere {
+        forward(shard, owner, forwarded).await;
+    }
+}
+
+async fn validate<E: Env>(
+    shard: &Shard<E>,
+    topic: &LocalTopic,
+    bytes: Bytes,
+    now: Timestamp,
+    inflatable_bytes: &mut usize,
+) -> Result<ValidBatch, BatchError> {
+    let settings = &topic.settings;
+    let (earliest, latest) = match settings.use_append_time {
+        true => (i64::MIN, i64::MAX),
+        false => (
+            now.0.saturating_sub(settings.timestamp_before_max_ms).max(0),
+            now.0.saturating_add(settings.timestamp_after_max_ms),
+        ),
+    };
+    let rules = Rules {
+        max_batch_bytes: settings.max_message_bytes,
+        max_inflated_bytes: MAX_INFLATED_BYTES.min(*inflatable_bytes),
+        earliest: Timestamp(earliest),
+        latest: Timestamp(latest),
+    };
+    let mut validation = Validation::begin(bytes, rules)?;
+    let _one_at_a_time = match validation.is_compressed() {
+        true if *inflatable_bytes == 0 => {
+            return Err(BatchError::InflatesTooFar(MAX_REQUEST_INFLATED_BYTES));
+        }
+        true => Some(shard.budgets.inflating.take(1).await),
+        false => None,
+    };
+    let checked = loop {
+        match validation.step() {
+            Ok(Step::Unfinished) => shard.env.yield_if_needed().await,
+            Ok(Step::Valid(batch)) => break Ok(batch),
+            Err(error) => break Err(error),
+        }
+    };
+    *inflatable_bytes = inflatable_bytes.saturating_sub(validation.inflated_bytes());
+    checked.inspect(|batch| warn_if_expired(topic, batch.header().max_timestamp, now))
+}
+
+/// Seconds sent as milliseconds make data vanish within minutes, and nothing else would say why.
+fn warn_if_expired(topic: &LocalTopic, newest: Timestamp, now: Timestamp) {
+    let expired = topic.settings.retention_ms.is_some_and(|max| now.millis_since(newest) > max);
+    if expired
+        && newest != Timestamp::NONE
+        && !topic.settings.use_append_time
+        && !topic.warned_of_expired_records.replace(true)
+    {
+        tracing::warn!(
+            "topic {} is getting records that are already past its retention.ms (timestamp {newest}): \
+             check that the producer's timestamps are in milliseconds",
+            topic.topic.name
+        );
+    }
+}
+
+async fn append<E: Env>(
+    shard: &Shard<E>,
+    id: PartitionId,
+    batch: ValidBatch,
+    answer: Answer<Produced>,
+) {
+    match shard.replica(id) {
+        Ok(replica) => {
+            replica.store.room().await;
+            replica.append(batch, shard.env.wall_clock(), answer);
+        }
+        Err(refusal) => answer.give(Err(refusal)),
+    }
+}
+
+async fn forward<E: Env>(shard: &Rc<Shard<E>>, owner: usize, forwarded: Forwarded) {
+    let Forwarded { batches, answers } = forwarded;
+    let size_bytes = batches.iter().map(|(_, batch)| batch.header().size_bytes).sum();
+    let room = shard.budgets.forwarded.take(size_bytes).await;
+    let (reply, outcomes) = oneshot::channel();
+    shard.node.router.send_in_order(owner, async move |owner| {
+        let answers = Answers::new(batches.len(), |outcomes| drop(reply.send(outcomes)));
+        for (id, batch) in batches {
+            append(&owner, id, batch, answers.expect(id)).await;
+            owner.env.yield_if_needed().await;
+        }
+    });
+    shard.env.spawn(Priority::Live, async move {
+        for (answer, outcome) in answers.into_iter().zip(outcomes.await.unwrap_or_default()) {
+            answer.give(outcome.result);
+        }
+        drop(room);
+    });
+}

@@ -1,0 +1,117 @@
+//! Accepts connections, and starts each on the shard that its preamble names.
+
+use std::future::poll_fn;
+use std::io;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::Duration;
+
+use chiplog_core::{ErrorCode, Refusal};
+use chiplog_net::native::{PREAMBLE_BYTES, Preamble, VERSION};
+use chiplog_storage::Priority;
+
+use super::connection;
+use crate::runtime::{Env, Socket, within};
+use crate::shard::Shard;
+
+const PREAMBLE_PATIENCE: Duration = Duration::from_secs(10);
+const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+/// Counts a node's connections: each holds a clone.
+#[derive(Clone, Default)]
+pub(crate) struct Admissions(Arc<()>);
+
+pub(crate) async fn accept_for_ever<E: Env>(
+    shard: Rc<Shard<E>>,
+    listener: E::Listener,
+    name: String,
+    admissions: Admissions,
+) {
+    let limit = shard.node.limits.node_connections;
+    let listeners = shard.node.settings.native_listeners.len();
+    let mut quiet_until = Duration::ZERO;
+    let mut warn = |message: std::fmt::Arguments<'_>| {
+        if shard.env.now() >= quiet_until {
+            tracing::warn!("listener {name}: {message}");
+            quiet_until = shard.env.now() + WARN_EVERY;
+        }
+    };
+    for turn in 0usize.. {
+        match shard.env.accept(&listener).await {
+            Ok(_) if Arc::strong_count(&admissions.0) >= limit + listeners => warn(format_args!(
+                "refusing connections beyond {limit}: raise max.connections or the limit on open files"
+            )),
+            Ok(socket) => {
+                let (name, admission) = (name.clone(), admissions.clone());
+                shard.spawn(Priority::Live, async move |shard| {
+                    if let Err(error) = route(shard, socket, name, admission, turn).await {
+                        tracing::debug!("a connection ended before its preamble: {error}");
+                    }
+                });
+            }
+            Err(error) => {
+                warn(format_args!("cannot accept a connection: {error}"));
+                shard.env.sleep(PAUSE_AFTER_ERROR).await;
+            }
+        }
+        shard.env.yield_if_needed().await;
+    }
+}
+
+async fn route<E: Env>(
+    shard: Rc<Shard<E>>,
+    socket: E::Socket,
+    listener: String,
+    admission: Admissions,
+    turn: usize,
+) -> io::Result<()> {
+    let preamble = within(&shard.env, PREAMBLE_PATIENCE, read_preamble(&socket)).await;
+    let preamble = preamble.ok_or(io::ErrorKind::TimedOut)??;
+    let shard_count = shard.node.router.shard_count();
+    match choose_shard(preamble, shard_count, turn) {
+        Err(refusal) => connection::turn_away(shard, socket, refusal).await,
+        Ok(owner) if owner == shard.index => connection::serve(shard, socket, listener).await,
+        Ok(owner) => {
+            let socket = shard.env.detach(socket)?;
+            drop(shard.node.router.call(owner, async move |owner| {
+                let socket = owner.env.attach(socket);
+                connection::serve(owner, socket, listener).await;
+                drop(admission);
+            }));
+        }
+    }
+    Ok(())
+}
+
+/// Reads not a byte more, since the rest belongs to another shard.
+async fn read_preamble(socket: &impl Socket) -> io::Result<[u8; PREAMBLE_BYTES]> {
+    let (mut bytes, mut filled) = ([0; PREAMBLE_BYTES], 0);
+    while filled < PREAMBLE_BYTES {
+        match poll_fn(|context| socket.poll_read(context, &mut bytes[filled..])).await? {
+            0 => return Err(io::ErrorKind::UnexpectedEof.into()),
+            count => filled += count,
+        }
+    }
+    Ok(bytes)
+}
+
+fn choose_shard(
+    bytes: [u8; PREAMBLE_BYTES],
+    shard_count: usize,
+    turn: usize,
+) -> Result<usize, Refusal> {
+    let preamble = Preamble::parse(bytes)?;
+    if preamble.version != VERSION {
+        let message = format!("this broker speaks version {VERSION}, not {}", preamble.version);
+        return Err(Refusal::new(ErrorCode::UnsupportedVersion, message));
+    }
+    match preamble.shard.map(usize::from) {
+        None => Ok(turn % shard_count),
+        Some(shard) if shard < shard_count => Ok(shard),
+        Some(shard) => {
+            let message = format!("there is no shard {shard}: this broker has {shard_count}");
+            Err(Refusal::new(ErrorCode::WrongShard, message))
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! One native connection: frames in, requests dispatched in order, replies out in any order.
+
+use std::pin::pin;
+use std::rc::Rc;
+
+use chiplog_core::Refusal;
+use chiplog_core::batch::{BatchHeader, Compression};
+use chiplog_core::request::{Acks, Fetched, Outcome, Permission, Request, Response};
+use chiplog_net::native::{ClientMessage, Hello, RecordFormat, ServerMessage, VERSION};
+use chiplog_storage::Priority;
+use futures::future::{Either, select};
+
+use super::feed::Feed;
+use super::inbox::{Arrival, Inbox};
+use super::outbox::Outbox;
+use crate::api::{self, Caller};
+use crate::runtime::Env;
+use crate::shard::Shard;
+
+/// The connection is not read while this many of its requests wait for their replies.
+const MAX_OWED_REPLIES: usize = 16_384;
+
+struct Connection<E: Env> {
+    shard: Rc<Shard<E>>,
+    caller: Rc<Caller>,
+    outbox: Rc<Outbox<E>>,
+    feed: Option<Rc<Feed<E>>>,
+}
+
+pub(super) async fn turn_away<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, refusal: Refusal) {
+    let outbox = Outbox::new(shard);
+    outbox.say_goodbye(refusal);
+    outbox.write_all(&socket).await;
+}
+
+/// Returns when the connection has closed.
+pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, listener: String) {
+    let (socket, outbox) = (Rc::new(socket), Rc::new(Outbox::new(shard.clone())));
+    outbox.send(&ServerMessage::Hello(Hello {
+        version: VERSION,
+        broker: shard.node.settings.node_id,
+        shard: shard.index as u16,
+        shard_count: shard.node.router.shard_count() as u16,
+        max_frame_bytes: shard.node.settings.max_request_bytes as u32,
+    }));
+    let caller = Rc::new(Caller::anonymous(listener));
+    let mut connection =
+        Connection { shard: shard.clone(), caller, outbox: outbox.clone(), feed: None };
+    let read_half = socket.clone();
+    shard.env.spawn(Priority::Live, async move {
+        match connection.read_all(&read_half).await {
+            Ok(()) => connection.outbox.finish(),
+            Err(refusal) => connection.outbox.say_goodbye(refusal),
+        }
+    });
+    outbox.write_all(&socket).await;
+}
+
+impl<E: Env> Connection<E> {
+    async fn read_all(&mut self, socket: &E::Socket) -> Result<(), Refusal> {
+        let (mut inbox, outbox, shard) =
+            (Inbox::default(), self.outbox.clone(), self.shard.clone());
+        loop {
+            let may_read = || outbox.has_room() && outbox.owed_replies() < MAX_OWED_REPLIES;
+            outbox.changed.until_true(|| may_read() || !outbox.is_open()).await;
+            let arrival = {
+                let (closed, next) = (pin!(outbox.closed()), pin!(inbox.next(&shard, socket)));
+                match select(closed, next).await {
+                    Either::Left(_) => Arrival::Closed,
+                    Either::Right((arrival, _)) => arrival?,
+                }
+            };
+            match arrival {
+                Arrival::Frame(frame, _budget) => {
+                    self.handle(ClientMessage::decode(frame, shard.env.wall_clock())?).await?;
+                }
+                Arrival::Idle if self.feed.as_ref().is_some_and(|feed| !feed.is_empty()) => {}
+                Arrival::Idle | Arrival::Closed => return Ok(()),
+            }
+            shard.env.yield_if_needed().await;
+        }
+    }
+
+    async fn handle(&mut self, message: ClientMessage) -> Result<(), Refusal> {
+        match message {
+            ClientMessage::Request { correlation, request, format } => {
+                self.start(correlation, request, format).await;
+            }
+            ClientMessage::Subscribe(subscriptions) => {
+                self.caller.authorize(Permission::Read)?;
+                self.feed().subscribe(subscriptions).await;
+            }
+            ClientMessage::Unsubscribe(partitions) => self.feed().unsubscribe(&partitions),
+            ClientMessage::Credit { bytes } => self.feed().add_credit(bytes),
+        }
+        Ok(())
+    }
+
+    fn feed(&mut self) -> &Rc<Feed<E>> {
+        self.feed.get_or_insert_with(|| Feed::start(self.shard.clone(), self.outbox.clone()))
+    }
+
+    async fn start(&self, correlation: u32, request: Request, format: RecordFormat) {
+        let unanswered =
+            matches!(&request, Request::Produce(produce) if produce.acks == Acks::None);
+        let outbox = self.outbox.clone();
+        outbox.owe_reply();
+        let reply = move |mut response| {
+            if unanswered {
+                // Closing is the only way left to tell such a producer that it is losing records.
+                first_refusal(response).into_iter().for_each(|refusal| outbox.say_goodbye(refusal));
+                return outbox.pay_reply(None);
+            }
+            if let (Response::Fetch(outcomes), RecordFormat::Plain) = (&mut response, format) {
+                keep_one_compressed_batch(outcomes);
+            }
+            outbox.pay_reply(Some(&ServerMessage::Reply { correlation, response, format }));
+        };
+        api::dispatch(&self.shard, &self.caller, request, reply).await;
+    }
+}
+
+fn first_refusal(response: Response) -> Option<Refusal> {
+    match response {
+        Response::Refused(refusal) => Some(refusal),
+        Response::Produce(outcomes) => {
+            outcomes.into_iter().find_map(|outcome| outcome.result.err())
+        }
+        _ => None,
+    }
+}
+
+/// Plain records are unpacked for the client, and each compressed batch may grow a great deal.
+fn keep_one_compressed_batch(outcomes: &mut [Outcome<Fetched>]) {
+    let mut has_compressed = false;
+    for fetched in outcomes.iter_mut().flat_map(|outcome| &mut outcome.result) {
+        let kept = fetched.batches.iter().take_while(|batch| {
+            let codec = BatchHeader::parse(batch).and_then(|header| header.compression());
+            codec == Ok(Compression::None) || !std::mem::replace(&mut has_compressed, true)
+        });
+        let kept = kept.count();
+        fetched.batches.truncate(kept);
+    }
+}

@@ -1,0 +1,210 @@
+//! A connection's subscriptions. A partition that has more to read joins a queue, and one frame
+//! carries every partition that was waiting, so an idle partition costs nothing.
+//!
+//! Partitions that must be read from disk have a queue and a task of their own, and never hold up
+//! those that are live. Pushes stop while the client has no credit, or its outbox is full.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+
+use chiplog_core::request::Fetched;
+use chiplog_core::{Offset, PartitionId, Refusal};
+use chiplog_net::native::{Pushed, ServerMessage, Subscription};
+use chiplog_storage::Priority;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::outbox::Outbox;
+use crate::runtime::Env;
+use crate::shard::{Shard, Watcher};
+
+/// Then it is the next partition's turn.
+const MAX_PUSH_BYTES: usize = 1 << 20;
+const MAX_PUSH_PARTITIONS: usize = 1024;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Position {
+    offset: Offset,
+    token: u32,
+}
+
+#[derive(Default)]
+struct Queues {
+    positions: FxHashMap<PartitionId, Position>,
+    /// Those in either queue, or being read.
+    busy: FxHashSet<PartitionId>,
+    live: VecDeque<PartitionId>,
+    behind: VecDeque<PartitionId>,
+}
+
+pub(super) struct Feed<E: Env> {
+    shard: Rc<Shard<E>>,
+    outbox: Rc<Outbox<E>>,
+    queues: RefCell<Queues>,
+    /// Below zero after a batch that was larger than what was left.
+    credit_bytes: Cell<i64>,
+}
+
+impl<E: Env> Watcher for Feed<E> {
+    fn partition_changed(&self, id: PartitionId) {
+        let mut queues = self.queues.borrow_mut();
+        if queues.busy.insert(id) {
+            queues.live.push_back(id);
+            self.outbox.changed.notify();
+        }
+    }
+}
+
+impl<E: Env> Feed<E> {
+    pub(super) fn start(shard: Rc<Shard<E>>, outbox: Rc<Outbox<E>>) -> Rc<Self> {
+        let feed =
+            Rc::new(Self { shard, outbox, queues: RefCell::default(), credit_bytes: Cell::new(0) });
+        let (live, behind) = (feed.clone(), feed.clone());
+        feed.shard.env.spawn(Priority::Live, async move { live.push_live().await });
+        feed.shard.env.spawn(Priority::Background, async move { behind.push_behind().await });
+        feed
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.queues.borrow().positions.is_empty()
+    }
+
+    pub(super) fn add_credit(&self, bytes: u32) {
+        self.credit_bytes.set(self.credit_bytes.get().saturating_add(bytes.into()));
+        self.outbox.changed.notify();
+    }
+
+    /// Each gets a first push at once, credit or not: its bounds, or why it cannot be read.
+    pub(super) async fn subscribe(self: &Rc<Self>, subscriptions: Vec<Subscription>) {
+        for some in subscriptions.chunks(MAX_PUSH_PARTITIONS) {
+            let greet = |&Subscription { partition, offset, token }| {
+                let position = Position { offset, token };
+                self.queues.borrow_mut().positions.insert(partition, position);
+                let bounds = self.shard.replica(partition).and_then(|replica| {
+                    replica.watch(self.as_watcher());
+                    Ok(replica
+                        .read_cached(offset, 0, false)?
+                        .expect("reading nothing needs no disk"))
+                });
+                self.pushed(partition, position, bounds)
+            };
+            self.outbox.send(&ServerMessage::Push(some.iter().map(greet).collect()));
+            self.shard.env.yield_if_needed().await;
+        }
+    }
+
+    pub(super) fn unsubscribe(self: &Rc<Self>, partitions: &[PartitionId]) {
+        for id in partitions {
+            self.queues.borrow_mut().positions.remove(id);
+            if let Ok(replica) = self.shard.replica(*id) {
+                replica.unwatch(&self.as_watcher());
+            }
+        }
+    }
+
+    fn as_watcher(self: &Rc<Self>) -> Weak<dyn Watcher> {
+        Rc::downgrade(self) as Weak<dyn Watcher>
+    }
+
+    fn position(&self, id: PartitionId) -> Option<Position> {
+        self.queues.borrow().positions.get(&id).copied()
+    }
+
+    fn room_bytes(&self) -> usize {
+        self.shard
+            .budgets
+            .reply_bytes(self.credit_bytes.get().clamp(0, MAX_PUSH_BYTES as i64) as usize)
+    }
+
+    /// Waits until `queue` has a partition that may be pushed. `None` once the connection ends.
+    async fn next_in(
+        &self,
+        queue: fn(&mut Queues) -> &mut VecDeque<PartitionId>,
+    ) -> Option<PartitionId> {
+        let next = || match self.outbox.is_open() {
+            true if self.credit_bytes.get() <= 0 || !self.outbox.has_room() => None,
+            true => queue(&mut self.queues.borrow_mut()).pop_front().map(Some),
+            false => Some(None),
+        };
+        self.outbox.changed.until(next).await
+    }
+
+    async fn push_live(&self) {
+        while let Some(first) = self.next_in(|queues| &mut queues.live).await {
+            let (mut pushes, mut next) = (Vec::new(), Some(first));
+            let credit_at_end = self.credit_bytes.get() - self.room_bytes() as i64;
+            while let Some(id) = next.take() {
+                pushes.extend(self.read_live(id));
+                if self.credit_bytes.get() > credit_at_end && pushes.len() < MAX_PUSH_PARTITIONS {
+                    next = self.queues.borrow_mut().live.pop_front();
+                }
+            }
+            if !pushes.is_empty() {
+                self.outbox.send(&ServerMessage::Push(pushes));
+            }
+            self.shard.env.yield_if_needed().await;
+        }
+    }
+
+    fn read_live(&self, id: PartitionId) -> Option<Pushed> {
+        let Some(position) = self.position(id) else {
+            self.queues.borrow_mut().busy.remove(&id);
+            return None;
+        };
+        let replica = self.shard.replica(id);
+        let read = replica
+            .and_then(|replica| replica.read_cached(position.offset, self.room_bytes(), true));
+        let Some(read) = read.transpose() else {
+            self.queues.borrow_mut().behind.push_back(id);
+            self.outbox.changed.notify();
+            return None;
+        };
+        self.queues.borrow_mut().busy.remove(&id);
+        let has_news = !read.as_ref().is_ok_and(|(fetched, _)| fetched.batches.is_empty());
+        has_news.then(|| self.pushed(id, position, read))
+    }
+
+    async fn push_behind(&self) {
+        while let Some(id) = self.next_in(|queues| &mut queues.behind).await {
+            let Some(position) = self.position(id) else {
+                self.queues.borrow_mut().busy.remove(&id);
+                continue;
+            };
+            // Reserved, so that live pushes cannot spend the same credit meanwhile.
+            let room = self.room_bytes();
+            self.credit_bytes.set(self.credit_bytes.get() - room as i64);
+            let read =
+                async { self.shard.replica(id)?.read(position.offset, room, true).await }.await;
+            self.add_credit(room as u32);
+
+            self.queues.borrow_mut().busy.remove(&id);
+            if self.position(id) == Some(position) {
+                self.outbox.send(&ServerMessage::Push(vec![self.pushed(id, position, read)]));
+            }
+            // For whatever changed during the read: the position, or the partition itself.
+            self.partition_changed(id);
+            self.shard.env.yield_if_needed().await;
+        }
+    }
+
+    /// Takes note of a read that is about to be sent.
+    fn pushed(
+        &self,
+        id: PartitionId,
+        from: Position,
+        read: Result<(Fetched, Offset), Refusal>,
+    ) -> Pushed {
+        match &read {
+            Ok((fetched, next)) => {
+                let size_bytes: usize = fetched.batches.iter().map(|batch| batch.len()).sum();
+                self.credit_bytes.set(self.credit_bytes.get() - size_bytes as i64);
+                self.queues.borrow_mut().positions.insert(id, Position { offset: *next, ..from });
+                if *next < fetched.high_watermark {
+                    self.partition_changed(id);
+                }
+            }
+            Err(_) => drop(self.queues.borrow_mut().positions.remove(&id)),
+        }
+        Pushed { partition: id, token: from.token, result: read.map(|(fetched, _)| fetched) }
+    }
+}

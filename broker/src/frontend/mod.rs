@@ -1,0 +1,30 @@
+//! Client connections, in the native protocol.
+//!
+//! `accept` reads a preamble and hands the socket to the shard that it names. There `connection`
+//! takes frames from `inbox` and dispatches them, `feed` pushes what was subscribed to, and both
+//! write through `outbox`.
+
+mod accept;
+mod connection;
+mod feed;
+mod inbox;
+mod outbox;
+
+use chiplog_net::native::Encoder;
+
+pub(crate) use accept::{Admissions, accept_for_ever};
+
+/// The most that one read from a socket takes.
+const READ_BYTES: usize = 256 << 10;
+
+/// Buffers that a shard's connections share, so that an idle one holds none.
+pub(crate) struct Scratch {
+    read_buffer: Box<[u8]>,
+    encoder: Encoder,
+}
+
+impl Default for Scratch {
+    fn default() -> Self {
+        Self { read_buffer: vec![0; READ_BYTES].into(), encoder: Encoder::default() }
+    }
+}

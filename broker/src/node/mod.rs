@@ -1,0 +1,113 @@
+//! Starting and stopping a broker.
+//!
+//! Whatever can be refused is checked before anything is written. Then the control thread starts,
+//! the shards recover side by side, they adopt the metadata, and only then are clients accepted.
+
+#[cfg(feature = "sim")]
+pub mod sim;
+mod wiring;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use chiplog_core::settings::BrokerSettings;
+use chiplog_storage::disk::UringDisk;
+use futures::executor::block_on;
+use futures::stream;
+
+use crate::admin::{Admin, Readiness};
+use crate::control::Control;
+use crate::directories::Directories;
+use crate::error::IoContext;
+use crate::runtime::{Native, ShardThread};
+use crate::shard::{Limits, Node, Router, Shard};
+use crate::{Error, host};
+
+pub struct Broker {
+    node: Arc<Node<Native>>,
+    control: Control,
+    admin: Option<Admin>,
+    _directories: Directories,
+}
+
+impl Broker {
+    /// Returns once it serves clients.
+    pub fn start(settings: BrokerSettings) -> Result<Self, Error> {
+        let settings = Arc::new(settings);
+        let open_file_limit = host::raise_open_file_limit();
+        host::check_io_uring()?;
+        let plan = host::plan(&settings)?;
+        let shard_count = plan.cpus.len();
+        let directories = Directories::open(&settings)?;
+        let listeners = settings.native_listeners.iter().map(|listener| host::bind(&listener.bind));
+        let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
+        let readiness = Readiness::default();
+        let admin = settings.admin_listener.as_ref().map(|at| Admin::start(at, readiness.clone()));
+        let admin = admin.transpose()?;
+
+        let control = Control::start(settings.clone(), &directories, shard_count as u16)?;
+        let mut views = control.views();
+        let first = views.borrow_and_update().clone();
+        let (router, mailboxes) = Router::new(shard_count);
+        let limits = Limits::new(&settings, shard_count, plan.shard_memory_bytes, open_file_limit);
+        let node = Arc::new(Node { settings, limits, router, control: control.calls(), readiness });
+
+        let threads = start_threads(&plan, &directories)?;
+        let has_topics = first.view.topics().next().is_some();
+        let used_before = directories.identities().into_iter().map(|(_, used)| used && has_topics);
+        let log_dirs: Vec<_> = directories.paths().into_iter().zip(used_before).collect();
+        let shared = node.clone();
+        let lanes = threads[0].run(async move |env| shared.prepare_lanes(&env, log_dirs).await);
+        let shards = threads.iter().zip(lanes).zip(mailboxes).enumerate();
+        let recovering: Vec<_> = shards
+            .map(|(index, ((thread, lanes), mailbox))| {
+                let node = node.clone();
+                thread.begin(async move |env| Shard::start(env, index, node, lanes, mailbox).await)
+            })
+            .collect();
+        recovering.into_iter().try_for_each(|wait| wait())?;
+
+        let later = stream::unfold(views, async |mut views| {
+            views.changed().await.ok()?;
+            let next = views.borrow_and_update().clone();
+            Some((next, views))
+        });
+        let listen = |env: &Native| listeners.into_iter().map(|bound| env.listen(bound)).collect();
+        block_on(node.open_for_clients(first, later, listen));
+        for listener in &node.settings.native_listeners {
+            tracing::info!("serving on {} with {shard_count} shard(s)", listener.bind);
+        }
+        Ok(Self { node, control, admin, _directories: directories })
+    }
+
+    /// Acknowledges what has been appended, and leaves every segment complete.
+    pub fn stop(self) -> Result<(), Error> {
+        self.node.readiness.set_unready("the broker is stopping".to_owned());
+        self.control.stop();
+        let stopped = block_on(self.node.stop());
+        self.admin.into_iter().for_each(Admin::stop);
+        stopped
+    }
+}
+
+fn start_threads(plan: &host::Plan, directories: &Directories) -> Result<Vec<ShardThread>, Error> {
+    let start = |(index, cpu): (usize, &Option<usize>)| {
+        let thread = ShardThread::start(format!("shard-{index}"), *cpu)?;
+        for (file, _) in directories.identities() {
+            thread.run(async move |_| {
+                UringDisk::turn_off_polling(&file).await.doing("open", &file)
+            })?;
+        }
+        Ok(thread)
+    };
+    plan.cpus.iter().enumerate().map(start).collect()
+}
+
+/// Runs `job` with the disk of a stopped broker's log directory, which stays locked meanwhile.
+pub fn with_stopped<T: Send + 'static>(
+    log_dir: &Path,
+    job: impl AsyncFnOnce(UringDisk) -> T + Send + 'static,
+) -> Result<T, Error> {
+    let _lock = Directories::lock_stopped(log_dir)?;
+    Ok(ShardThread::start("reader".to_owned(), None)?.run(async move |_| job(UringDisk).await))
+}

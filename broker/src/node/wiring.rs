@@ -1,0 +1,83 @@
+//! The steps of a start and a stop that the simulator shares with a real broker.
+
+use std::path::PathBuf;
+
+use chiplog_storage::{Lane, LayoutRequest, Priority};
+use futures::Stream;
+
+use crate::Error;
+use crate::control::Published;
+use crate::frontend::{Admissions, accept_for_ever};
+use crate::runtime::Env;
+use crate::shard::{Node, follow_metadata};
+
+impl<E: Env> Node<E> {
+    /// Takes each log directory with whether it has held topics. Returns, for each shard, its lane
+    /// in each directory.
+    pub(super) async fn prepare_lanes(
+        &self,
+        env: &E,
+        log_dirs: Vec<(PathBuf, bool)>,
+    ) -> Vec<Vec<chiplog_storage::Result<Lane>>> {
+        let (settings, shard_count) = (&self.settings, self.router.shard_count());
+        let prepare = log_dirs.iter().map(|(path, used_before)| {
+            let request = LayoutRequest {
+                shard_count,
+                journal_bytes: settings.journal_bytes,
+                used_before: *used_before && !settings.accept_data_loss,
+                accept_data_loss: settings.accept_data_loss,
+            };
+            chiplog_storage::prepare(env, path, request, self.limits.store_options(settings))
+        });
+        let by_directory = futures::future::join_all(prepare).await;
+        let lanes_of = |shard: usize| {
+            let lane =
+                |lanes: &chiplog_storage::Result<Vec<Lane>>| Ok(lanes.clone()?.swap_remove(shard));
+            by_directory.iter().map(lane).collect()
+        };
+        (0..shard_count).map(lanes_of).collect()
+    }
+
+    /// The first shard follows the metadata and accepts connections, for all.
+    pub(super) async fn open_for_clients(
+        &self,
+        first: Published,
+        later: impl Stream<Item = Published> + Send + 'static,
+        listen: impl FnOnce(&E) -> Vec<E::Listener> + Send + 'static,
+    ) {
+        let view = first.view.clone();
+        // Topics may have been deleted while the broker was down.
+        self.apply(first, true).await;
+        let open = self.router.call(0, async move |shard| {
+            shard.spawn(Priority::Live, async |shard| {
+                follow_metadata(&shard.node, view, later).await
+            });
+            let admissions = Admissions::default();
+            for (socket, listener) in
+                listen(&shard.env).into_iter().zip(&shard.node.settings.native_listeners)
+            {
+                let accept = accept_for_ever(
+                    shard.clone(),
+                    socket,
+                    listener.name.clone(),
+                    admissions.clone(),
+                );
+                shard.env.spawn(Priority::Live, accept);
+            }
+        });
+        open.await.expect("a shard runs for as long as the process");
+        self.readiness.set_ready();
+    }
+
+    pub(super) async fn stop(&self) -> Result<(), Error> {
+        for stopped in self.router.call_all(async |shard| shard.stop().await).await {
+            match stopped {
+                Err(full @ chiplog_storage::Error::DiskFull { .. }) => {
+                    tracing::warn!("{full}; until then the newest records stay in the journal");
+                }
+                stopped => stopped?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,61 @@
+//! What a shard runs on. [`Env`] is all that it knows; [`Native`] is glommio behind a guard for
+//! each of its faults, and `sim` is the same on a simulated clock, network and disk.
+
+mod native;
+#[cfg(feature = "sim")]
+pub mod sim;
+mod socket;
+#[cfg(test)]
+mod tests;
+mod thread;
+mod timers;
+mod waker;
+
+use std::io::{self, IoSlice};
+use std::pin::pin;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use chiplog_storage::Platform;
+use futures::future::{Either, select};
+
+pub use native::Native;
+pub use thread::{ShardThread, abort_on_panic};
+
+/// A [`Platform`] with sockets.
+pub trait Env: Platform {
+    type Listener: 'static;
+    type Socket: Socket;
+    /// A socket on its way to another shard.
+    type Detached: Send + 'static;
+
+    /// Never cancel this: the connection that it was about to return would be lost.
+    fn accept(&self, listener: &Self::Listener) -> impl Future<Output = io::Result<Self::Socket>>;
+
+    fn detach(&self, socket: Self::Socket) -> io::Result<Self::Detached>;
+
+    fn attach(&self, socket: Self::Detached) -> Self::Socket;
+}
+
+/// One task may read while another writes. It closes when dropped.
+pub trait Socket: 'static {
+    fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>>;
+
+    fn poll_write(
+        &self,
+        context: &mut Context<'_>,
+        from: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>>;
+}
+
+/// `None` if `work` is not done in time. No timer is set for work that is ready at once.
+pub(crate) async fn within<T>(
+    platform: &impl Platform,
+    patience: Duration,
+    work: impl Future<Output = T>,
+) -> Option<T> {
+    match select(pin!(work), pin!(platform.sleep(patience))).await {
+        Either::Left((done, _)) => Some(done),
+        Either::Right(_) => None,
+    }
+}

@@ -1,0 +1,74 @@
+//! Real sockets. Data moves by plain system calls, and the ring reports readiness.
+
+#![allow(unsafe_code)]
+
+use std::cell::RefCell;
+use std::io::{self, IoSlice};
+use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use futures::{AsyncRead, AsyncWrite};
+use glommio::net::{TcpListener, TcpStream};
+use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+
+use super::{Env, Native, Socket};
+
+pub struct NativeListener(TcpListener);
+
+pub struct NativeSocket(RefCell<TcpStream>);
+
+impl Native {
+    /// Takes a listener that was bound elsewhere, because glommio would share a taken port.
+    pub fn listen(&self, bound: std::net::TcpListener) -> NativeListener {
+        // SAFETY: the descriptor is a listening socket, and `into_raw_fd` gives up its ownership.
+        NativeListener(unsafe { TcpListener::from_raw_fd(bound.into_raw_fd()) })
+    }
+}
+
+fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
+    // SAFETY: the stream keeps its descriptor open for as long as it is borrowed.
+    unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
+}
+
+impl Env for Native {
+    type Listener = NativeListener;
+    type Socket = NativeSocket;
+    type Detached = OwnedFd;
+
+    async fn accept(&self, listener: &NativeListener) -> io::Result<NativeSocket> {
+        let stream = listener.0.accept().await?;
+        rustix::net::sockopt::set_tcp_nodelay(descriptor(&stream), true)?;
+        rustix::net::sockopt::set_socket_keepalive(descriptor(&stream), true)?;
+        Ok(NativeSocket(RefCell::new(stream)))
+    }
+
+    fn detach(&self, socket: NativeSocket) -> io::Result<OwnedFd> {
+        descriptor(&socket.0.borrow()).try_clone_to_owned()
+    }
+
+    fn attach(&self, socket: OwnedFd) -> NativeSocket {
+        // SAFETY: the descriptor is a connected socket, and `into_raw_fd` gives up its ownership.
+        NativeSocket(RefCell::new(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) }))
+    }
+}
+
+impl Socket for NativeSocket {
+    fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut *self.0.borrow_mut()).poll_read(context, into)
+    }
+
+    /// glommio's own vectored write sends only the first slice, so it serves only to wait.
+    fn poll_write(
+        &self,
+        context: &mut Context<'_>,
+        from: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let mut stream = self.0.borrow_mut();
+        let flags = SendFlags::DONTWAIT | SendFlags::NOSIGNAL;
+        match sendmsg(descriptor(&stream), from, &mut SendAncillaryBuffer::default(), flags) {
+            Err(rustix::io::Errno::AGAIN) => Pin::new(&mut *stream).poll_write(context, &from[0]),
+            sent => Poll::Ready(Ok(sent?)),
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! A thread with a glommio executor, which runs what other threads send it.
+
+use std::time::Duration;
+
+use chiplog_storage::{Platform, Priority};
+use futures::StreamExt;
+use futures::channel::{mpsc, oneshot};
+use futures::executor::block_on;
+use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
+
+use super::Native;
+use super::waker::guarded;
+use crate::{Error, host};
+
+/// Without this, a busy shard ignores its sockets for about 90 ms at a time.
+const PREEMPT_AFTER: Duration = Duration::from_millis(1);
+/// Buffers beyond this come from the heap. It is small enough to register under the usual limit
+/// on locked memory, and commits need no more.
+const IO_MEMORY_BYTES: usize = 2 << 20;
+/// So that freeing one large file does not hold up every other change of a directory.
+const BLOCKING_THREADS: usize = 2;
+
+type Job = Box<dyn FnOnce(&Native) + Send>;
+
+/// The thread runs until the process ends.
+pub struct ShardThread {
+    jobs: mpsc::UnboundedSender<Job>,
+}
+
+impl ShardThread {
+    /// Returns once the executor runs, pinned to `cpu` if there is one.
+    pub fn start(name: String, cpu: Option<usize>) -> Result<Self, Error> {
+        // glommio would panic, and blame something else.
+        host::check_io_uring()?;
+        let (jobs, mut queue) = mpsc::unbounded::<Job>();
+        let (report, running) = std::sync::mpsc::channel();
+        let serve = || async move {
+            let native = Native::new();
+            while let Some(job) = queue.next().await {
+                job(&native);
+            }
+            // Dropping an executor cancels its tasks, which glommio does not do cleanly.
+            std::future::pending::<()>().await;
+        };
+        let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
+            .preempt_timer(PREEMPT_AFTER)
+            .io_memory(IO_MEMORY_BYTES)
+            .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
+        let run = move || match builder.make() {
+            Ok(executor) => {
+                let _ = report.send(Ok(()));
+                executor.run(guarded(serve(), || {}));
+            }
+            Err(error) => drop(report.send(Err(error.to_string()))),
+        };
+        let spawned = std::thread::Builder::new().name(name).spawn(run);
+        spawned.map_err(|cause| Error::Thread { name: "shard", cause })?;
+        let started = running.recv().unwrap_or_else(|_| Err("its thread ended".to_owned()));
+        started.map_err(|cause| Error::Host(format!("cannot start a shard: {cause}")))?;
+        Ok(Self { jobs })
+    }
+
+    /// Starts `job` on the shard at once. Call the result to wait for its output.
+    pub fn begin<T: Send + 'static>(
+        &self,
+        job: impl AsyncFnOnce(Native) -> T + Send + 'static,
+    ) -> impl FnOnce() -> T + 'static {
+        let (reply, output) = oneshot::channel();
+        let job: Job = Box::new(move |native| {
+            let work = job(native.clone());
+            native.spawn(Priority::Live, async move { drop(reply.send(work.await)) });
+        });
+        self.jobs.unbounded_send(job).expect("the thread never ends");
+        move || block_on(output).expect("a panic aborts the process")
+    }
+
+    pub fn run<T: Send + 'static>(&self, job: impl AsyncFnOnce(Native) -> T + Send + 'static) -> T {
+        self.begin(job)()
+    }
+}
+
+/// A panic is a bug. Left alone it would end one executor or one of its helper threads, and the
+/// process would live on without it.
+pub fn abort_on_panic() {
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+}

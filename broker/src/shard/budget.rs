@@ -1,0 +1,86 @@
+//! How a shard's memory and the process's descriptors are shared out.
+
+use std::cell::Cell;
+
+use chiplog_core::settings::BrokerSettings;
+use chiplog_storage::{Options, Slots};
+
+/// For the segment files of the whole broker. More saves little, since writes come in bulk.
+const OPEN_SEGMENT_FILES: u64 = 900;
+const MIN_OPEN_FILES_PER_STORE: usize = 16;
+
+/// For one shard.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Limits {
+    large_frame_bytes: usize,
+    forwarded_bytes: usize,
+    unsent_bytes: usize,
+    storage_bytes: usize,
+    open_files: usize,
+    pub(crate) node_connections: usize,
+}
+
+impl Limits {
+    pub(crate) fn new(
+        settings: &BrokerSettings,
+        shard_count: usize,
+        shard_memory_bytes: usize,
+        open_file_limit: u64,
+    ) -> Self {
+        // One request of the largest size must always fit.
+        let large_frame_bytes = settings.max_request_bytes.max(shard_memory_bytes / 8);
+        let rest = shard_memory_bytes.saturating_sub(large_frame_bytes);
+        let segment_files =
+            OPEN_SEGMENT_FILES.max(shard_count as u64 * 128).min(open_file_limit / 4);
+        Self {
+            large_frame_bytes,
+            forwarded_bytes: rest / 16,
+            unsent_bytes: rest / 16,
+            storage_bytes: rest / 8 * 7,
+            open_files: segment_files as usize / shard_count,
+            // Clients must never take the descriptors that storage needs.
+            node_connections: settings.max_connections.min((open_file_limit / 8 * 5) as usize),
+        }
+    }
+
+    pub(crate) fn store_options(&self, settings: &BrokerSettings) -> Options {
+        let stores = settings.log_dirs.len();
+        let open_files = (self.open_files / stores).max(MIN_OPEN_FILES_PER_STORE);
+        Options::with_memory(self.storage_bytes / stores, open_files, settings.disk_reserve_bytes)
+    }
+}
+
+/// What clients may make a shard hold. A connection that must wait for one is not read meanwhile.
+pub(crate) struct Budgets {
+    /// Frames that take more than one read to arrive.
+    pub(crate) large_frames: Slots,
+    /// Batches that went to another shard, until it has answered.
+    pub(crate) forwarded: Slots,
+    /// One batch at a time is decompressed to be checked.
+    pub(crate) inflating: Slots,
+    /// Replies that clients have not read yet.
+    pub(crate) unsent_bytes: Cell<usize>,
+    max_unsent_bytes: usize,
+}
+
+impl Budgets {
+    pub(super) fn new(limits: &Limits) -> Self {
+        Self {
+            large_frames: Slots::new(limits.large_frame_bytes),
+            forwarded: Slots::new(limits.forwarded_bytes),
+            inflating: Slots::new(1),
+            unsent_bytes: Cell::new(0),
+            max_unsent_bytes: limits.unsent_bytes,
+        }
+    }
+
+    /// Reads are then kept small, and clients that have stopped reading are cut off.
+    pub(crate) fn too_much_is_unsent(&self) -> bool {
+        self.unsent_bytes.get() > self.max_unsent_bytes
+    }
+
+    /// How many bytes of records one reply may hold.
+    pub(crate) fn reply_bytes(&self, wanted: usize) -> usize {
+        wanted.min(if self.too_much_is_unsent() { 16 << 10 } else { 8 << 20 })
+    }
+}

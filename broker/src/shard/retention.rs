@@ -1,0 +1,41 @@
+//! Drops old segments and silent producers.
+
+use std::time::Duration;
+
+use chiplog_core::Timestamp;
+use chiplog_storage::Retention;
+
+use super::Shard;
+use crate::runtime::{Env, within};
+
+const MIN_PAUSE: Duration = Duration::from_millis(500);
+
+impl<E: Env> Shard<E> {
+    pub(super) async fn enforce_retention(&self) {
+        let settings = &self.node.settings;
+        let pause = MIN_PAUSE.min(settings.retention_check_interval);
+        let mut seen_version = 0;
+        loop {
+            // An operator who shortens a topic's retention often needs the room at once.
+            let changed = self.await_version(seen_version + 1);
+            within(&self.env, settings.retention_check_interval - pause, changed).await;
+            seen_version = self.applied_version.get();
+
+            let expiration_ms = settings.producer_expiration.as_millis() as i64;
+            let silent_since = Timestamp(self.env.wall_clock().0.saturating_sub(expiration_ms));
+            for replica in self.replicas() {
+                let topic = replica.topic.borrow().clone();
+                let retention = Retention {
+                    max_age_ms: topic.settings.retention_ms,
+                    max_bytes: topic.settings.retention_bytes,
+                };
+                // It fails only if the log is gone, or its store has failed and has said so.
+                let _ = replica.store.enforce(replica.log, retention).await;
+                replica.store.expire_producers(replica.log, silent_since);
+                self.env.yield_if_needed().await;
+            }
+            // However many topics are being made, this takes a bounded share of the core.
+            self.env.sleep(pause).await;
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! `chiplog log`
+
+use std::io::{self, BufWriter, Write};
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+use chiplog_core::batch::{BatchHeader, Records};
+use chiplog_storage::disk::UringDisk;
+use chiplog_storage::inspect::{StoredLog, inspect};
+use serde_json::json;
+
+use crate::failure::Failure;
+use crate::output;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print a line for each batch
+    Dump {
+        #[command(flatten)]
+        target: Target,
+        /// Also print each record
+        #[arg(long)]
+        records: bool,
+    },
+    /// Check the journals, the manifests and every batch
+    Verify {
+        #[command(flatten)]
+        target: Target,
+    },
+}
+
+#[derive(clap::Args)]
+struct Target {
+    /// A log directory, or one partition's directory in it
+    dir: PathBuf,
+    /// Print JSON objects, one a line
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Detail {
+    Partitions,
+    Batches,
+    Records,
+}
+
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    let (Target { dir, json }, detail) = match args.action {
+        Action::Dump { target, records: true } => (target, Detail::Records),
+        Action::Dump { target, records: false } => (target, Detail::Batches),
+        Action::Verify { target } => (target, Detail::Partitions),
+    };
+    chiplog_broker::runtime::abort_on_panic();
+    let (log_dir, partition) = split(&std::path::absolute(dir)?);
+    chiplog_broker::node::with_stopped(&log_dir.clone(), async move |disk| {
+        let mut printer = Printer { out: BufWriter::new(io::stdout().lock()), json, detail };
+        let printed = printer.directory(&disk, &log_dir, partition.as_deref()).await;
+        printer.out.flush().map_err(Failure::from).and(printed)
+    })?
+}
+
+/// The log directory, and the partition if `dir` names one. A small one has no directory yet.
+fn split(dir: &Path) -> (PathBuf, Option<String>) {
+    match dir.parent().zip(dir.file_name()) {
+        Some((parent, name)) if chiplog_broker::directories::is_stamped(parent) => {
+            (parent.to_owned(), Some(name.to_string_lossy().into_owned()))
+        }
+        _ => (dir.to_owned(), None),
+    }
+}
+
+struct Printer<W> {
+    out: W,
+    json: bool,
+    detail: Detail,
+}
+
+impl<W: Write> Printer<W> {
+    async fn directory(
+        &mut self,
+        disk: &UringDisk,
+        log_dir: &Path,
+        partition: Option<&str>,
+    ) -> Result<(), Failure> {
+        let mut found = inspect(disk, log_dir).await?;
+        found.logs.retain(|log| partition.is_none_or(|name| log.name().to_string() == name));
+        for log in &found.logs {
+            found.damage.extend(self.partition(disk, log).await?);
+        }
+        self.out.flush()?;
+        found.damage.iter().for_each(output::note);
+        match (found.damage.len(), partition) {
+            (0, Some(name)) if found.logs.is_empty() => {
+                Err(Failure::new(format_args!("{log_dir:?} has no partition {name}")))
+            }
+            (0, _) => Ok(()),
+            (count, _) => Err(Failure::new(format_args!("found damage in {count} file(s)"))),
+        }
+    }
+
+    async fn partition(
+        &mut self,
+        disk: &UringDisk,
+        log: &StoredLog,
+    ) -> Result<Vec<chiplog_storage::Error>, Failure> {
+        let (mut batches, mut bytes, mut printed) = (0u64, 0, Ok(()));
+        let visit = |header: &BatchHeader, batch: &Bytes| {
+            (batches, bytes) = (batches + 1, bytes + batch.len());
+            if self.detail != Detail::Partitions {
+                printed = self.batch(log, header, batch);
+            }
+            printed.is_ok()
+        };
+        let damage = log.walk(disk, visit).await?;
+        printed?;
+        if self.detail == Detail::Partitions {
+            let (offsets, whole) = (log.offsets(), damage.is_empty());
+            let fields = [
+                ("start_offset", json!(offsets.start.0)),
+                ("end_offset", json!(offsets.end.0)),
+                ("batches", json!(batches)),
+                ("bytes", json!(bytes)),
+                ("whole", json!(whole)),
+            ];
+            self.line(log, &fields)?;
+        }
+        Ok(damage)
+    }
+
+    fn batch(
+        &mut self,
+        log: &StoredLog,
+        header: &BatchHeader,
+        batch: &Bytes,
+    ) -> Result<(), Failure> {
+        let fields = [
+            ("base_offset", json!(header.base_offset.0)),
+            ("records", json!(header.record_count)),
+            ("bytes", json!(header.size_bytes)),
+            ("compression", json!(header.compression()?.to_string())),
+            ("leader_epoch", json!(header.leader_epoch.0)),
+            ("max_timestamp", json!(header.max_timestamp.0)),
+            ("producer_id", json!(header.producer.map(|stamp| stamp.id.0))),
+            ("base_sequence", json!(header.producer.map(|stamp| stamp.base_sequence))),
+        ];
+        self.line(log, &fields)?;
+        if self.detail == Detail::Records {
+            for record in Records::new(batch)? {
+                let record = record?;
+                let headers = record.headers.iter().map(|header| {
+                    json!({ "key": header.key, "value": output::json_bytes(header.value.as_deref()) })
+                });
+                let fields = [
+                    ("offset", json!(record.offset.0)),
+                    ("timestamp", json!(record.timestamp.0)),
+                    ("key", output::json_bytes(record.key.as_deref())),
+                    ("value", output::json_bytes(record.value.as_deref())),
+                    ("headers", headers.collect()),
+                ];
+                self.line(log, &fields)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn line(&mut self, log: &StoredLog, fields: &[(&str, serde_json::Value)]) -> io::Result<()> {
+        let name = log.name();
+        if self.json {
+            let mut object = json!({ "topic": name.topic, "partition": name.partition.index });
+            fields.iter().for_each(|(key, value)| object[key] = value.clone());
+            return writeln!(self.out, "{object}");
+        }
+        let fields: Vec<_> = fields.iter().map(|(key, value)| format!("{key}={value}")).collect();
+        writeln!(self.out, "{name} {}", output::printable(&fields.join(" ")))
+    }
+}

@@ -1,0 +1,35 @@
+use std::path::PathBuf;
+
+use chiplog_broker::node::Broker;
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::failure::Failure;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// The settings file. Without one: a single node on loopback, with its data in ./chiplog-data
+    file: Option<PathBuf>,
+    /// Set a value over the file's and the environment's
+    #[arg(long = "override", value_name = "KEY=VALUE")]
+    overrides: Vec<String>,
+}
+
+pub(crate) fn run(args: Args) -> Result<(), Failure> {
+    chiplog_broker::runtime::abort_on_panic();
+    let settings = chiplog_broker::load_settings(args.file.as_deref(), &args.overrides)?;
+    // Listening begins before the start, so that a signal during recovery is an orderly stop too.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let listen = |kind| runtime.block_on(async { signal(kind) });
+    let (mut terminate, mut interrupt) =
+        (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
+
+    let broker = Broker::start(settings)?;
+    runtime.block_on(async {
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+    });
+    tracing::info!("stopping");
+    Ok(broker.stop()?)
+}

@@ -1,0 +1,10 @@
+//! Tests of real broker processes. They test the wiring; the rules are tested in the simulator.
+
+#![allow(clippy::disallowed_methods, clippy::disallowed_types, unreachable_pub)]
+
+mod bench;
+mod client;
+mod commands;
+mod harness;
+mod process;
+mod settings;
