@@ -53,9 +53,9 @@ pub(crate) struct Args {
     /// They share the partitions out
     #[arg(long, value_name = "N", default_value_t = 1)]
     consumers: usize,
-    /// They share the producers and consumers out
-    #[arg(long, value_name = "N", default_value_t = 1)]
-    threads: usize,
+    /// Consumers get up to half [default: 1, or 2 for several producers at --rate max]
+    #[arg(long, value_name = "N")]
+    threads: Option<usize>,
     /// How long to send before measuring
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::duration)]
     warmup: Duration,
@@ -115,7 +115,11 @@ fn workload(args: Args, settings: &ClientSettings) -> Workload {
         delivery_timeout: settings.delivery_timeout,
         producers: args.producers,
         consumers: args.consumers,
-        threads: args.threads,
+        threads: args.threads.unwrap_or(if args.rate == Rate::Max {
+            args.producers.min(2)
+        } else {
+            1
+        }),
         warmup: args.warmup,
         duration: args.duration,
         histogram: args.histogram,

@@ -11,6 +11,7 @@ use chiplog_client::{
 };
 use rustix::time::{ClockId, clock_gettime};
 use tokio::task::JoinSet;
+use tokio::task::coop::unconstrained;
 use tokio::time::{sleep, timeout};
 
 use crate::check::{Checker, Sequences};
@@ -18,7 +19,7 @@ use crate::pacing::{Pacer, Timeline};
 use crate::payload::{Destination, Payloads, Stamp};
 use crate::run::{Findings, Run};
 use crate::workload::DEFAULT_PARTITIONS;
-use crate::{BenchError, Workload};
+use crate::{BenchError, Rate, Workload};
 
 /// How long the end of a run waits for acks, and then for each further record.
 const STRAGGLER_TIME: Duration = Duration::from_secs(30);
@@ -55,14 +56,12 @@ pub(crate) async fn work(
 ) -> Result<Findings> {
     let (client, workload) = (client.connect().await?, &run.workload);
     let mut tasks = JoinSet::new();
-    for index in (thread..workload.producers).step_by(workload.threads) {
+    for index in (0..workload.producers).filter(|it| workload.thread_of_producer(*it) == thread) {
         let producer = start_producer(&client, workload).await?;
         producer.prepare(&run.topic).await?;
         tasks.spawn(produce(run.clone(), thread, index, producer));
     }
-    // Consumers are dealt out after the producers, so that one of each gets a thread of its own.
-    let is_here = |index: &usize| (workload.producers + index) % workload.threads == thread;
-    for index in (0..workload.consumers).filter(is_here) {
+    for index in (0..workload.consumers).filter(|it| workload.thread_of_consumer(*it) == thread) {
         let consumer = start_consumer(&client, &run, index).await?;
         tasks.spawn(consume(run.clone(), thread, client.clone(), consumer));
     }
@@ -97,11 +96,23 @@ async fn start_producer(client: &Client, workload: &Workload) -> Result<Producer
 }
 
 async fn start_consumer(client: &Client, run: &Run, index: usize) -> Result<Consumer> {
-    let mut consumer = client.consumer().start().await?;
+    // Room for a burst from each producer, so that credit is not what holds the consumer up.
+    let credit_bytes = run.workload.producers.min(64) * (4 << 20);
+    let mut consumer = client.consumer().credit_bytes(credit_bytes).start().await?;
     consumer.assign_topic(&run.topic, Position::End).await?;
     for partition in (0..run.partitions).filter(|it| *it as usize % run.workload.consumers != index)
     {
         consumer.unassign(&run.topic, partition);
+    }
+    // Subscriptions that are set up under load would start the consumer off behind.
+    let deadline = Instant::now() + STRAGGLER_TIME;
+    for partition in (index as u32..run.partitions).step_by(run.workload.consumers) {
+        while consumer.high_watermark(&run.topic, partition).is_none() && Instant::now() < deadline
+        {
+            if let Ok(record_of_another_run) = timeout(POLL_TIME, consumer.next()).await {
+                record_of_another_run?;
+            }
+        }
     }
     Ok(consumer)
 }
@@ -158,7 +169,14 @@ impl Sender<'_> {
                 Destination::Partition(partition) => Record::new(value).partition(*partition),
                 Destination::Key(key) => Record::new(value).key(key),
             };
-            self.pending.push_back((producer.send(&run.topic, record).await?, (sequence, due_ns)));
+            let send = producer.send(&run.topic, record);
+            // At full speed a producer fills its buffer before it yields, as it would on a core of
+            // its own. Short turns among many producers would leave every batch with one record.
+            let delivery = match workload.rate {
+                Rate::Max => unconstrained(send).await?,
+                Rate::PerSecond(_) => send.await?,
+            };
+            self.pending.push_back((delivery, (sequence, due_ns)));
             self.take_outcomes(1);
         }
         // A failure shows in its deliveries too, where it is counted.

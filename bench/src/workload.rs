@@ -78,6 +78,19 @@ impl Workload {
         Ok(())
     }
 
+    /// Consumers keep to the first threads, since among busy producers they seldom get a turn.
+    fn consumer_threads(&self) -> usize {
+        self.consumers.min(self.threads / 2)
+    }
+
+    pub(crate) fn thread_of_consumer(&self, index: usize) -> usize {
+        index % self.consumer_threads().max(1)
+    }
+
+    pub(crate) fn thread_of_producer(&self, index: usize) -> usize {
+        self.consumer_threads() + index % (self.threads - self.consumer_threads())
+    }
+
     pub(crate) fn spread(&self) -> Spread {
         self.spread.unwrap_or(if self.rate == Rate::Max { Spread::Batch } else { Spread::Record })
     }
