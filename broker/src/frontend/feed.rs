@@ -170,8 +170,8 @@ impl<E: Env> Feed<E> {
                 self.queues.borrow_mut().busy.remove(&id);
                 continue;
             };
-            // Reserved, so that live pushes cannot spend the same credit meanwhile.
-            let room = self.room_bytes();
+            // Half is reserved for this read, and live partitions keep the other half meanwhile.
+            let room = self.room_bytes().min(self.credit_bytes.get() as usize / 2);
             self.credit_bytes.set(self.credit_bytes.get() - room as i64);
             let read =
                 async { self.shard.replica(id)?.read(position.offset, room, true).await }.await;

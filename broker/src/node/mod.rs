@@ -74,6 +74,7 @@ impl Broker {
         });
         let listen = |env: &Native| listeners.into_iter().map(|bound| env.listen(bound)).collect();
         block_on(node.open_for_clients(first, later, listen));
+        control.report_failure_to(node.readiness.clone());
         for listener in &node.settings.native_listeners {
             tracing::info!("serving on {} with {shard_count} shard(s)", listener.bind);
         }

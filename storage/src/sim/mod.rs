@@ -21,6 +21,14 @@ use crate::{Platform, Priority};
 /// 2027-01-15, or thereabouts.
 const WALL_CLOCK_START_MS: i64 = 1_800_000_000_000;
 
+/// The first `count` seeds, or those that `CHIPLOG_SEEDS=FROM..TO` names.
+pub fn seeds(count: u64) -> std::ops::Range<u64> {
+    let Ok(range) = std::env::var("CHIPLOG_SEEDS") else { return 0..count };
+    let bounds =
+        range.split_once("..").and_then(|(from, to)| Some(from.parse().ok()?..to.parse().ok()?));
+    bounds.expect("CHIPLOG_SEEDS is FROM..TO")
+}
+
 /// What the platform and its disk share.
 #[derive(Clone)]
 struct World {

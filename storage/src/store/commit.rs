@@ -75,6 +75,10 @@ impl<P: Platform> Store<P> {
     /// Adds the log's staged changes in order, up to the first that must wait for a bypass.
     fn add_to_group(&self, state: &mut State, id: LogId, group: &mut Group) {
         let disk_has_room = state.space.setback.is_none();
+        // Retention must still find room in the journal afterwards.
+        let spare_bytes = self.journal.capacity_bytes / 16;
+        let backlog_bytes = self.journal.used_bytes() + state.staged_bytes;
+        let all_fit = backlog_bytes + spare_bytes <= self.journal.capacity_bytes;
         let Some(log) = state.logs.get_mut(&id).filter(|log| !log.bypassing) else { return };
         let mut reach = None;
         // Appends that are known to be too few for a bypass.
@@ -85,8 +89,9 @@ impl<P: Platform> Store<P> {
             if let Change::Append { batch, .. } = &next.entry.change {
                 if small_appends == 0 {
                     let run = self.leading_run(log);
-                    let too_large = batch.len() as u64 > self.journal.capacity_bytes / 4;
-                    if too_large || (disk_has_room && run.bytes >= self.options.bypass_bytes) {
+                    // With the disk full, the journal is the only room there is.
+                    let fits = all_fit || batch.len() as u64 <= spare_bytes;
+                    if run.bytes >= self.options.bypass_bytes && (disk_has_room || !fits) {
                         log.bypassing = true;
                         self.start_bypass(id);
                         break;

@@ -278,17 +278,10 @@ fn run_seed(seed: u64, lies: fn(Call<'_>) -> bool) -> Verdict<BTreeSet<CallKind>
     verdict.map(|()| halted_at.take())
 }
 
-/// `CHIPLOG_SEEDS=FROM..TO` runs others.
-fn seeds() -> std::ops::Range<u64> {
-    let Ok(range) = std::env::var("CHIPLOG_SEEDS") else { return 0..300 };
-    let (from, to) = range.split_once("..").expect("CHIPLOG_SEEDS is FROM..TO");
-    from.parse().unwrap()..to.parse().unwrap()
-}
-
 #[test]
 fn s7_no_acked_byte_is_lost_and_no_truncated_byte_returns_whenever_the_power_fails() {
     let mut halted_at = BTreeSet::new();
-    for seed in seeds() {
+    for seed in crate::sim::seeds(300) {
         let outcome = std::panic::catch_unwind(|| run_seed(seed, |_| false).unwrap());
         halted_at.extend(outcome.unwrap_or_else(|_| panic!("seed {seed} failed")));
     }

@@ -1,0 +1,10 @@
+//! Real shards on a simulated clock, network and disk. One seed decides everything.
+
+#![allow(unreachable_pub)]
+
+mod crashes;
+mod failures;
+mod hostile;
+mod reads;
+mod world;
+mod writes;
