@@ -112,6 +112,7 @@ fn workload(args: Args, settings: &ClientSettings) -> Workload {
         linger: args.linger.or(settings.linger),
         batch_bytes: args.batch_bytes.or(settings.batch_bytes).unwrap_or(128 << 10),
         buffer_bytes: settings.buffer_bytes,
+        credit_bytes: settings.credit_bytes,
         delivery_timeout: settings.delivery_timeout,
         producers: args.producers,
         consumers: args.consumers,

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
-use base64::Engine;
-use base64::engine::general_purpose::STANDARD;
 use chiplog_client::{Client, ConsumedRecord, Consumer, Position};
 
 use crate::client_options::{ClientOptions, ClientSettings, block_on};
 use crate::failure::Failure;
+use crate::output;
 use crate::values::{self, Separator};
 
 #[derive(clap::Args)]
@@ -137,12 +136,7 @@ fn write_json(out: &mut impl Write, record: &ConsumedRecord) -> io::Result<()> {
     out.write_all(b"]}\n")
 }
 
-/// Text is a string, and other bytes are an object, so that neither can pass for the other.
 fn write_field(out: &mut impl Write, opening: &str, bytes: Option<&[u8]>) -> io::Result<()> {
     out.write_all(opening.as_bytes())?;
-    match bytes.map(|bytes| str::from_utf8(bytes).map_err(|_| STANDARD.encode(bytes))) {
-        None => out.write_all(b"null"),
-        Some(Ok(text)) => Ok(serde_json::to_writer(out, text)?),
-        Some(Err(base64)) => write!(out, r#"{{"base64":"{base64}"}}"#),
-    }
+    Ok(serde_json::to_writer(out, &output::json_bytes(bytes))?)
 }

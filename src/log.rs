@@ -60,9 +60,9 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     chiplog_broker::runtime::abort_on_panic();
     let (log_dir, partition) = split(&std::path::absolute(dir)?);
     chiplog_broker::node::with_stopped(&log_dir.clone(), async move |disk| {
-        let mut printer = Printer { out: BufWriter::new(io::stdout().lock()), json, detail };
-        let printed = printer.directory(&disk, &log_dir, partition.as_deref()).await;
-        printer.out.flush().map_err(Failure::from).and(printed)
+        let out = BufWriter::new(io::stdout().lock());
+        let printer = Printer { out, json, detail, failure: None };
+        printer.directory(&disk, &log_dir, partition.as_deref()).await
     })?
 }
 
@@ -80,11 +80,13 @@ struct Printer<W> {
     out: W,
     json: bool,
     detail: Detail,
+    /// The first failure to print. It is held back, so that a closed pipe cannot hide damage.
+    failure: Option<Failure>,
 }
 
 impl<W: Write> Printer<W> {
     async fn directory(
-        &mut self,
+        mut self,
         disk: &UringDisk,
         log_dir: &Path,
         partition: Option<&str>,
@@ -92,17 +94,24 @@ impl<W: Write> Printer<W> {
         let mut found = inspect(disk, log_dir).await?;
         found.logs.retain(|log| partition.is_none_or(|name| log.name().to_string() == name));
         for log in &found.logs {
-            found.damage.extend(self.partition(disk, log).await?);
+            if self.goes_on() {
+                found.damage.extend(self.partition(disk, log).await?);
+            }
         }
-        self.out.flush()?;
+        let flushed = self.out.flush();
         found.damage.iter().for_each(output::note);
         match (found.damage.len(), partition) {
             (0, Some(name)) if found.logs.is_empty() => {
                 Err(Failure::new(format_args!("{log_dir:?} has no partition {name}")))
             }
-            (0, _) => Ok(()),
+            (0, _) => self.failure.map_or_else(|| Ok(flushed?), Err),
             (count, _) => Err(Failure::new(format_args!("found damage in {count} file(s)"))),
         }
+    }
+
+    /// A dump is of no use without its reader, but a check still has its exit status.
+    fn goes_on(&self) -> bool {
+        self.failure.is_none() || self.detail == Detail::Partitions
     }
 
     async fn partition(
@@ -110,17 +119,16 @@ impl<W: Write> Printer<W> {
         disk: &UringDisk,
         log: &StoredLog,
     ) -> Result<Vec<chiplog_storage::Error>, Failure> {
-        let (mut batches, mut bytes, mut printed) = (0u64, 0, Ok(()));
+        let (mut batches, mut bytes) = (0u64, 0);
         let visit = |header: &BatchHeader, batch: &Bytes| {
             (batches, bytes) = (batches + 1, bytes + batch.len());
-            if self.detail != Detail::Partitions {
-                printed = self.batch(log, header, batch);
+            if self.detail != Detail::Partitions && self.failure.is_none() {
+                self.failure = self.batch(log, header, batch).err();
             }
-            printed.is_ok()
+            self.goes_on()
         };
         let damage = log.walk(disk, visit).await?;
-        printed?;
-        if self.detail == Detail::Partitions {
+        if self.detail == Detail::Partitions && self.failure.is_none() {
             let (offsets, whole) = (log.offsets(), damage.is_empty());
             let fields = [
                 ("start_offset", json!(offsets.start.0)),
@@ -129,7 +137,7 @@ impl<W: Write> Printer<W> {
                 ("bytes", json!(bytes)),
                 ("whole", json!(whole)),
             ];
-            self.line(log, &fields)?;
+            self.failure = self.line(log, &fields).err().map(Failure::from);
         }
         Ok(damage)
     }

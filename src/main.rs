@@ -66,8 +66,11 @@ fn main() -> ExitCode {
 
 fn start_logging() {
     let filter = EnvFilter::try_from_env("CHIPLOG_LOG");
+    let filter = filter.unwrap_or_else(|_| EnvFilter::new("info,openraft=warn"));
+    // Each start makes glommio's probe for polled I/O fail on purpose, which it logs as an error.
+    let no_probe_error = "glommio::reactor=off".parse().expect("the directive is valid");
     tracing_subscriber::fmt()
-        .with_env_filter(filter.unwrap_or_else(|_| EnvFilter::new("info,openraft=warn")))
+        .with_env_filter(filter.add_directive(no_probe_error))
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .log_internal_errors(false)

@@ -3,6 +3,9 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+
 /// Writes one line to standard error.
 pub(crate) fn note(message: impl Display) {
     let _ = writeln!(io::stderr(), "{}", printable(&message.to_string()));
@@ -45,10 +48,8 @@ pub(crate) fn table<const COLUMNS: usize>(
 
 /// Text is a string, and other bytes are an object, so that neither can pass for the other.
 pub(crate) fn json_bytes(bytes: Option<&[u8]>) -> serde_json::Value {
-    use base64::Engine;
-    let encoded = |bytes| base64::engine::general_purpose::STANDARD.encode(bytes);
     bytes.map_or(serde_json::Value::Null, |bytes| match str::from_utf8(bytes) {
         Ok(text) => text.into(),
-        Err(_) => serde_json::json!({ "base64": encoded(bytes) }),
+        Err(_) => serde_json::json!({ "base64": STANDARD.encode(bytes) }),
     })
 }

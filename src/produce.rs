@@ -42,11 +42,8 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     block_on(async {
         let producer = start(&args, &settings).await?;
         let topic = producer.prepare(&args.topic).await?;
-        let count = topic.partitions.len();
-        if let Some(partition) = args.partition.filter(|partition| *partition as usize >= count) {
-            let (name, last) = (&args.topic, count - 1);
-            let cause = format!("topic {name:?} has no partition {partition}; its last is {last}");
-            return Err(Failure::new(cause));
+        if let Some(partition) = args.partition {
+            topic.partition(partition)?;
         }
         let header = |(key, value): &(String, String)| Header {
             key: key.clone(),

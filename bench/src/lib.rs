@@ -24,6 +24,8 @@ pub enum BenchError {
     InvalidWorkload(String),
     #[error(transparent)]
     Client(#[from] chiplog_client::Error),
+    #[error("--record-bytes is {record_bytes}, and the topic's max.message.bytes is {limit_bytes}")]
+    RecordTooLarge { record_bytes: usize, limit_bytes: usize },
     #[error("the load generator lacks a resource: {0}")]
     System(#[from] std::io::Error),
     #[error("cannot write the histogram log {path:?}: {cause}")]

@@ -18,6 +18,7 @@ const MAX_LAG_NS: u64 = 3_600_000_000_000;
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counts {
     pub(crate) sent: u64,
+    pub(crate) unsent: u64,
     pub(crate) acked: u64,
     pub(crate) consumed: u64,
     /// Acked between the warm-up and the end.
@@ -59,6 +60,18 @@ impl Meter {
         }
     }
 
+    /// Records that were never sent are at least this late. Leaving them out would hide a stall.
+    pub(crate) fn give_up(&mut self, due_ns: u64, count: u64, is_read: bool, timeline: &Timeline) {
+        self.counts.unsent += count;
+        if timeline.is_measured(due_ns) {
+            let lag_ns = timeline.now_ns().saturating_sub(due_ns);
+            self.uncollected.ack.saturating_record_n(lag_ns, count);
+            if is_read {
+                self.uncollected.commit.saturating_record_n(lag_ns, count);
+            }
+        }
+    }
+
     pub(crate) fn consume(&mut self, due_ns: u64, timeline: &Timeline) {
         self.counts.consumed += 1;
         if timeline.is_measured(due_ns) {
@@ -83,6 +96,7 @@ impl Meters {
         let all = (0..self.0.len()).map(|thread| self.of(thread).counts);
         all.fold(Counts::default(), |sum, each| Counts {
             sent: sum.sent + each.sent,
+            unsent: sum.unsent + each.unsent,
             acked: sum.acked + each.acked,
             consumed: sum.consumed + each.consumed,
             acked_while_measuring: sum.acked_while_measuring + each.acked_while_measuring,

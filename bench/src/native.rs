@@ -7,12 +7,12 @@ use std::time::{Duration, Instant};
 
 use chiplog_client::{
     Client, ClientBuilder, ConsumedRecord, Consumer, Delivery, Error, ErrorKind, NewTopic,
-    Position, Producer, Record,
+    Position, Producer, Record, TopicInfo,
 };
 use rustix::time::{ClockId, clock_gettime};
 use tokio::task::JoinSet;
 use tokio::task::coop::unconstrained;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::check::{Checker, Sequences};
 use crate::pacing::{Pacer, Timeline};
@@ -27,8 +27,12 @@ const POLL_TIME: Duration = Duration::from_millis(20);
 
 type Result<T> = std::result::Result<T, BenchError>;
 
-/// Makes the topic if it is missing, and returns its number of partitions.
-pub(crate) async fn prepare_topic(client: &Client, name: &str, workload: &Workload) -> Result<u32> {
+/// Makes the topic if it is missing.
+pub(crate) async fn prepare_topic(
+    client: &Client,
+    name: &str,
+    workload: &Workload,
+) -> Result<TopicInfo> {
     let partitions = workload.partitions.unwrap_or(DEFAULT_PARTITIONS);
     let mut topic = NewTopic::new(name).partitions(partitions);
     if let Some(factor) = workload.replication_factor {
@@ -39,11 +43,8 @@ pub(crate) async fn prepare_topic(client: &Client, name: &str, workload: &Worklo
     }
     let topic = workload.configs.iter().fold(topic, |topic, (key, value)| topic.config(key, value));
     match client.create_topic(topic).await {
-        Ok(()) => Ok(partitions),
-        Err(error) if error.kind() == ErrorKind::AlreadyExists => {
-            Ok(client.describe_topic(name).await?.partitions.len() as u32)
-        }
-        Err(error) => Err(error.into()),
+        Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
+        _ => Ok(client.describe_topic(name).await?),
     }
 }
 
@@ -67,12 +68,21 @@ pub(crate) async fn work(
     }
     ready();
     let timeline = run.timeline.wait().await;
-    let (mut findings, cpu_before_s) = (Findings::default(), thread_cpu_s());
+    let cpu_before_s = thread_cpu_s();
+    // Taken at the end of the load, since the idle wait for stragglers would water it down.
+    let cpu_share = async {
+        timeline.outlast(Duration::ZERO).await;
+        Ok((thread_cpu_s() - cpu_before_s) / (timeline.now_ns() as f64 / 1e9))
+    };
+    let (findings, cpu_share) = tokio::try_join!(gather(tasks), cpu_share)?;
+    Ok(Findings { cpu_share, ..findings })
+}
+
+async fn gather(mut tasks: JoinSet<Result<Findings>>) -> Result<Findings> {
+    let mut findings = Findings::default();
     while let Some(found) = tasks.join_next().await {
         findings.add(found.expect("no task panics")?);
     }
-    let run_s = timeline.now_ns().max(timeline.end_ns()) as f64 / 1e9;
-    findings.cpu_share = (thread_cpu_s() - cpu_before_s) / run_s;
     Ok(findings)
 }
 
@@ -96,9 +106,7 @@ async fn start_producer(client: &Client, workload: &Workload) -> Result<Producer
 }
 
 async fn start_consumer(client: &Client, run: &Run, index: usize) -> Result<Consumer> {
-    // Room for a burst from each producer, so that credit is not what holds the consumer up.
-    let credit_bytes = run.workload.producers.min(64) * (4 << 20);
-    let mut consumer = client.consumer().credit_bytes(credit_bytes).start().await?;
+    let mut consumer = client.consumer().credit_bytes(run.workload.credit_bytes()).start().await?;
     consumer.assign_topic(&run.topic, Position::End).await?;
     for partition in (0..run.partitions).filter(|it| *it as usize % run.workload.consumers != index)
     {
@@ -124,21 +132,21 @@ async fn produce(
     producer: Producer,
 ) -> Result<Findings> {
     let timeline = run.timeline.wait().await;
-    let (pending, acked, first_failure) = Default::default();
-    let mut sender = Sender { run: &run, timeline, thread, pending, acked, first_failure };
-    let patience = async {
-        while timeline.now_ns() < timeline.end_ns() + STRAGGLER_TIME.as_nanos() as u64 {
-            sleep(Duration::from_secs(1)).await;
-        }
-    };
+    let pacer = Pacer::new(run.workload.rate, index, run.workload.producers)?;
+    let (pending, acked, first_failure, next_sequence) = Default::default();
+    let mut sender =
+        Sender { run: &run, timeline, thread, pending, acked, first_failure, next_sequence };
     tokio::select! {
         biased;
-        sent = sender.send_all(index, &producer) => sent?,
-        () = patience => {}
+        sent = sender.send_all(index, &pacer, &producer) => sent?,
+        () = timeline.outlast(STRAGGLER_TIME) => {}
     }
     // What is still unacknowledged counts as failed, and must not hide the acks behind it.
     sender.pending.retain(|(delivery, _)| delivery.result().is_some());
     sender.take_outcomes(0);
+    for (due_ns, count) in pacer.unsent(sender.next_sequence, timeline) {
+        run.meters.of(thread).give_up(due_ns, count, run.workload.consumers > 0, timeline);
+    }
     if run.producers_left.fetch_sub(1, Ordering::AcqRel) == 1 {
         let _ = run.all_produced.set(());
     }
@@ -154,15 +162,15 @@ struct Sender<'a> {
     pending: VecDeque<(Delivery, (u64, u64))>,
     acked: Sequences,
     first_failure: Option<String>,
+    next_sequence: u64,
 }
 
 impl Sender<'_> {
-    async fn send_all(&mut self, index: usize, producer: &Producer) -> Result<()> {
+    async fn send_all(&mut self, index: usize, pacer: &Pacer, producer: &Producer) -> Result<()> {
         let (run, workload) = (self.run, &self.run.workload);
-        let pacer = Pacer::new(workload.rate, index, workload.producers)?;
         let mut payloads = Payloads::new(workload, run.noise.clone(), run.partitions, index);
-        for sequence in 0.. {
-            let Some(due_ns) = pacer.wait(sequence, self.timeline).await? else { break };
+        while let Some(due_ns) = pacer.wait(self.next_sequence, self.timeline).await? {
+            let sequence = self.next_sequence;
             let stamp = Stamp { run: run.id, producer: index as u32, sequence, due_ns };
             let (value, destination) = payloads.make(stamp);
             let record = match &destination {
@@ -177,6 +185,7 @@ impl Sender<'_> {
                 Rate::PerSecond(_) => send.await?,
             };
             self.pending.push_back((delivery, (sequence, due_ns)));
+            self.next_sequence += 1;
             self.take_outcomes(1);
         }
         // A failure shows in its deliveries too, where it is counted.

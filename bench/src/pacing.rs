@@ -14,6 +14,10 @@ use crate::{Rate, Workload};
 
 /// How long after the end a producer may still send records that were due before it.
 const CATCH_UP_NS: u64 = 5_000_000_000;
+/// Unsent records are timed in this many groups, so that the cost does not grow with the rate.
+const UNSENT_GROUPS: u64 = 1000;
+/// Keeps the sum over all producers within a `u64`, whatever the rate.
+const MAX_DUE_RECORDS: u128 = 1 << 52;
 
 /// The clock of a run, in nanoseconds since it began.
 #[derive(Debug)]
@@ -43,6 +47,14 @@ impl Timeline {
 
     pub(crate) fn end_now(&self) {
         self.end_ns.fetch_min(self.now_ns(), Ordering::Relaxed);
+    }
+
+    /// Waits until `extra` after the end, which may be brought forward meanwhile.
+    pub(crate) async fn outlast(&self, extra: Duration) {
+        let until_ns = || self.end_ns() + extra.as_nanos() as u64;
+        while let Some(left_ns) = until_ns().checked_sub(self.now_ns()) {
+            tokio::time::sleep(Duration::from_nanos(left_ns).min(Duration::from_secs(1))).await;
+        }
     }
 
     pub(crate) fn is_measured(&self, time_ns: u64) -> bool {
@@ -86,6 +98,31 @@ impl Pacer {
         }
     }
 
+    /// The records from `first` on that were due before the end, as groups with a due time and a
+    /// count. The time is that of a group's last record, so that no lag is overstated.
+    pub(crate) fn unsent(&self, first: u64, timeline: &Timeline) -> Vec<(u64, u64)> {
+        let end = self.count_due_before(timeline.end_ns());
+        let warm = self.count_due_before(timeline.warmup_ns).max(first).min(end);
+        let step = (end - warm).div_ceil(UNSENT_GROUPS).max(1) as usize;
+        // The warm-up's are one group. The oldest after it is alone, since it has the longest lag.
+        let group_ends = [warm].into_iter().chain((warm + 1..end).step_by(step)).chain([end]);
+        let (mut groups, mut next) = (Vec::new(), first);
+        for group_end in group_ends {
+            if group_end > next {
+                groups.extend(self.due_ns(group_end - 1).map(|due_ns| (due_ns, group_end - next)));
+                next = group_end;
+            }
+        }
+        groups
+    }
+
+    fn count_due_before(&self, time_ns: u64) -> u64 {
+        let Rate::PerSecond(rate) = self.rate else { return 0 };
+        let places = (u128::from(time_ns) * u128::from(rate.get())).div_ceil(1_000_000_000);
+        let own = places.saturating_sub(self.producer.into()).div_ceil(self.producers.into());
+        own.min(MAX_DUE_RECORDS) as u64
+    }
+
     fn due_ns(&self, sequence: u64) -> Option<u64> {
         let Rate::PerSecond(rate) = self.rate else { return None };
         let place = u128::from(sequence) * u128::from(self.producers) + u128::from(self.producer);
@@ -121,5 +158,20 @@ mod tests {
             due_us.push(due_ns / 1000);
         }
         assert_eq!(due_us, [100, 300, 500, 700, 900]);
+    }
+
+    #[tokio::test]
+    async fn unsent_records_are_counted_exactly_and_in_few_groups_at_any_rate() {
+        let end_ns = AtomicU64::new(1_000_000);
+        let timeline = Timeline { began: Instant::now(), warmup_ns: 600_000, end_ns };
+        let unsent = |rate: &str, first| {
+            Pacer::new(rate.parse().unwrap(), 1, 2).unwrap().unsent(first, &timeline)
+        };
+        assert_eq!(unsent("10000", 1), [(500_000, 2), (700_000, 1), (900_000, 1)]);
+        assert_eq!([unsent("10000", 5), unsent("10000", 9), unsent("max", 0)].concat(), []);
+        let absurd = unsent("1000000000000000000", 7);
+        assert!(absurd.len() as u64 <= UNSENT_GROUPS + 2);
+        assert_eq!(absurd.iter().map(|(_, count)| count).sum::<u64>(), 500_000_000_000_000 - 7);
+        assert_eq!(absurd[1], (600_000, 1));
     }
 }

@@ -15,9 +15,15 @@ pub struct Lags {
 }
 
 impl Lags {
-    pub(crate) fn of(lags_ns: &Histogram<u64>) -> Self {
+    /// `None` without a sample.
+    pub(crate) fn of(lags_ns: &Histogram<u64>) -> Option<Self> {
         let at = |quantile| (lags_ns.value_at_quantile(quantile) + 500) / 1000;
-        Self { p50: at(0.5), p99: at(0.99), p999: at(0.999), max: at(1.0) }
+        (!lags_ns.is_empty()).then(|| Self {
+            p50: at(0.5),
+            p99: at(0.99),
+            p999: at(0.999),
+            max: at(1.0),
+        })
     }
 }
 
@@ -53,6 +59,8 @@ pub struct Report {
     pub record_bytes: usize,
     pub measured_s: f64,
     pub sent: u64,
+    /// Due, and never sent. The lags include how late each was by the end.
+    pub unsent: u64,
     pub acked: u64,
     /// Sent, and refused or never acknowledged.
     pub failed: u64,
@@ -62,9 +70,9 @@ pub struct Report {
     pub reordered: u64,
     pub records_per_s: f64,
     pub mb_per_s: f64,
-    pub ack_us: Lags,
-    pub commit_lag_us: Lags,
-    /// The share of one core that the busiest thread of the generator took.
+    pub ack_us: Option<Lags>,
+    pub commit_lag_us: Option<Lags>,
+    /// The share of one core that the busiest thread of the generator took under load.
     pub generator_cpu: f64,
     pub warnings: Vec<String>,
 }
@@ -84,15 +92,22 @@ impl Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { sent, acked, consumed, lost, duplicated, reordered, .. } = self;
-        writeln!(f, "records     {sent} sent, {acked} acked, {consumed} consumed")?;
+        let Self { sent, unsent, acked, consumed, lost, duplicated, reordered, .. } = self;
+        writeln!(
+            f,
+            "records     {sent} sent, {unsent} unsent, {acked} acked, {consumed} consumed"
+        )?;
         writeln!(f, "faults      {lost} lost, {duplicated} duplicated, {reordered} reordered")?;
         writeln!(f, "throughput  {:.0} records/s, {:.1} MB/s", self.records_per_s, self.mb_per_s)?;
         write!(f, "\nlag in ms  {:>10} {:>10} {:>10} {:>10}", "p50", "p99", "p99.9", "max")?;
         for (name, lags) in [("ack", self.ack_us), ("commit", self.commit_lag_us)] {
             write!(f, "\n{name:<10}")?;
-            for lag_us in [lags.p50, lags.p99, lags.p999, lags.max] {
-                write!(f, " {:>10.3}", ms(lag_us))?;
+            let lags_us = lags.map(|lags| [lags.p50, lags.p99, lags.p999, lags.max]);
+            for column in 0..4 {
+                match lags_us {
+                    Some(lags_us) => write!(f, " {:>10.3}", ms(lags_us[column]))?,
+                    None => write!(f, " {:>10}", "-")?,
+                }
             }
         }
         Ok(())

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 use std::{io, thread};
 
-use chiplog_client::ClientBuilder;
+use chiplog_client::{ClientBuilder, TopicInfo};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{SetOnce, mpsc};
 
@@ -58,27 +58,45 @@ pub async fn run(
     let admin = client.clone().connect().await?;
     let id: u64 = rand::random();
     let topic = workload.topic.clone().unwrap_or_else(|| format!("chiplog-bench-{id:016x}"));
-    let partitions = native::prepare_topic(&admin, &topic, &workload).await?;
+    let found = native::prepare_topic(&admin, &topic, &workload).await?;
+    let is_own_topic = workload.topic.is_none();
+    let mut report = run_on(found, id, workload, &client, log, show).await;
+    if is_own_topic
+        && let Err(error) = admin.delete_topic(&topic).await
+        && let Ok(report) = &mut report
+    {
+        report.warnings.push(format!("the topic {topic} is left behind: {error}"));
+    }
+    report
+}
+
+async fn run_on(
+    topic: TopicInfo,
+    id: u64,
+    workload: Workload,
+    client: &ClientBuilder,
+    log: Option<HistogramLog>,
+    show: impl FnMut(Progress),
+) -> Result<Report, BenchError> {
+    // Now, since each producer is about to allocate a record of this size.
+    let (record_bytes, limit_bytes) = (workload.record_bytes, topic.max_batch_bytes);
+    if record_bytes > limit_bytes {
+        return Err(BenchError::RecordTooLarge { record_bytes, limit_bytes });
+    }
     let run = Arc::new(Run {
         id,
-        topic,
-        partitions,
-        noise: payload::noise(workload.record_bytes),
+        topic: topic.name,
+        partitions: topic.partitions.len() as u32,
+        noise: payload::noise(record_bytes),
         meters: Meters::new(workload.threads),
         timeline: SetOnce::new(),
         producers_left: AtomicUsize::new(workload.producers),
         all_produced: SetOnce::new(),
         workload,
     });
-    let mut report = conduct(&run, &client, log, show).await;
+    let report = conduct(&run, client, log, show).await;
     if let Some(timeline) = run.timeline.get() {
         timeline.end_now();
-    }
-    if run.workload.topic.is_none()
-        && let Err(error) = admin.delete_topic(&run.topic).await
-        && let Ok(report) = &mut report
-    {
-        report.warnings.push(format!("the topic {} is left behind: {error}", run.topic));
     }
     report
 }
@@ -175,8 +193,7 @@ impl Watch<'_> {
             is_warmup: self.at < self.run.workload.warmup,
             acked_per_s: (counts.acked - self.counts.acked) as f64 / seconds,
             consumed_per_s: (counts.consumed - self.counts.consumed) as f64 / seconds,
-            commit_lag_us: (!lags.commit.is_empty() && self.at >= self.run.workload.warmup)
-                .then(|| Lags::of(&lags.commit)),
+            commit_lag_us: Lags::of(&lags.commit).filter(|_| self.at >= self.run.workload.warmup),
         };
         self.lags.add(&lags);
         (self.at, self.counts) = (now, counts);
@@ -195,6 +212,7 @@ impl Watch<'_> {
             record_bytes: workload.record_bytes,
             measured_s,
             sent: counts.sent,
+            unsent: counts.unsent,
             acked: counts.acked,
             failed: counts.sent - counts.acked,
             consumed: counts.consumed,
@@ -206,17 +224,20 @@ impl Watch<'_> {
             ack_us: Lags::of(&self.lags.ack),
             commit_lag_us: Lags::of(&self.lags.commit),
             generator_cpu: findings.cpu_share,
-            warnings: warnings(self.run, &findings, records_per_s),
+            warnings: warnings(self.run, &findings, records_per_s, counts.unsent),
         }
     }
 }
 
-fn warnings(run: &Run, findings: &Findings, records_per_s: f64) -> Vec<String> {
+fn warnings(run: &Run, findings: &Findings, records_per_s: f64, unsent: u64) -> Vec<String> {
     let mut warnings = Vec::new();
     if let Rate::PerSecond(rate) = run.workload.rate
         && records_per_s < rate.get() as f64 * HELD_RATE
     {
         warnings.push(format!("could not hold the rate: {records_per_s:.0} of {rate} a second"));
+    }
+    if unsent > 0 {
+        warnings.push(format!("{unsent} records were due and never sent: lags are lower bounds"));
     }
     if findings.cpu_share > BUSY_THREAD {
         warnings.push(format!(

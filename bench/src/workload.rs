@@ -33,6 +33,8 @@ pub struct Workload {
     pub batch_bytes: usize,
     /// Of each producer. Unless set, it depends on their number.
     pub buffer_bytes: Option<usize>,
+    /// Of each consumer. Unless set, it depends on the number of producers.
+    pub credit_bytes: Option<usize>,
     pub delivery_timeout: Option<Duration>,
     pub producers: usize,
     pub consumers: usize,
@@ -97,6 +99,11 @@ impl Workload {
 
     pub(crate) fn linger(&self) -> Duration {
         self.linger.unwrap_or(Duration::from_millis((self.rate == Rate::Max).into()))
+    }
+
+    /// By default a burst from each producer, so that credit is not what holds a consumer up.
+    pub(crate) fn credit_bytes(&self) -> usize {
+        self.credit_bytes.unwrap_or(self.producers.min(64) * (4 << 20))
     }
 
     pub(crate) fn buffer_bytes(&self) -> usize {

@@ -57,6 +57,14 @@ pub struct TopicInfo {
     pub partitions: Vec<PartitionInfo>,
 }
 
+impl TopicInfo {
+    /// The partition of this index, or a [`NotFound`](crate::ErrorKind::NotFound) error.
+    pub fn partition(&self, index: u32) -> Result<&PartitionInfo> {
+        let partition = self.partitions.get(index as usize);
+        partition.ok_or_else(|| Error::no_partition(&self.name, index, self.partitions.len()))
+    }
+}
+
 /// Where a partition is.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]

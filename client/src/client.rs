@@ -35,6 +35,7 @@ struct Pool {
     /// From the latest metadata, for when the bootstrap brokers are gone.
     brokers: Vec<Address>,
     idle: Vec<(Address, Connection, Instant)>,
+    max_request_bytes: usize,
 }
 
 /// The settings of a [`Client`], from [`Client::builder`].
@@ -90,6 +91,11 @@ impl Client {
 
     pub(crate) fn settings(&self) -> &ClientBuilder {
         &self.0.settings
+    }
+
+    /// The largest request, by the greeting of the broker that answered last.
+    pub(crate) fn max_request_bytes(&self) -> usize {
+        self.pool().max_request_bytes
     }
 
     /// One attempt, at whichever broker answers.
@@ -213,7 +219,8 @@ impl Client {
     }
 
     fn keep(&self, address: Address, connection: Connection) {
-        let idle = &mut self.pool().idle;
+        let Pool { idle, max_request_bytes, .. } = &mut *self.pool();
+        *max_request_bytes = connection.max_request_bytes;
         if idle.len() == MAX_IDLE_CONNECTIONS {
             idle.remove(0);
         }

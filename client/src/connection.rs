@@ -25,6 +25,8 @@ const READ_BYTES: usize = 64 << 10;
 pub(crate) struct Connection {
     pub(crate) reader: Reader,
     pub(crate) writer: Writer,
+    /// The largest frame that the broker takes.
+    pub(crate) max_request_bytes: usize,
 }
 
 pub(crate) struct Reader {
@@ -75,9 +77,9 @@ impl Connection {
         writer.queue.copy(&Preamble { version: VERSION, shard }.to_bytes());
         writer.flush().await?;
         match reader.next().await {
-            Ok(ServerMessage::Hello(_)) => {
+            Ok(ServerMessage::Hello(hello)) => {
                 reader.max_frame_bytes = MAX_FRAME_BYTES;
-                Ok(Self { reader, writer })
+                Ok(Self { reader, writer, max_request_bytes: hello.max_frame_bytes as usize })
             }
             Err(goodbye) if goodbye.code().is_some() => Err(goodbye),
             _ => {

@@ -31,7 +31,7 @@ pub enum ErrorKind {
     AlreadyExists,
     /// The offset is before the partition's start or past its end.
     OffsetOutOfRange,
-    /// The record is larger than its topic allows.
+    /// The record is larger than its topic or the broker allows.
     TooLarge,
     /// A batch failed its checksum, or does not decode.
     Corrupt,

@@ -18,6 +18,10 @@ use crate::routing::{Route, RouteId};
 use crate::{Client, Error, Result};
 
 pub(crate) enum Event {
+    /// A broker has said how large a request may be.
+    Greeted {
+        max_request_bytes: usize,
+    },
     Message(RouteId, ServerMessage),
     /// The socket has taken this request, which expects no reply.
     Written(RouteId, u32),
@@ -175,7 +179,8 @@ impl LinkDriver {
         let opened = Connection::open(&self.route.address, Some(self.route.shard), self.timeout);
         let (error, had_opened) = match opened.await {
             Err(error) => (error, false),
-            Ok(Connection { reader, writer }) => {
+            Ok(Connection { reader, writer, max_request_bytes }) => {
+                self.report(Event::Greeted { max_request_bytes });
                 // Reading comes first, so that a Goodbye is preferred to the failed write after it.
                 let Err(error) = tokio::select! {
                     biased;

@@ -1,9 +1,9 @@
-//! `topic`, `produce` and `consume`, as a shell script would use them.
+//! `topic`, `produce`, `consume` and `log`, as a shell script would use them.
 
-use std::io::{BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::TcpListener;
 use std::process::{Child, Command, Stdio};
-use std::thread;
+use std::{fs, thread};
 
 use serde_json::{Value, json};
 
@@ -22,7 +22,7 @@ pub(crate) fn spawn(bootstrap: &str, words: &str) -> Child {
 }
 
 #[track_caller]
-fn succeed(broker: &Broker, words: &str, input: &[u8]) -> Vec<u8> {
+pub(crate) fn succeed(broker: &Broker, words: &str, input: &[u8]) -> Vec<u8> {
     broker.run(&words.split(' ').collect::<Vec<_>>(), input)
 }
 
@@ -104,6 +104,39 @@ fn a_line_that_is_too_long_is_named_and_those_before_it_are_stored() {
         fail(&broker.bootstrap(), "produce t", input.as_bytes(), 1, "line 3: ");
     }
     assert_eq!(succeed(&broker, "consume t --until-end", b""), b"a\nb\na\nb\n");
+}
+
+#[test]
+fn produce_keeps_to_a_brokers_small_requests_and_names_the_limit_that_a_line_is_over() {
+    let mut broker = Broker::new(1);
+    broker.set("socket.request.max.bytes", 65_536).start();
+    succeed(&broker, "topic create t --partitions 8", b"");
+    let input = format!("{}\n", "x".repeat(999)).repeat(4000);
+    succeed(&broker, "produce t -X linger.ms=100", input.as_bytes());
+    assert!(succeed(&broker, "consume t --until-end", b"") == input.as_bytes());
+    fail(&broker.bootstrap(), "produce t", &[b'x'; 70_000], 1, "socket.request.max.bytes is 65536");
+}
+
+#[test]
+fn a_closed_pipe_does_not_keep_log_verify_from_finding_damage() {
+    let mut broker = Broker::started(1);
+    // More lines come before the last partition's than the output buffers.
+    succeed(&broker, "topic create t --partitions 200", b"");
+    // Over a block, since a segment's last partial block is read from the manifest.
+    succeed(&broker, "produce t --partition 199", &[b'x'; 100_000]);
+    broker.stop();
+    let verify = || {
+        let (_, closed) = io::pipe().unwrap();
+        chiplog().args(["log", "verify"]).arg(broker.data_dir()).stdout(closed).output().unwrap()
+    };
+    assert_eq!(verify().status.code(), Some(0));
+    let segment = broker.data_dir().join("t-199/00000000000000000000.log");
+    let mut bytes = fs::read(&segment).unwrap();
+    bytes[62] ^= 1;
+    fs::write(&segment, bytes).unwrap();
+    let output = verify();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8(output.stderr).unwrap().contains("t-199"));
 }
 
 #[test]

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::time::SystemTime;
 
+use rustix::process::{Resource, Rlimit, setrlimit};
 use serde_json::Value;
 
 use crate::harness::{Broker, chiplog, succeeded, temp_dir, wait_until};
@@ -211,6 +213,63 @@ fn d2_an_empty_mount_stops_the_start_until_it_is_back_or_given_up() {
     broker.stop();
     broker.set("unsafe.accept.data.loss", false).start();
     assert_eq!(text(&broker, &["topic", "list"]), "t\n");
+}
+
+#[test]
+fn older_metadata_sets_newer_topics_aside_and_costs_no_new_producer_its_records() {
+    let mut broker = Broker::started(1);
+    broker.run(&["topic", "create", "t"], b"");
+    broker.stop();
+    let log = broker.data_dir().join("metadata/log");
+    let backup = fs::read(&log).unwrap();
+    broker.start();
+    broker.run(&["produce", "t"], b"before\n");
+    broker.run(&["produce", "newer"], b"set aside\n");
+    broker.stop();
+
+    fs::write(&log, backup).unwrap();
+    broker.start();
+    broker.run(&["produce", "t"], b"after\n");
+    assert_eq!(records(&broker), "before\nafter\n");
+    wait_until("the newer topic is set aside", || {
+        let mut entries = fs::read_dir(broker.data_dir()).unwrap();
+        entries.any(|entry| entry.unwrap().path().extension() == Some("stray".as_ref()))
+    });
+}
+
+#[test]
+fn a_normal_start_and_stop_logs_no_error_or_warning_and_only_the_first_forms_a_cluster() {
+    let mut broker = Broker::new(2);
+    // Within any machine's limit on open files.
+    broker.set("max.connections", 100);
+    let mut broker = stopped_with_data(broker);
+    let mut serve = broker.serve_command();
+    serve.env("CHIPLOG_LOG", "warn,chiplog=info");
+    broker.start_with(serve);
+    broker.stop();
+    let log = broker.log();
+    assert!(!log.contains("ERROR") && !log.contains("WARN"));
+    assert_eq!(log.matches("serving on").count(), 2);
+    let formed: Vec<_> = log.lines().filter(|it| it.contains("formed the new cluster")).collect();
+    assert!(formed.len() == 1 && formed[0].contains(broker.data_dir().to_str().unwrap()));
+}
+
+#[test]
+#[allow(unsafe_code)]
+fn the_broker_and_doctor_give_the_same_warning_of_too_few_open_files() {
+    let with_few_files = |mut command: Command| {
+        let limit = Rlimit { current: Some(800), maximum: Some(800) };
+        // SAFETY: the closure makes one system call, and neither allocates nor locks.
+        unsafe { command.pre_exec(move || Ok(setrlimit(Resource::Nofile, limit)?)) };
+        command
+    };
+    let warning = "allows 500 connections, not 10000: raise it to 16000";
+    let mut broker = Broker::new(2);
+    broker.start_with(with_few_files(broker.serve_command()));
+    assert_eq!(broker.log().matches(warning).count(), 1);
+    let mut doctor = with_few_files(chiplog());
+    let output = doctor.arg("doctor").env("CHIPLOG_LOG_DIRS", broker.data_dir()).output().unwrap();
+    assert!(String::from_utf8(output.stdout).unwrap().contains(warning));
 }
 
 #[test]

@@ -60,8 +60,9 @@ impl Member {
 
     /// Requests are taken one at a time, so each is decided on a view with all before it.
     pub(super) async fn handle(&mut self, request: &ControlRequest) -> Result<Response, Refusal> {
-        let id = TopicId(host::random());
-        let mut decision = self.controller.decide(&self.view(), &self.settings, request, id)?;
+        let (id, now) = (TopicId(host::random()), host::wall_clock());
+        let mut decision =
+            self.controller.decide(&self.view(), &self.settings, request, id, now)?;
         self.commit(std::mem::take(&mut decision.records)).await?;
         Ok(self.controller.complete(decision))
     }

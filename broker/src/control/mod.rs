@@ -101,11 +101,6 @@ impl Control {
         self.calls.clone()
     }
 
-    /// Whether metadata can no longer be changed. The last view stays good.
-    pub fn has_failed(&self) -> bool {
-        self.failure.borrow().is_some()
-    }
-
     /// Has `/readyz` give the reason once metadata can no longer be changed.
     pub fn report_failure_to(&self, readiness: Readiness) {
         let mut failure = self.failure.clone();
@@ -174,8 +169,12 @@ async fn join(
     let refused = |refusal: Refusal| Error::Control(refusal.message);
     let accept_data_loss = settings.accept_data_loss;
     let member = Member::start(settings, store, directories.metadata().1).await.map_err(refused)?;
-    let forming = form_cluster(&member.view(), ClusterId(host::random()));
-    member.commit(Vec::from_iter(forming)).await.map_err(refused)?;
+    let new_id = ClusterId(host::random());
+    if let Some(forming) = form_cluster(&member.view(), new_id) {
+        member.commit(vec![forming]).await.map_err(refused)?;
+        // A disk that is not mounted looks like a first start, and this is the only sign of it.
+        tracing::info!("formed the new cluster {new_id} in {:?}", directories.paths());
+    }
     // Before the registration, which must name no directory that a crash could leave without its id.
     directories.stamp(member.view().cluster_id)?;
     let registration = register_broker(&member.view(), broker, accept_data_loss)

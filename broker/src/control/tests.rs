@@ -67,6 +67,10 @@ impl Node {
         self.control.views().borrow().view.clone()
     }
 
+    fn has_failed(&self) -> bool {
+        self.control.failure.borrow().is_some()
+    }
+
     fn stop(self) {
         self.control.stop();
     }
@@ -131,7 +135,7 @@ fn s2_after_a_failed_sync_nothing_is_published_and_every_call_is_refused() {
         refusal.code == ErrorCode::StorageError && refusal.message.contains("metadata/log"),
         "{refusal}"
     );
-    assert!(node.control.has_failed() && node.view().topic_named("t").is_none());
+    assert!(node.has_failed() && node.view().topic_named("t").is_none());
     assert!(wait(readiness.until_unready()).contains("metadata cannot be changed"));
     node.stop();
 }
@@ -150,7 +154,7 @@ fn s10_a_full_disk_refuses_new_topics_but_not_restarts_or_deletions() {
     assert_eq!(node.call(create("new", 1)).unwrap_err().code, ErrorCode::DiskFull);
     wait(node.store.inject(false, false));
     node.call(create("new", 1)).unwrap();
-    assert!(!node.control.has_failed());
+    assert!(!node.has_failed());
 }
 
 #[test]
@@ -164,7 +168,7 @@ fn s10_a_snapshot_that_finds_no_room_is_put_off_and_loses_nothing() {
         node.call(create("large", 100_000)).unwrap();
         node.call(delete("large")).unwrap();
     }
-    assert!(node.store.snapshot().meta.last_log_id.is_some() && !node.control.has_failed());
+    assert!(node.store.snapshot().meta.last_log_id.is_some() && !node.has_failed());
     node.stop();
     assert!(Node::start(&root).view().topics().map(|topic| &topic.name).eq(["kept"]));
 }

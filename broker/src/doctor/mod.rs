@@ -11,9 +11,6 @@ use chiplog_core::settings::BrokerSettings;
 use crate::directories::survey_all;
 use crate::host::{self, Plan};
 
-/// Descriptors for segments, journals and rings, beside those of connections.
-const SPARE_FILES: u64 = 1024;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Status {
     Ok,
@@ -75,13 +72,8 @@ fn describe_plan(plan: &Plan) -> Finding {
 }
 
 fn check_open_files(settings: &BrokerSettings, limit: u64) -> Finding {
-    let needed = settings.max_connections as u64 + SPARE_FILES;
-    if limit >= needed {
-        return Status::Ok.of("open files", format!("the limit is {limit}"));
+    match host::connection_shortfall(settings, limit) {
+        Some(shortfall) => Status::Warning.of("open files", shortfall),
+        None => Status::Ok.of("open files", format!("the limit is {limit}")),
     }
-    let detail = format!(
-        "the limit is {limit}: raise it to {needed} with ulimit -n or LimitNOFILE, or lower \
-         max.connections"
-    );
-    Status::Warning.of("open files", detail)
 }

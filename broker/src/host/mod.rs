@@ -1,16 +1,19 @@
 //! What the broker needs from the machine, and a plain message when it cannot have it.
 
 mod cgroup;
+mod connections;
 mod io_uring;
 mod plan;
 mod settings;
 mod socket;
 
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
+use chiplog_core::Timestamp;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
+pub(crate) use self::connections::{connection_limit, connection_shortfall};
 pub use self::io_uring::check_io_uring;
 pub use self::plan::{Plan, plan};
 pub use self::settings::load_settings;
@@ -48,4 +51,8 @@ pub(crate) fn outwait_dead_process<T, E>(
 #[expect(clippy::disallowed_methods, reason = "ids and salts must differ between machines")]
 pub(crate) fn random<const N: usize>() -> [u8; N] {
     rand::random()
+}
+
+pub(crate) fn wall_clock() -> Timestamp {
+    Timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
 }

@@ -175,7 +175,10 @@ impl Machine {
                     self.handle_metadata(&metadata, now);
                 }
             }
-            Event::Message(..) | Event::Written(..) | Event::ProducerId(_) => {}
+            Event::Greeted { .. }
+            | Event::Message(..)
+            | Event::Written(..)
+            | Event::ProducerId(_) => {}
         }
     }
 

@@ -23,6 +23,7 @@ use super::batch::Batch;
 use super::delivery::{BatchId, Delivery, Ledger};
 use super::lane::{Attempt, Lane};
 use super::pipeline::{Pipeline, Sent};
+use super::request_limit::RequestLimit;
 use super::topic::{LaneId, Topic};
 use crate::client::Located;
 use crate::connection::{no_reply, request_message};
@@ -58,6 +59,8 @@ pub(super) struct Machine {
     topics: FxHashMap<Arc<str>, Topic>,
     slots: Vec<Slot>,
     routes: Routes,
+    /// From the latest greeting of any broker.
+    request_limit: RequestLimit,
     pipelines: BTreeMap<RouteId, Pipeline>,
     parked: Vec<LaneId>,
     lingering: VecDeque<(Instant, LaneId)>,
@@ -81,6 +84,7 @@ impl Machine {
             topics: FxHashMap::default(),
             slots: Vec::new(),
             routes: Routes::default(),
+            request_limit: RequestLimit(usize::MAX),
             pipelines: BTreeMap::new(),
             parked: Vec::new(),
             lingering: VecDeque::new(),
@@ -102,9 +106,10 @@ impl Machine {
         if self.ledger.buffered_bytes >= self.settings.buffer_bytes {
             return Ok(Appended::BufferFull);
         }
-        topic.check_size(record)?;
+        topic.check_size(record, self.request_limit)?;
         let id = topic.choose_lane(record)?;
-        let limit = topic.batch_limit(self.settings.batch_bytes, self.settings.compression);
+        let Settings { batch_bytes, compression, .. } = self.settings;
+        let limit = topic.batch_limit(batch_bytes, compression, self.request_limit);
         let lane = &mut self.slots[id].lane;
         let (delivery, began_batch) = lane.append(record, timestamp, limit, &mut self.ledger, now);
         if began_batch {
@@ -142,6 +147,9 @@ impl Machine {
 
     pub(super) fn handle(&mut self, event: Event, now: Instant) {
         match event {
+            Event::Greeted { max_request_bytes } => {
+                self.request_limit = RequestLimit(max_request_bytes)
+            }
             Event::Message(route, ServerMessage::Reply { correlation, response, .. }) => {
                 self.handle_reply(route, correlation, response, now);
             }
@@ -178,7 +186,7 @@ impl Machine {
         }
         let has_work = |(_, pipeline): &(&RouteId, &Pipeline)| pipeline.can_send();
         while let Some((&route, _)) = self.pipelines.iter().find(has_work) {
-            self.send_request(route, now);
+            self.send_requests(route, now);
         }
         let is_urgent = self.is_stale || !self.parked.is_empty();
         if self.refresh.start_if_due(is_urgent, now) {
@@ -235,7 +243,7 @@ impl Machine {
         }
     }
 
-    fn send_request(&mut self, route: RouteId, now: Instant) {
+    fn send_requests(&mut self, route: RouteId, now: Instant) {
         let has_lingered = self.has_lingered(now);
         let (mut sent, mut batches) = (Sent::new(now), Vec::new());
         while let Some(id) = self.pipelines.get_mut(&route).and_then(|it| it.next_lane(&sent)) {
@@ -247,11 +255,27 @@ impl Machine {
                 && let Some(place) = slot.lane.sendable(&has_lingered)
             {
                 let (batch, bytes) = slot.lane.send(place, self.settings.compression, now);
+                let (partition, limit) = (slot.lane.partition, self.request_limit);
+                // Compression, or a limit that has fallen, can do this to records that were taken.
+                if bytes.len() > limit.room_for(1) {
+                    let error = limit.refuse(bytes.len());
+                    let attempt = Attempt::Failed { error, may_be_stored: false, may_retry: false };
+                    self.conclude(id, batch, attempt, now);
+                    continue;
+                }
+                if !sent.has_room(bytes.len(), limit) {
+                    let full = mem::replace(&mut sent, Sent::new(now));
+                    self.launch(route, full, mem::take(&mut batches));
+                }
                 sent.add(id, batch, bytes.len());
-                batches.push(ProduceBatch { partition: slot.lane.partition, bytes });
+                batches.push(ProduceBatch { partition, bytes });
             }
             self.schedule(id, now);
         }
+        self.launch(route, sent, batches);
+    }
+
+    fn launch(&mut self, route: RouteId, sent: Sent, batches: Vec<ProduceBatch>) {
         if !batches.is_empty() {
             let correlation = self.pipelines.entry(route).or_default().launch(sent);
             let request = Request::Produce(ProduceRequest { acks: self.settings.acks, batches });

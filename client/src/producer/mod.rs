@@ -6,6 +6,7 @@ mod delivery;
 mod lane;
 mod machine;
 mod pipeline;
+mod request_limit;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -22,7 +23,7 @@ use machine::{Appended, Machine};
 use tokio::sync::Notify;
 
 use crate::admin::topic_info;
-use crate::network::{Network, Task};
+use crate::network::{Event, Network, Task};
 use crate::{Client, Error, ErrorKind, Record, Result, TopicInfo, clock};
 
 /// Sends records in batches, with many requests in flight.
@@ -94,6 +95,9 @@ impl Producer {
         let located = self.client.retry_read(locate).await?;
         // Short-lived producers would otherwise all begin with the same partition.
         let turn = rand::random_range(0..located.topic.partitions.len());
+        // Batches are filled before their own connection opens, so the limit must be known by then.
+        let greeted = Event::Greeted { max_request_bytes: self.client.max_request_bytes() };
+        self.shared.machine().handle(greeted, clock::now());
         self.shared.machine().learn(topic, &located, turn, clock::now());
         self.shared.work.notify_one();
         self.shared.progress.notify_waiters();

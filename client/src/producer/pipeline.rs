@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::time::Instant;
 
 use super::delivery::BatchId;
+use super::request_limit::RequestLimit;
 use super::topic::LaneId;
 
 /// A request takes no more batches once it has this much.
@@ -23,6 +24,10 @@ pub(super) struct Sent {
 impl Sent {
     pub(super) fn new(now: Instant) -> Self {
         Self { correlation: 0, at: now, size_bytes: 0, batches: Vec::new() }
+    }
+
+    pub(super) fn has_room(&self, batch_bytes: usize, limit: RequestLimit) -> bool {
+        self.size_bytes + batch_bytes <= limit.room_for(self.batches.len() + 1)
     }
 
     pub(super) fn add(&mut self, lane: LaneId, batch: BatchId, size_bytes: usize) {
@@ -51,6 +56,7 @@ impl Pipeline {
     /// The next lane to join `request`, if that has room.
     pub(super) fn next_lane(&mut self, request: &Sent) -> Option<LaneId> {
         let has_room = request.size_bytes < REQUEST_BYTES
+            && self.bytes_in_flight < MAX_BYTES_IN_FLIGHT
             && self.batches_in_flight + request.batches.len() < MAX_BATCHES_IN_FLIGHT;
         self.ready.pop_front_if(|_| has_room)
     }

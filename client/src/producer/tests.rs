@@ -3,11 +3,13 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use bytes::Buf;
 use chiplog_core::batch::{BatchHeader, Records};
 use chiplog_core::replica::{Admission, ProducerTable};
 use chiplog_core::request::{Outcome, ProduceBatch, Produced, Request, Response};
 use chiplog_core::{ErrorCode, Offset, ProducerId, Refusal, Timestamp, TopicId};
-use chiplog_net::native::{ClientMessage, RecordFormat, ServerMessage};
+use chiplog_net::SendQueue;
+use chiplog_net::native::{ClientMessage, Encoder, RecordFormat, ServerMessage};
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
@@ -24,6 +26,7 @@ struct Sent {
     route: RouteId,
     shard: u16,
     correlation: u32,
+    frame_bytes: usize,
     batches: Vec<ProduceBatch>,
 }
 
@@ -73,6 +76,9 @@ impl World {
         for action in actions {
             match action {
                 Action::Send(route, to, message) => {
+                    let mut frame = SendQueue::default();
+                    Encoder::default().client(&message, &mut frame);
+                    let frame_bytes = frame.remaining();
                     let ClientMessage::Request {
                         correlation, request: Request::Produce(it), ..
                     } = message
@@ -80,7 +86,7 @@ impl World {
                         panic!("a producer only produces");
                     };
                     let (shard, batches) = (to.shard, it.batches);
-                    self.wire.push_back(Sent { route, shard, correlation, batches });
+                    self.wire.push_back(Sent { route, shard, correlation, frame_bytes, batches });
                 }
                 Action::Close(route) => self.wire.retain(|sent| sent.route != route),
                 Action::FetchMetadata(_) => events.push(metadata(self.cluster.clone())),
@@ -251,6 +257,36 @@ fn the_buffer_and_the_topics_limit_hold() {
     assert!(matches!(world.append(Record::new("")), Ok(Appended::BufferFull)));
     world.pass(Duration::ZERO);
     assert_eq!(world.wire[0].batches[0].bytes.len(), 1000);
+}
+
+#[test]
+fn no_frame_is_larger_than_the_broker_takes_whatever_the_size_of_its_batches() {
+    for (max_request_bytes, batch_bytes) in (300..3000).step_by(37).zip([0, 1000].repeat(50)) {
+        let mut world = World::new(40, |it| it.batch_bytes = batch_bytes);
+        world.tell(Event::Greeted { max_request_bytes });
+        world.send(2000);
+        while let Some(sent) = world.wire.front() {
+            assert!(sent.frame_bytes <= max_request_bytes, "{} bytes", sent.frame_bytes);
+            world.answer(|| None);
+        }
+        assert!(world.deliveries.iter().all(|delivery| delivery.result().unwrap().is_ok()));
+    }
+}
+
+#[test]
+fn a_batch_that_no_request_can_hold_any_more_fails_alone_and_names_the_setting() {
+    let mut world = World::new(1, |_| {});
+    world.send(1);
+    let Ok(Appended::Yes { delivery, .. }) = world.append(Record::new(&[0; 800])) else { panic!() };
+    world.deliveries.push(delivery);
+    world.send(1);
+    world.tell(Event::Greeted { max_request_bytes: 500 });
+    world.settle();
+    assert_eq!(world.log(), [0, 2]);
+    for error in [world.failure(1), world.append(Record::new(&[0; 800])).err().unwrap()] {
+        assert_eq!((error.kind(), error.may_be_stored()), (ErrorKind::TooLarge, false));
+        assert!(error.to_string().contains("socket.request.max.bytes is 500"), "{error}");
+    }
 }
 
 #[test]

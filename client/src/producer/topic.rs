@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chiplog_core::Timestamp;
 use chiplog_core::batch::{BatchBuilder, Compression, HEADER_BYTES};
 
+use super::request_limit::RequestLimit;
 use crate::routing::TopicIdentity;
 use crate::{Error, ErrorKind, Record, Result};
 
@@ -36,27 +37,40 @@ impl Topic {
     }
 
     /// The size at which a batch takes no more records.
-    pub(super) fn batch_limit(&self, wanted_bytes: usize, compression: Compression) -> usize {
+    pub(super) fn batch_limit(
+        &self,
+        wanted_bytes: usize,
+        compression: Compression,
+        request: RequestLimit,
+    ) -> usize {
+        let most_bytes = self.largest_batch_bytes(request);
         // Bytes that do not compress come out a little larger than they went in.
-        let margin =
-            if compression == Compression::None { 0 } else { self.max_batch_bytes / 64 + 64 };
-        wanted_bytes.min(self.max_batch_bytes.saturating_sub(margin))
+        let margin = if compression == Compression::None { 0 } else { most_bytes / 64 + 64 };
+        wanted_bytes.min(most_bytes.saturating_sub(margin))
     }
 
-    pub(super) fn check_size(&self, record: &Record<'_>) -> Result<()> {
+    fn largest_batch_bytes(&self, request: RequestLimit) -> usize {
+        self.max_batch_bytes.min(request.room_for(1))
+    }
+
+    pub(super) fn check_size(&self, record: &Record<'_>, request: RequestLimit) -> Result<()> {
+        let most_bytes = self.largest_batch_bytes(request);
         let bound = BatchBuilder::record_size_bound(record.key, record.value, record.headers);
-        if HEADER_BYTES + bound <= self.max_batch_bytes {
+        if HEADER_BYTES + bound <= most_bytes {
             return Ok(());
         }
         // The bound is loose by a few bytes, so a record near the limit is measured.
         let mut size = HEADER_BYTES + bound;
-        if bound <= self.max_batch_bytes {
+        if bound <= most_bytes {
             let mut alone = BatchBuilder::default();
             alone.push(Timestamp(0), record.key, record.value, record.headers);
             size = alone.size_bytes();
         }
-        if size <= self.max_batch_bytes {
+        if size <= most_bytes {
             return Ok(());
+        }
+        if most_bytes < self.max_batch_bytes {
+            return Err(request.refuse(size));
         }
         let message = format!(
             "the record takes {size} bytes in a batch, and max.message.bytes of topic {:?} is {}",

@@ -15,9 +15,11 @@ pub use topics::{MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, check_topic_name}
 use crate::metadata::{Broker, Record, View};
 use crate::request::{ControlRequest, Response};
 use crate::settings::BrokerSettings;
-use crate::{ClusterId, DirectoryId, ProducerId, Refusal, TopicId};
+use crate::{ClusterId, DirectoryId, ProducerId, Refusal, Timestamp, TopicId};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
+/// More than a block, so that the clock stays ahead of the ids that are handed out.
+const PRODUCER_IDS_PER_MS: i64 = 1 << 10;
 
 /// Lives for one term of leadership. What is left of its block of producer ids goes with it.
 #[derive(Debug, Default)]
@@ -41,6 +43,7 @@ impl Controller {
         settings: &BrokerSettings,
         request: &ControlRequest,
         new_topic_id: TopicId,
+        now: Timestamp,
     ) -> Result<Decision, Refusal> {
         let record = match request {
             ControlRequest::CreateTopic(topic) => {
@@ -51,7 +54,7 @@ impl Controller {
                 topics::grow(view, topic, *partitions, assignment)
             }
             ControlRequest::DeleteTopic { topic } => topics::delete(view, settings, topic),
-            ControlRequest::InitProducer => return Ok(self.next_producer_id(view)),
+            ControlRequest::InitProducer => return Ok(self.next_producer_id(view, now)),
         }?;
         Ok(Decision { records: vec![record], producer_ids: None })
     }
@@ -63,14 +66,16 @@ impl Controller {
         Response::ProducerId(ProducerId(ids.start))
     }
 
-    fn next_producer_id(&self, view: &View) -> Decision {
+    fn next_producer_id(&self, view: &View, now: Timestamp) -> Decision {
         if !self.unused_producer_ids.is_empty() {
             return Decision {
                 records: vec![],
                 producer_ids: Some(self.unused_producer_ids.clone()),
             };
         }
-        let start = view.next_producer_id.0;
+        // Metadata from a backup has forgotten ids that partitions remember. A producer that got one
+        // again would have its first batch acknowledged as a duplicate, and not stored.
+        let start = view.next_producer_id.0.max(now.0 * PRODUCER_IDS_PER_MS);
         let end = start + PRODUCER_ID_BLOCK;
         let record = Record::ReserveProducerIds { end: ProducerId(end) };
         Decision { records: vec![record], producer_ids: Some(start..end) }

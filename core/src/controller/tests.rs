@@ -9,6 +9,7 @@ struct Cluster {
     view: View,
     settings: BrokerSettings,
     next_id: u128,
+    now: Timestamp,
 }
 
 fn broker(id: i32, directories: &[u8]) -> Broker {
@@ -29,13 +30,13 @@ impl Cluster {
         let mut view = View::default();
         (1..=brokers).for_each(|id| view.apply(Record::RegisterBroker(broker(id, &[1, 2]))));
         let settings = BrokerSettings::from_pairs(settings).unwrap();
-        Self { controller: Controller::default(), view, settings, next_id: 0 }
+        Self { controller: Controller::default(), view, settings, next_id: 0, now: Timestamp(0) }
     }
 
     fn decide(&mut self, request: ControlRequest) -> Result<Decision, Refusal> {
         self.next_id += 1;
         let id = TopicId(self.next_id.to_be_bytes());
-        self.controller.decide(&self.view, &self.settings, &request, id)
+        self.controller.decide(&self.view, &self.settings, &request, id, self.now)
     }
 
     fn call(&mut self, request: ControlRequest) -> Result<Response, Refusal> {
@@ -208,6 +209,24 @@ fn i4_producer_ids_come_only_from_committed_blocks_and_never_twice() {
         assert!(id < cluster.view.next_producer_id && seen.insert(id));
     }
     assert_eq!(cluster.view.next_producer_id, ProducerId(7 * PRODUCER_ID_BLOCK));
+}
+
+#[test]
+fn i4_no_producer_id_comes_again_after_a_restore_or_when_the_clock_steps_back() {
+    let mut cluster = Cluster::new(1, &[]);
+    let (backup, mut last) = (cluster.view.clone(), ProducerId(-1));
+    for (now_ms, is_restored) in [(5000, false), (5001, true), (1, false)] {
+        (cluster.controller, cluster.now) = (Controller::default(), Timestamp(now_ms));
+        if is_restored {
+            cluster.view = backup.clone();
+        }
+        for _ in 0..PRODUCER_ID_BLOCK {
+            let reply = cluster.call(ControlRequest::InitProducer);
+            let Ok(Response::ProducerId(id)) = reply else { panic!("{reply:?}") };
+            assert!(id > last, "at {now_ms} ms");
+            last = id;
+        }
+    }
 }
 
 #[test]

@@ -125,7 +125,13 @@ impl BrokerSettings {
             note(catalog::REPLICATION_FACTOR, "one broker cannot create such topics: set it to 1");
         }
         if values.optional_number(catalog::MIN_INSYNC) > Some(1) {
-            note(catalog::MIN_INSYNC, "one broker refuses every acks=all write: set it to 1");
+            note(
+                catalog::MIN_INSYNC,
+                "counts as 1 with one replica, so no write is refused for it",
+            );
+        }
+        if self.cores_list.is_some() && !self.cores_pin {
+            note(catalog::CORES_LIST, "with cores.pin=false it sets only the number of shards");
         }
         if self.accept_data_loss {
             note(catalog::ACCEPT_DATA_LOSS, "remove this once the broker has started");

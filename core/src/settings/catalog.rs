@@ -81,7 +81,7 @@ settings! { NODE:
     /// The number of shards. By default, one for each physical core within the process's CPU set and
     /// quota, less one above eight.
     CORES = named("cores", between(1, MAX_SHARDS as i64));
-    /// The CPUs to run a shard on, in place of `cores`.
+    /// The CPUs to run a shard on, in place of `cores`. With `cores.pin=false` only their number counts.
     CORES_LIST = named("cores.list", Kind::Text("CPU numbers and ranges, as in 2-31,34"));
     /// Pin each shard to its CPU. `false` lets several brokers share a machine.
     CORES_PIN = named("cores.pin", Kind::Flag).or("true");
@@ -115,9 +115,10 @@ settings! { NETWORK:
     PROTOCOL_MAP = named("listener.security.protocol.map", Kind::Text("NAME:PROTOCOL,..."));
     /// The largest request.
     MAX_REQUEST_BYTES = named("socket.request.max.bytes", between(1024, 1024 * MIB)).or("104857600");
-    /// The most record bytes in one reply. A larger batch is still returned, by itself.
+    /// The most record bytes in one reply to a fetch. A native reply holds at most 8 MiB, whatever this
+    /// is. A larger batch is still returned, by itself. Pushes go by the consumer's credit.
     MAX_FETCH_BYTES = named("fetch.max.bytes", between(1024, INT_MAX)).or("57671680");
-    /// The most client connections.
+    /// The most client connections. It is lowered to 5/8 of the limit on open files, with a warning.
     MAX_CONNECTIONS = named("max.connections", between(1, INT_MAX)).or("10000");
     /// A connection that is idle this long is closed; -1 never.
     CONNECTION_IDLE = named("connections.max.idle.ms", at_least(-1)).or("600000");
@@ -181,7 +182,8 @@ settings! { TOPIC:
     /// A record whose time is further ahead of the broker's clock is refused.
     TIMESTAMP_AFTER = named("log.message.timestamp.after.max.ms", at_least(0))
         .on_topic("message.timestamp.after.max.ms").or("3600000");
-    /// With fewer in-sync replicas, `acks=all` is refused. By default 2 with three or more replicas,
+    /// With fewer in-sync replicas, `acks=all` is refused. It is capped at the partition's number of
+    /// replicas, so with one replica no write is refused. By default 2 with three or more replicas,
     /// else 1.
     MIN_INSYNC = named("min.insync.replicas", between(1, i16::MAX as i64))
         .on_topic("min.insync.replicas");

@@ -185,6 +185,14 @@ fn flush_messages_counts_only_where_the_operator_allows_it() {
 }
 
 #[test]
+fn a_setting_that_counts_for_less_than_it_says_gets_a_notice() {
+    let notices = |text| resolve(&file(text)).1.concat();
+    assert!(notices("min.insync.replicas=2").contains("counts as 1"));
+    assert!(notices("cores.list=2-3\ncores.pin=false").contains("only the number of shards"));
+    assert_eq!(notices("cores.list=2-3"), "");
+}
+
+#[test]
 fn a_topics_description_tells_its_own_settings_from_inherited_ones() {
     let settings = BrokerSettings::from_pairs(&[("log.roll.hours", "1")]).unwrap();
     let entries = settings.describe_topic(&[("retention.ms".to_owned(), "5".to_owned())].into());
