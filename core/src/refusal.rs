@@ -19,6 +19,7 @@ error_codes! {
     /// Also stands for a code from a newer release.
     Unknown = -1,
     OffsetOutOfRange = 1,
+    /// A batch is damaged: as it was sent, or as it was read from disk.
     CorruptMessage = 2,
     UnknownTopicOrPartition = 3,
     LeaderNotAvailable = 5,
@@ -41,7 +42,7 @@ error_codes! {
     PolicyViolation = 44,
     OutOfOrderSequence = 45,
     InvalidProducerEpoch = 47,
-    /// The log directory has failed, or holds damage. A write may or may not have been stored.
+    /// The log directory is offline. A write may or may not have been stored.
     StorageError = 56,
     UnsupportedCompression = 76,
     InvalidRecord = 87,

@@ -20,7 +20,7 @@ pub enum Error {
     OutOfRange { offset: Offset, start: Offset, end: Offset },
     #[error("the partition has been deleted")]
     Removed,
-    #[error("the partition was cut while it was being read")]
+    #[error("the partition was being cut at that moment")]
     Changed,
     #[error("the broker is stopping")]
     Closed,

@@ -25,15 +25,22 @@ pub struct Inspection {
 pub struct StoredLog {
     directory: PathBuf,
     state: LogState,
+    /// Its files were left complete.
+    was_clean: bool,
 }
 
 pub async fn inspect(disk: &impl Disk, log_dir: &Path) -> Result<Inspection> {
     let (mut logs, mut damage) = (Vec::new(), Vec::new());
     for lane in read_lanes(disk, log_dir).await? {
         let recovered = Recovered::read(disk, &lane).await?;
+        let was_clean = recovered.was_clean() && recovered.damage.is_none();
         damage.extend(recovered.damage);
         for state in recovered.logs.into_values().filter(|state| state.disposal.is_none()) {
-            logs.push(StoredLog { directory: log_dir.join(state.name.to_string()), state });
+            logs.push(StoredLog {
+                directory: log_dir.join(state.name.to_string()),
+                state,
+                was_clean,
+            });
         }
     }
     logs.sort_by_key(|log| (log.name().topic.clone(), log.name().partition.index));
@@ -94,8 +101,24 @@ impl StoredLog {
             }
             (position, expected) = (position + header.size_bytes as u64, header.end_offset());
         }
+        if self.was_clean && segment.exact && !segment.unwritten.is_empty() {
+            check_partial_block(disk, path, segment).await?;
+        }
         Ok(true)
     }
+}
+
+/// The broker never reads the file's copy of this block, but other people's tools do.
+async fn check_partial_block<D: Disk>(disk: &D, path: PathBuf, segment: &Segment) -> Result<()> {
+    let (file, mut found) = (open_required(disk, path).await?, Vec::new());
+    file.read(segment.written(), BLOCK as usize, &mut found).await?;
+    let expected = Bytes::from(segment.unwritten.clone());
+    if found == expected {
+        return Ok(());
+    }
+    let same = found.iter().zip(&expected).take_while(|(a, b)| a == b).count();
+    let what = "it differs from the manifest's copy, which is whole and is what the broker serves";
+    Err(Error::damaged(&file.path, segment.written() + same as u64, what))
 }
 
 /// A segment's bytes in order: its file's, then those that only the journal or manifest has.

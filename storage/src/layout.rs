@@ -5,7 +5,10 @@
 //! then is `current` replaced. A crash at any step leaves one complete set in force.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
+use chiplog_core::TopicId;
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::disk::{Disk, File, Open, list_or_empty, sync_dir};
@@ -27,6 +30,8 @@ const CURRENT_SALT: Salt = Salt(0);
 pub struct Lane {
     #[serde(skip)]
     pub(crate) log_dir: PathBuf,
+    #[serde(skip)]
+    pub(crate) deleted_topics: Arc<FxHashSet<TopicId>>,
     set: u64,
     shard: u32,
     pub(crate) journal_bytes: u64,
@@ -49,20 +54,22 @@ impl Lane {
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct LayoutRequest {
+pub struct LayoutRequest<'a> {
     pub shard_count: usize,
     pub journal_bytes: u64,
     /// A broker has run here, so a missing layout is a loss and not a first start.
     pub used_before: bool,
     /// Go on from what precedes any damage. Everything after it is lost.
     pub accept_data_loss: bool,
+    /// Their logs are dropped unwritten: a new topic may have their directories' names by now.
+    pub deleted_topics: &'a [TopicId],
 }
 
 /// Gives a log directory a lane for each shard. Runs once, before any of its stores opens.
 pub async fn prepare<P: Platform>(
     platform: &P,
     log_dir: &Path,
-    request: LayoutRequest,
+    request: LayoutRequest<'_>,
     options: Options,
 ) -> Result<Vec<Lane>> {
     let disk = platform.disk();
@@ -76,6 +83,9 @@ pub async fn prepare<P: Platform>(
     let mut lanes = Vec::new();
     if request.used_before || names.iter().any(|name| name != CURRENT_TEMPORARY) {
         lanes = read_lanes(disk, log_dir).await?;
+        let deleted_topics: Arc<FxHashSet<_>> =
+            Arc::new(request.deleted_topics.iter().copied().collect());
+        lanes.iter_mut().for_each(|lane| lane.deleted_topics = deleted_topics.clone());
     } else {
         // From here on, a missing `current` is always a loss.
         write_current(disk, &directory, &[]).await?;
@@ -109,7 +119,7 @@ async fn replace_lanes<P: Platform>(
     platform: &P,
     log_dir: &Path,
     old_lanes: &[Lane],
-    request: LayoutRequest,
+    request: LayoutRequest<'_>,
     options: Options,
 ) -> Result<Vec<Lane>> {
     let disk = platform.disk();
@@ -127,6 +137,7 @@ async fn replace_lanes<P: Platform>(
     for (shard, mut contents) in (0..).zip(dealt) {
         let lane = Lane {
             log_dir: log_dir.to_owned(),
+            deleted_topics: Arc::default(),
             set: old_lanes.first().map_or(1, |old| old.set + 1),
             shard,
             journal_bytes: request.journal_bytes,
@@ -150,7 +161,7 @@ async fn replace_lanes<P: Platform>(
 async fn drain<P: Platform>(
     platform: &P,
     lane: &Lane,
-    request: LayoutRequest,
+    request: LayoutRequest<'_>,
     options: Options,
 ) -> Result<Vec<LogState>> {
     let mut recovered = Recovered::read(platform.disk(), lane).await?;

@@ -5,13 +5,14 @@
 //! takes as long for a terabyte as for nothing, it works on a full disk, it may be cut short at
 //! any point, and a byte that a later truncation removed is never written again.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry::{Occupied, Vacant};
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::PathBuf;
 
 use crate::disk::{Disk, File, Open};
 use crate::frame::{Cursor, FrameReader};
 use crate::journal::{Change, Entry};
-use crate::log::{LogId, LogState};
+use crate::log::{Disposal, LogId, LogState};
 use crate::manifest::Contents;
 use crate::{Error, Lane, Result};
 
@@ -47,6 +48,12 @@ impl Recovered {
         let mut recovered = Self { manifest, logs, changed: Vec::new(), next_log, head, damage };
         let journal_damage = only_damage(recovered.replay(disk, lane).await)?;
         recovered.damage = recovered.damage.or(journal_damage);
+        for log in recovered.logs.values_mut() {
+            if log.disposal.is_none() && lane.deleted_topics.contains(&log.name.partition.topic) {
+                let removal = Change::Remove(Disposal::Delete);
+                log.apply(log.version + 1, &removal).expect("any log can be removed");
+            }
+        }
         Ok(recovered)
     }
 
@@ -59,7 +66,7 @@ impl Recovered {
         let file = open_required(disk, lane.journal_path()).await?;
         let mut reader =
             FrameReader::in_ring(&file, lane.journal_salt, lane.journal_bytes, self.head);
-        let mut seen = std::collections::BTreeSet::new();
+        let mut seen = BTreeSet::new();
         while let Some(content) = reader.next().await? {
             let at = self.head;
             let mut rest = &content[..];
@@ -99,7 +106,7 @@ impl Recovered {
     }
 }
 
-pub(crate) async fn open_required<D: Disk>(disk: &D, path: std::path::PathBuf) -> Result<File<D>> {
+pub(crate) async fn open_required<D: Disk>(disk: &D, path: PathBuf) -> Result<File<D>> {
     match File::open(disk, path.clone(), Open::ReadOnly).await {
         Err(error) if error.is_not_found() => Err(Error::damaged(&path, 0, "the file is missing")),
         opened => opened,

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use chiplog_core::ErrorCode;
-use chiplog_core::request::{Request, TrimPartition};
+use chiplog_core::request::{ControlRequest, Request, TrimPartition};
 use chiplog_storage::Platform;
 use chiplog_storage::sim::{CallKind, Fault};
 
@@ -90,4 +90,35 @@ fn s4_the_partitions_of_a_damaged_directory_stay_offline_and_never_come_back_emp
     flip(&world);
     world.restart(1);
     assert_eq!(world.run(async |client| client.values(partitions[1]).await).unwrap().len(), 1);
+}
+
+#[test]
+fn d1_a_deleted_topic_that_a_failed_shard_kept_does_not_disturb_its_successor() {
+    let mut world = World::new(1, 2, &[]);
+    let new = world.run(async |client| {
+        let old = client.create("t", 1, &[]).await[0];
+        client.produce(old, world.batch(&[&[1; 20_000]], None)).await.unwrap();
+        let old_slot = client.describe("t").await.partitions[0].slot;
+        let journal = format!("1-{}.journal", old_slot.shard(2));
+        world
+            .sim
+            .disk()
+            .set_hook(move |call| call.path.ends_with(&journal).then_some(Fault::Fail(5)));
+        client.produce(old, world.batch(&[b"fails"], None)).await.unwrap_err();
+        client.call(Request::Control(ControlRequest::DeleteTopic { topic: "t".into() })).await;
+
+        // The new t-0 must be on the shard that still works.
+        loop {
+            let new = client.create("t", 1, &[]).await[0];
+            if client.produce(new, world.batch(&[&[2; 100_000]], None)).await.is_ok() {
+                break new;
+            }
+            client.call(Request::Control(ControlRequest::DeleteTopic { topic: "t".into() })).await;
+            client.create(&format!("filler-{}", world.sim.random()), 1, &[]).await;
+        }
+    });
+    world.sim.disk().clear_hook();
+    world.sim.cut_power();
+    world.restart(3);
+    assert!(world.run(async |client| client.values(new).await).unwrap() == [&[2; 100_000][..]]);
 }

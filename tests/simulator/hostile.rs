@@ -10,7 +10,7 @@ use chiplog_net::native::{ClientMessage, Preamble, RecordFormat, ServerMessage, 
 use chiplog_storage::Platform;
 use chiplog_storage::disk::Disk;
 
-use crate::world::{Client, World, batch_at, code, encode, produce_request};
+use crate::world::{Client, World, batch_at, code, encode, produce_request, records};
 
 async fn goodbye(client: &mut Client) -> ErrorCode {
     let Some(ServerMessage::Goodbye(refusal)) = client.receive().await else {
@@ -186,5 +186,56 @@ fn connections_past_the_limit_are_closed_and_idle_ones_make_room() {
         }
         assert_serves(&world, partition).await;
         assert_eq!(subscriber.find(partition, OffsetTarget::End).await, Ok(1));
+    });
+}
+
+#[test]
+fn a_frame_that_trickles_in_loses_its_place_when_others_need_it() {
+    let world = World::new(1, 1, &[]);
+    world.run(async |good| {
+        let partition = good.create("t", 1, &[]).await[0];
+        let mut slow = world.connect(None).await;
+        slow.write(&[&4_194_000u32.to_le_bytes()[..], &[0; 300_000]].concat()).await;
+        let trickle = async {
+            loop {
+                world.sleep_ms(100).await;
+                slow.write(&[0]).await;
+            }
+        };
+        let write = async {
+            world.sleep_ms(60_000).await;
+            assert_serves(&world, partition).await;
+        };
+        futures::future::select(Box::pin(write), Box::pin(trickle)).await;
+        assert_eq!(goodbye(&mut slow).await, ErrorCode::RequestTimedOut);
+    });
+}
+
+#[test]
+fn a_fetch_cannot_multiply_its_cost() {
+    let world = World::new(1, 1, &[]);
+    let zeros = vec![0; 5 << 20];
+    world.run(async |client| {
+        let partition = client.create("t", 1, &[]).await[0];
+        let dense = batch_at(world.sim.wall_clock(), &[&zeros], Compression::Zstd, None);
+        for _ in 0..10 {
+            client.produce(partition, dense.clone()).await.unwrap();
+        }
+        let twice = client.fetch(1 << 20, &[(partition, 0), (partition, 0)]).await;
+        assert_eq!(records(twice[0].as_ref().unwrap()).len(), 10);
+        assert_eq!(code(twice[1].clone()), Err(ErrorCode::InvalidRequest));
+
+        let wanted =
+            FetchPartition { partition, offset: chiplog_core::Offset(0), max_bytes: 1 << 20 };
+        let request = Request::Fetch(FetchRequest { max_bytes: 1 << 20, partitions: vec![wanted] });
+        client
+            .send(ClientMessage::Request { correlation: 9, request, format: RecordFormat::Plain })
+            .await;
+        let (_, Response::Fetch(outcomes)) = client.reply().await else { panic!() };
+        let read = records(outcomes[0].result.as_ref().unwrap());
+        assert!(
+            read.len() == 2
+                && read.iter().all(|record| record.value.as_deref() == Some(&zeros[..]))
+        );
     });
 }

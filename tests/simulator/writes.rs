@@ -223,3 +223,50 @@ fn an_orderly_stop_acks_what_it_had_taken_and_refuses_the_rest() {
     world.restart(2);
     assert_eq!(world.run(async |client| client.values(partition).await).unwrap(), [&b"taken"[..]]);
 }
+
+#[test]
+fn a_topic_may_be_deleted_while_its_producers_wait_for_room() {
+    for seed in 0..20 {
+        let world = World::new(seed, 1, &[]);
+        world.run(async |admin| {
+            let partition = admin.create("t", 1, &[]).await[0];
+            stall_commits(&world, 1);
+            let mut producer = world.connect(None).await;
+            let batches = vec![(partition, world.batch(&[&[0; 30_000]], None)); 40];
+            producer.begin(produce_request(Acks::All, &batches)).await;
+            world.sleep_ms(100).await;
+            let delete = ControlRequest::DeleteTopic { topic: "t".into() };
+            assert_eq!(admin.call(Request::Control(delete)).await, Response::Done);
+
+            let (_, Response::Produce(outcomes)) = producer.reply().await else { panic!() };
+            let codes: Vec<_> = outcomes.into_iter().map(|o| code(o.result).unwrap_err()).collect();
+            // Those that were appended get no definite refusal.
+            assert_eq!(
+                (codes[0], codes[39]),
+                (ErrorCode::NotLeaderOrFollower, ErrorCode::UnknownTopicId)
+            );
+        });
+    }
+}
+
+#[test]
+fn a_flood_of_producer_ids_is_refused_at_a_limit_until_old_ones_expire() {
+    let world = World::new(1, 1, &[]);
+    world.run(async |client| {
+        let partition = client.create("t", 1, &[]).await[0];
+        let from = |id, base_sequence| {
+            world.batch(&[b""], Some(ProducerStamp { id: ProducerId(id), epoch: 0, base_sequence }))
+        };
+        let flood: Vec<_> = (0..10_000).map(|id| (partition, from(id, 0))).collect();
+        let Response::Produce(outcomes) = client.call(produce_request(Acks::All, &flood)).await
+        else {
+            panic!()
+        };
+        assert_eq!(code(outcomes[9999].result.clone()), Err(ErrorCode::PolicyViolation));
+        client.produce(partition, from(0, 1)).await.unwrap();
+
+        world.sim.step_wall_clock(16 * 60_000);
+        world.sleep_ms(301_000).await;
+        client.produce(partition, from(9999, 0)).await.unwrap();
+    });
+}

@@ -208,3 +208,14 @@ fn retention_and_deletion_remove_files_in_every_log_directory() {
     };
     wait_until("the directories are gone", || dirs.iter().all(only_ours));
 }
+
+#[test]
+fn s4_lost_journals_stop_the_start_and_are_not_taken_for_a_new_directory() {
+    let mut broker = Broker::started(1);
+    broker.run(&["produce", "t"], b"only in the journal\n");
+    broker.kill();
+    fs::remove_dir_all(broker.data_dir().join("journal")).unwrap();
+    let refused = broker.serve_command().output().unwrap();
+    assert_eq!(refused.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&refused.stderr).contains("current\" is damaged"));
+}

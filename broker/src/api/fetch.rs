@@ -1,21 +1,77 @@
 //! Reads by offset.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use chiplog_core::Refusal;
+use chiplog_core::batch::{BatchError, Inflation};
 use chiplog_core::request::{FetchPartition, FetchRequest, Fetched, Outcome};
 
 use super::scatter::scatter;
 use crate::runtime::Env;
-use crate::shard::Shard;
+use crate::shard::{MAX_REPLY_BYTES, Shard};
 
+const RECHECK_AFTER: Duration = Duration::from_millis(20);
+
+/// `reply` is called while the memory for the reply is still reserved.
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: FetchRequest,
-) -> Vec<Outcome<Fetched>> {
+    uncompressed: bool,
+    reply: impl FnOnce(Vec<Outcome<Fetched>>),
+) {
     let wanted = shard.node.settings.max_fetch_bytes.min(request.max_bytes as usize);
     let max_bytes = shard.budgets.reply_bytes(wanted);
+    let _reserved = shard.budgets.fetching.take(max_bytes).await;
+    let mut outcomes = read(shard, request, shard.budgets.reply_bytes(max_bytes)).await;
+    if !uncompressed {
+        return reply(outcomes);
+    }
+    // A small batch can grow a thousandfold, so this waits for earlier replies to be read.
+    let _one_at_a_time = shard.budgets.unpacking.take(1).await;
+    while shard.budgets.too_much_is_unsent() {
+        shard.env.sleep(RECHECK_AFTER).await;
+    }
+    let mut taken_bytes = 0;
+    for Outcome { result, .. } in &mut outcomes {
+        if let Ok(fetched) = result
+            && let Err(error) = inflate(shard, &mut fetched.batches, &mut taken_bytes).await
+        {
+            *result = Err(error.into());
+        }
+    }
+    reply(outcomes);
+}
+
+/// Keeps batches until the reply is full.
+async fn inflate<E: Env>(
+    shard: &Shard<E>,
+    batches: &mut Vec<Bytes>,
+    taken_bytes: &mut usize,
+) -> Result<(), BatchError> {
+    for batch in std::mem::take(batches) {
+        if *taken_bytes >= MAX_REPLY_BYTES {
+            break;
+        }
+        let mut inflation = Inflation::begin(batch)?;
+        let batch = loop {
+            shard.env.yield_if_needed().await;
+            if let Some(batch) = inflation.step()? {
+                break batch;
+            }
+        };
+        *taken_bytes += batch.len();
+        batches.push(batch);
+    }
+    Ok(())
+}
+
+async fn read<E: Env>(
+    shard: &Shard<E>,
+    request: FetchRequest,
+    max_bytes: usize,
+) -> Vec<Outcome<Fetched>> {
     let read = async move |owner: Rc<Shard<E>>, partitions, shards: usize| {
         read_all(&owner, partitions, max_bytes / shards).await
     };
@@ -38,7 +94,7 @@ pub(super) async fn handle<E: Env>(
 async fn read_all<E: Env>(
     shard: &Shard<E>,
     partitions: Vec<FetchPartition>,
-    max_bytes: usize,
+    mut max_bytes: usize,
 ) -> Vec<Result<Fetched, Refusal>> {
     let (mut results, mut taken_bytes) = (Vec::with_capacity(partitions.len()), 0);
     for wanted in partitions {
@@ -47,6 +103,11 @@ async fn read_all<E: Env>(
             shard.replica(wanted.partition)?.read(wanted.offset, room, taken_bytes == 0).await
         };
         let result = read.await.map(|(fetched, _)| fetched);
+        // Once the reply is too full for a batch, trying the disk for each other partition is waste.
+        let left_behind = |f: &Fetched| f.batches.is_empty() && wanted.offset < f.high_watermark;
+        if room < wanted.max_bytes as usize && result.as_ref().is_ok_and(left_behind) {
+            max_bytes = 0;
+        }
         taken_bytes +=
             result.iter().flat_map(|f| &f.batches).map(|batch| batch.len()).sum::<usize>();
         results.push(result);

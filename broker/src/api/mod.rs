@@ -43,11 +43,12 @@ impl Caller {
 }
 
 /// Returns when the connection's next request may start: for a write, once it has its place in
-/// the order, which is long before its ack.
+/// the order, which is long before its ack. `uncompressed` is for a client that has no codecs.
 pub(crate) async fn dispatch<E: Env>(
     shard: &Rc<Shard<E>>,
     caller: &Rc<Caller>,
     request: Request,
+    uncompressed: bool,
     reply: impl FnOnce(Response) + 'static,
 ) {
     if let Err(refusal) = caller.authorize(request.permission()) {
@@ -59,17 +60,20 @@ pub(crate) async fn dispatch<E: Env>(
     }
     let (place, caller) = (caller.open_requests.take(1).await, caller.clone());
     shard.spawn(Priority::Live, async move |shard| {
-        reply(match request {
+        match request {
             Request::Produce(_) => unreachable!("handled above"),
-            Request::Fetch(request) => Response::Fetch(fetch::handle(&shard, request).await),
-            Request::ListOffsets(lookups) => {
-                Response::ListOffsets(offsets::list(&shard, lookups).await)
+            Request::Fetch(request) => {
+                let reply = |outcomes| reply(Response::Fetch(outcomes));
+                fetch::handle(&shard, request, uncompressed, reply).await;
             }
-            Request::Trim(trims) => Response::Trim(offsets::trim(&shard, trims).await),
-            Request::Metadata(request) => metadata::describe(&shard, &caller, request).await,
-            Request::DescribeConfig { topic } => metadata::describe_config(&shard, &topic),
-            Request::Control(request) => metadata::change(&shard, request).await,
-        });
+            Request::ListOffsets(lookups) => {
+                reply(Response::ListOffsets(offsets::list(&shard, lookups).await))
+            }
+            Request::Trim(trims) => reply(Response::Trim(offsets::trim(&shard, trims).await)),
+            Request::Metadata(request) => reply(metadata::describe(&shard, &caller, request).await),
+            Request::DescribeConfig { topic } => reply(metadata::describe_config(&shard, &topic)),
+            Request::Control(request) => reply(metadata::change(&shard, request).await),
+        }
         drop(place);
     });
 }

@@ -118,11 +118,12 @@ async fn append<E: Env>(
     batch: ValidBatch,
     answer: Answer<Produced>,
 ) {
+    if let Ok(replica) = shard.replica(id) {
+        replica.store.room().await;
+    }
+    // Looked up again, since the partition may have gone during that wait.
     match shard.replica(id) {
-        Ok(replica) => {
-            replica.store.room().await;
-            replica.append(batch, shard.env.wall_clock(), answer);
-        }
+        Ok(replica) => replica.append(batch, shard.env.wall_clock(), answer),
         Err(refusal) => answer.give(Err(refusal)),
     }
 }

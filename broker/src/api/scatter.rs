@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use chiplog_core::request::Outcome;
-use chiplog_core::{PartitionId, Refusal};
+use chiplog_core::{ErrorCode, PartitionId, Refusal};
+use rustc_hash::FxHashSet;
 
 use crate::runtime::Env;
 use crate::shard::Shard;
@@ -21,9 +22,14 @@ pub(super) async fn scatter<E: Env, Item: Send + 'static, T: Send + 'static>(
 ) -> Vec<Outcome<T>> {
     let mut by_owner = BTreeMap::<usize, Vec<Item>>::new();
     let mut owners = Vec::with_capacity(items.len());
+    let mut named = FxHashSet::default();
     for item in items {
         let partition = partition_of(&item);
-        let owner = shard.locate(partition).map(|(_, owner)| owner);
+        // Or a short request could ask for one costly thing a great many times.
+        let owner = match named.insert(partition) {
+            true => shard.locate(partition).map(|(_, owner)| owner),
+            false => Err(Refusal::new(ErrorCode::InvalidRequest, "the partition is named twice")),
+        };
         if let Ok(owner) = owner {
             by_owner.entry(owner).or_default().push(item);
         }

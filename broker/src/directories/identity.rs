@@ -22,6 +22,8 @@ pub(super) struct Identity {
     pub node: BrokerId,
     /// `None` until the cluster has formed.
     pub cluster: Option<ClusterId>,
+    /// Its journals have been made, so their absence is a loss.
+    pub has_journals: bool,
 }
 
 impl Identity {

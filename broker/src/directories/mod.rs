@@ -66,12 +66,21 @@ impl Directories {
         }
     }
 
-    /// Each directory's identity file, and whether an earlier start had put a cluster's id in it.
+    /// Each directory's identity file, and whether an earlier start had made its journals.
     pub(crate) fn identities(&self) -> Vec<(PathBuf, bool)> {
         let describe = |Directory { found, .. }: &Directory| {
-            (found.path.join(identity::FILE), found.identity.is_some_and(|id| id.cluster.is_some()))
+            (found.path.join(identity::FILE), found.identity.is_some_and(|id| id.has_journals))
         };
         self.all.iter().map(describe).collect()
+    }
+
+    /// Call once the journals of the directory at `place` are durable.
+    pub(crate) fn note_journals(&self, place: usize) -> Result<(), Error> {
+        let path = &self.all[place].found.path;
+        match Identity::read(path)? {
+            Identity { has_journals: true, .. } => Ok(()),
+            identity => Identity { has_journals: true, ..identity }.write(path),
+        }
     }
 
     pub(crate) fn ids(&self) -> Vec<DirectoryId> {
@@ -110,7 +119,8 @@ impl Directories {
     /// restart needs no free space.
     pub(crate) fn stamp(&self, cluster: Option<ClusterId>) -> Result<(), Error> {
         for Directory { found, id, .. } in &self.all {
-            let identity = Identity { id: *id, node: self.node_id, cluster };
+            let has_journals = found.identity.is_some_and(|known| known.has_journals);
+            let identity = Identity { id: *id, node: self.node_id, cluster, has_journals };
             if found.identity != Some(identity) {
                 identity.write(&found.path)?;
             }

@@ -4,8 +4,8 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use chiplog_core::Refusal;
-use chiplog_core::batch::{BatchHeader, Compression};
-use chiplog_core::request::{Acks, Fetched, Outcome, Permission, Request, Response};
+
+use chiplog_core::request::{Acks, Permission, Request, Response};
 use chiplog_net::native::{ClientMessage, Hello, RecordFormat, ServerMessage, VERSION};
 use chiplog_storage::Priority;
 use futures::future::{Either, select};
@@ -105,18 +105,17 @@ impl<E: Env> Connection<E> {
             matches!(&request, Request::Produce(produce) if produce.acks == Acks::None);
         let outbox = self.outbox.clone();
         outbox.owe_reply();
-        let reply = move |mut response| {
+        let reply = move |response| {
             if unanswered {
                 // Closing is the only way left to tell such a producer that it is losing records.
                 first_refusal(response).into_iter().for_each(|refusal| outbox.say_goodbye(refusal));
                 return outbox.pay_reply(None);
             }
-            if let (Response::Fetch(outcomes), RecordFormat::Plain) = (&mut response, format) {
-                keep_one_compressed_batch(outcomes);
-            }
+
             outbox.pay_reply(Some(&ServerMessage::Reply { correlation, response, format }));
         };
-        api::dispatch(&self.shard, &self.caller, request, reply).await;
+        api::dispatch(&self.shard, &self.caller, request, format == RecordFormat::Plain, reply)
+            .await;
     }
 }
 
@@ -127,18 +126,5 @@ fn first_refusal(response: Response) -> Option<Refusal> {
             outcomes.into_iter().find_map(|outcome| outcome.result.err())
         }
         _ => None,
-    }
-}
-
-/// Plain records are unpacked for the client, and each compressed batch may grow a great deal.
-fn keep_one_compressed_batch(outcomes: &mut [Outcome<Fetched>]) {
-    let mut has_compressed = false;
-    for fetched in outcomes.iter_mut().flat_map(|outcome| &mut outcome.result) {
-        let kept = fetched.batches.iter().take_while(|batch| {
-            let codec = BatchHeader::parse(batch).and_then(|header| header.compression());
-            codec == Ok(Compression::None) || !std::mem::replace(&mut has_compressed, true)
-        });
-        let kept = kept.count();
-        fetched.batches.truncate(kept);
     }
 }

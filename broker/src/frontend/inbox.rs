@@ -1,5 +1,5 @@
-//! Cuts what a socket delivers into frames. Memory is taken as bytes arrive, never on a length
-//! prefix's word, and a frame that stops arriving ends its connection.
+//! Cuts what a socket delivers into frames. A length prefix alone takes no memory: a large frame
+//! gets its share of the budget once a full read of it is here, and must then keep arriving.
 
 use std::future::poll_fn;
 use std::task::{Poll, ready};
@@ -14,9 +14,12 @@ use super::READ_BYTES;
 use crate::runtime::{Env, Socket, within};
 use crate::shard::Shard;
 
-/// In the middle of a frame: between two reads, and for the whole of it.
+/// For the next byte, in the middle of a frame.
 const STALL_PATIENCE: Duration = Duration::from_secs(10);
-const FRAME_PATIENCE: Duration = Duration::from_secs(120);
+/// A frame that holds budget which others wait for must arrive this fast, after the grace.
+const MIN_BYTES_PER_SECOND: usize = 1 << 20;
+const GRACE: Duration = Duration::from_secs(2);
+const RECHECK_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) enum Arrival {
     /// A large frame comes with its share of the shard's budget.
@@ -38,7 +41,7 @@ impl Inbox {
         socket: &E::Socket,
     ) -> Result<Arrival, Refusal> {
         let settings = &shard.node.settings;
-        let (mut permit, mut give_up_at) = (None, Duration::MAX);
+        let (mut permit, mut permitted_at, mut stalled) = (None, Duration::ZERO, Duration::ZERO);
         loop {
             let size = frame_size(&self.buffered, settings.max_request_bytes)?;
             match size {
@@ -51,23 +54,26 @@ impl Inbox {
                 }
                 Some(size) if permit.is_none() && self.buffered.len() >= READ_BYTES => {
                     permit = Some(shard.budgets.large_frames.take(size).await);
-                    give_up_at = shard.env.now() + FRAME_PATIENCE;
+                    permitted_at = shard.env.now();
                     self.buffered.reserve(size + READ_BYTES - self.buffered.len());
                 }
                 _ => {}
             }
             let between_frames = self.buffered.is_empty();
-            let patience = if between_frames { settings.connection_idle } else { STALL_PATIENCE };
+            let patience = if between_frames { settings.connection_idle } else { RECHECK_AFTER };
             match within(&shard.env, patience, self.read(shard, socket)).await {
                 Some(false) => return Ok(Arrival::Closed),
-                Some(true) if permit.is_none() || shard.env.now() < give_up_at => {}
+                Some(true) => stalled = Duration::ZERO,
                 None if between_frames => return Ok(Arrival::Idle),
-                _ => {
-                    return Err(Refusal::new(
-                        ErrorCode::RequestTimedOut,
-                        "a frame stopped arriving",
-                    ));
-                }
+                None => stalled += patience,
+            }
+            let allowed =
+                GRACE + Duration::from_secs((self.buffered.len() / MIN_BYTES_PER_SECOND) as u64);
+            let is_in_the_way = permit.is_some()
+                && shard.budgets.large_frames.has_waiters()
+                && shard.env.now() - permitted_at > allowed;
+            if stalled >= STALL_PATIENCE || is_in_the_way {
+                return Err(Refusal::new(ErrorCode::RequestTimedOut, "a frame arrived too slowly"));
             }
             shard.env.yield_if_needed().await;
         }

@@ -53,11 +53,14 @@ impl Broker {
         let node = Arc::new(Node { settings, limits, router, control: control.calls(), readiness });
 
         let threads = start_threads(&plan, &directories)?;
-        let has_topics = first.view.topics().next().is_some();
-        let used_before = directories.identities().into_iter().map(|(_, used)| used && has_topics);
-        let log_dirs: Vec<_> = directories.paths().into_iter().zip(used_before).collect();
-        let shared = node.clone();
-        let lanes = threads[0].run(async move |env| shared.prepare_lanes(&env, log_dirs).await);
+        let had_journals = directories.identities().into_iter().map(|(_, had)| had);
+        let log_dirs: Vec<_> = directories.paths().into_iter().zip(had_journals).collect();
+        let (shared, view) = (node.clone(), first.view.clone());
+        let lanes =
+            threads[0].run(async move |env| shared.prepare_lanes(&env, log_dirs, &view).await);
+        for (place, _) in lanes[0].iter().enumerate().filter(|(_, lane)| lane.is_ok()) {
+            directories.note_journals(place)?;
+        }
         let shards = threads.iter().zip(lanes).zip(mailboxes).enumerate();
         let recovering: Vec<_> = shards
             .map(|(index, ((thread, lanes), mailbox))| {

@@ -68,13 +68,13 @@ impl SimBroker {
         let registration = Record::RegisterBroker(describe(&settings, shard_count));
         let first = log.commit(vec![Record::FormCluster(ClusterId([1; 16])), registration]);
 
-        let memory_bytes = settings.max_request_bytes + SPARE_MEMORY_BYTES;
+        let memory_bytes = settings.max_request_bytes / 8 * 9 + SPARE_MEMORY_BYTES;
         let limits = Limits::new(&settings, shard_count, memory_bytes, 1024);
         let ((router, mailboxes), (control, calls)) = (Router::new(shard_count), mpsc::unbounded());
         let (settings, readiness) = (Arc::new(settings), Readiness::default());
         let node =
             Arc::new(Node { settings: settings.clone(), limits, router, control, readiness });
-        let lanes = node.prepare_lanes(sim, log_dirs).await;
+        let lanes = node.prepare_lanes(sim, log_dirs, &first.view).await;
         for (index, (lanes, mailbox)) in lanes.into_iter().zip(mailboxes).enumerate() {
             Shard::start(sim.clone(), index, node.clone(), lanes, mailbox).await?;
         }
@@ -117,7 +117,8 @@ async fn control_thread(
         sim.sleep(Duration::from_micros(sim.below(2000))).await;
         let topic_id = TopicId(u128::from(sim.random()).to_le_bytes());
         let view = log.0.borrow().view.clone();
-        let response = match controller.decide(&view, &settings, &call.request, topic_id) {
+        let now = sim.wall_clock();
+        let response = match controller.decide(&view, &settings, &call.request, topic_id, now) {
             Ok(decision) => {
                 let _ = publish.unbounded_send(log.commit(decision.records.clone()));
                 controller.complete(decision)

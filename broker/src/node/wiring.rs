@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use chiplog_core::metadata::View;
 use chiplog_storage::{Lane, LayoutRequest, Priority};
 use futures::Stream;
 
@@ -12,22 +13,32 @@ use crate::runtime::Env;
 use crate::shard::{Node, follow_metadata};
 
 impl<E: Env> Node<E> {
-    /// Takes each log directory with whether it has held topics. Returns, for each shard, its lane
+    /// Takes each log directory with whether it has had journals. Returns, for each shard, its lane
     /// in each directory.
     pub(super) async fn prepare_lanes(
         &self,
         env: &E,
         log_dirs: Vec<(PathBuf, bool)>,
+        view: &View,
     ) -> Vec<Vec<chiplog_storage::Result<Lane>>> {
         let (settings, shard_count) = (&self.settings, self.router.shard_count());
+        let (options, deleted_topics) =
+            (self.limits.store_options(settings), Vec::from_iter(view.deleted_topics()));
+        if options.replay_bytes < settings.journal_bytes {
+            tracing::info!(
+                "using {} bytes of each journal, since recovery must fit in memory: raise memory.bytes to use all",
+                options.replay_bytes
+            );
+        }
         let prepare = log_dirs.iter().map(|(path, used_before)| {
             let request = LayoutRequest {
                 shard_count,
                 journal_bytes: settings.journal_bytes,
                 used_before: *used_before && !settings.accept_data_loss,
                 accept_data_loss: settings.accept_data_loss,
+                deleted_topics: &deleted_topics,
             };
-            chiplog_storage::prepare(env, path, request, self.limits.store_options(settings))
+            chiplog_storage::prepare(env, path, request, options)
         });
         let by_directory = futures::future::join_all(prepare).await;
         let lanes_of = |shard: usize| {

@@ -3,7 +3,7 @@
 #![expect(clippy::disallowed_methods, reason = "this module is the guard around glommio's tasks")]
 
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use chiplog_core::Timestamp;
 use chiplog_storage::disk::UringDisk;
@@ -56,7 +56,7 @@ impl Platform for Native {
     }
 
     fn wall_clock(&self) -> Timestamp {
-        Timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
+        crate::host::wall_clock()
     }
 
     fn random(&self) -> u64 {

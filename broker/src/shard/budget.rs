@@ -7,6 +7,8 @@ use chiplog_storage::{Options, Slots};
 
 /// For the segment files of the whole broker. More saves little, since writes come in bulk.
 const OPEN_SEGMENT_FILES: u64 = 900;
+/// Of records, unless a single batch is larger.
+pub(crate) const MAX_REPLY_BYTES: usize = 8 << 20;
 const MIN_OPEN_FILES_PER_STORE: usize = 16;
 
 /// For one shard.
@@ -16,6 +18,7 @@ pub(crate) struct Limits {
     forwarded_bytes: usize,
     unsent_bytes: usize,
     storage_bytes: usize,
+    memory_bytes: usize,
     open_files: usize,
     pub(crate) node_connections: usize,
 }
@@ -27,8 +30,8 @@ impl Limits {
         shard_memory_bytes: usize,
         open_file_limit: u64,
     ) -> Self {
-        // One request of the largest size must always fit.
-        let large_frame_bytes = settings.max_request_bytes.max(shard_memory_bytes / 8);
+        // One request of the largest size must fit, and leave some room for others.
+        let large_frame_bytes = (settings.max_request_bytes / 8 * 9).max(shard_memory_bytes / 8);
         let rest = shard_memory_bytes.saturating_sub(large_frame_bytes);
         let segment_files =
             OPEN_SEGMENT_FILES.max(shard_count as u64 * 128).min(open_file_limit / 4);
@@ -36,17 +39,23 @@ impl Limits {
             large_frame_bytes,
             forwarded_bytes: rest / 16,
             unsent_bytes: rest / 16,
-            storage_bytes: rest / 8 * 7,
+            storage_bytes: rest / 16 * 13,
+            memory_bytes: shard_memory_bytes,
             open_files: segment_files as usize / shard_count,
-            // Clients must never take the descriptors that storage needs.
-            node_connections: settings.max_connections.min((open_file_limit / 8 * 5) as usize),
+            node_connections: crate::host::connection_limit(settings, open_file_limit),
         }
     }
 
     pub(crate) fn store_options(&self, settings: &BrokerSettings) -> Options {
         let stores = settings.log_dirs.len();
         let open_files = (self.open_files / stores).max(MIN_OPEN_FILES_PER_STORE);
-        Options::with_memory(self.storage_bytes / stores, open_files, settings.disk_reserve_bytes)
+        let replay_bytes = (self.memory_bytes / stores) as u64;
+        Options::with_memory(
+            self.storage_bytes / stores,
+            replay_bytes,
+            open_files,
+            settings.disk_reserve_bytes,
+        )
     }
 }
 
@@ -58,6 +67,10 @@ pub(crate) struct Budgets {
     pub(crate) forwarded: Slots,
     /// One batch at a time is decompressed to be checked.
     pub(crate) inflating: Slots,
+    /// Fetches, from before they read until their replies count as unsent.
+    pub(crate) fetching: Slots,
+    /// One fetch at a time has its batches decompressed for it.
+    pub(crate) unpacking: Slots,
     /// Replies that clients have not read yet.
     pub(crate) unsent_bytes: Cell<usize>,
     max_unsent_bytes: usize,
@@ -69,6 +82,8 @@ impl Budgets {
             large_frames: Slots::new(limits.large_frame_bytes),
             forwarded: Slots::new(limits.forwarded_bytes),
             inflating: Slots::new(1),
+            fetching: Slots::new(limits.unsent_bytes),
+            unpacking: Slots::new(1),
             unsent_bytes: Cell::new(0),
             max_unsent_bytes: limits.unsent_bytes,
         }
@@ -81,6 +96,6 @@ impl Budgets {
 
     /// How many bytes of records one reply may hold.
     pub(crate) fn reply_bytes(&self, wanted: usize) -> usize {
-        wanted.min(if self.too_much_is_unsent() { 16 << 10 } else { 8 << 20 })
+        wanted.min(if self.too_much_is_unsent() { 16 << 10 } else { MAX_REPLY_BYTES })
     }
 }

@@ -16,7 +16,7 @@ use chiplog_core::settings::BrokerSettings;
 use chiplog_storage::{Lane, Options, Priority, Signal, Store};
 use futures::channel::mpsc;
 
-pub(crate) use budget::{Budgets, Limits};
+pub(crate) use budget::{Budgets, Limits, MAX_REPLY_BYTES};
 pub(crate) use metadata::{LocalTopic, Topics, follow_metadata};
 pub(crate) use replica::{Replica, Watcher};
 pub(crate) use router::{Mailbox, Router};

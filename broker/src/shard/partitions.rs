@@ -136,7 +136,8 @@ impl<E: Env> Shard<E> {
             (replicas, logs)
         };
         for replica in replicas.into_iter().flat_map(|(_, replica)| replica) {
-            replica.end(&Error::Removed.into());
+            replica
+                .end(&Refusal::new(ErrorCode::NotLeaderOrFollower, "the topic has been deleted"));
         }
         let mut disposals = FxHashMap::default();
         let removals = logs.into_iter().map(|(id, (place, log))| {

@@ -8,6 +8,8 @@ use chiplog_storage::Retention;
 use super::Shard;
 use crate::runtime::{Env, within};
 
+/// Still far longer than a producer goes on retrying.
+const EARLY_PRODUCER_EXPIRATION: Duration = Duration::from_secs(15 * 60);
 const MIN_PAUSE: Duration = Duration::from_millis(500);
 
 impl<E: Env> Shard<E> {
@@ -21,8 +23,7 @@ impl<E: Env> Shard<E> {
             within(&self.env, settings.retention_check_interval - pause, changed).await;
             seen_version = self.applied_version.get();
 
-            let expiration_ms = settings.producer_expiration.as_millis() as i64;
-            let silent_since = Timestamp(self.env.wall_clock().0.saturating_sub(expiration_ms));
+            let now = self.env.wall_clock();
             for replica in self.replicas() {
                 let topic = replica.topic.borrow().clone();
                 let retention = Retention {
@@ -31,6 +32,11 @@ impl<E: Env> Shard<E> {
                 };
                 // It fails only if the log is gone, or its store has failed and has said so.
                 let _ = replica.store.enforce(replica.log, retention).await;
+                let expiration = match replica.store.is_short_of_producer_room() {
+                    true => settings.producer_expiration.min(EARLY_PRODUCER_EXPIRATION),
+                    false => settings.producer_expiration,
+                };
+                let silent_since = Timestamp(now.0.saturating_sub(expiration.as_millis() as i64));
                 replica.store.expire_producers(replica.log, silent_since);
                 self.env.yield_if_needed().await;
             }

@@ -13,6 +13,8 @@ const STEP_BYTES: usize = 128 << 10;
 /// Java's clients wrap snappy in blocks after this magic and two version numbers; others do not.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
 const XERIAL_HEADER_BYTES: usize = 16;
+/// Its best is three bytes for 64. The claimed length is allocated before anything checks it.
+const MAX_SNAPPY_RATIO: usize = 32;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Compression {
@@ -137,6 +139,9 @@ impl Inflater {
             }
         };
         let added = snap::raw::decompress_len(&block).map_err(bad)?;
+        if added > MAX_SNAPPY_RATIO * block.len() {
+            return Err(bad("a snappy block claims more bytes than it can hold"));
+        }
         self.check_room(added)?;
         let start = self.output.len();
         self.output.resize(start + added, 0);

@@ -11,7 +11,7 @@ const LENGTH_END: usize = 12;
 /// The checksum covers the rest from here, and sits in the four bytes before.
 const CHECKED_FROM: usize = 21;
 
-const CODEC_BITS: u16 = 0b111;
+pub(super) const CODEC_BITS: u16 = 0b111;
 pub(super) const APPEND_TIME_BIT: u16 = 1 << 3;
 
 /// What makes a batch idempotent.

@@ -3,6 +3,7 @@
 mod build;
 mod compression;
 mod header;
+mod inflate;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -12,6 +13,7 @@ mod varint;
 pub use build::{BatchBuilder, set_producer};
 pub use compression::{Compression, MAX_INFLATED_BYTES};
 pub use header::{BatchHeader, HEADER_BYTES, ProducerStamp, split};
+pub use inflate::Inflation;
 pub use record::{Header, Record, Records};
 pub use validate::{Rules, Step, ValidBatch, Validation};
 

@@ -62,6 +62,10 @@ proptest! {
             expected.push(Record { offset: Offset(70 + index as i64), timestamp: Timestamp(time), key, value, headers });
         }
         let placed = validate(builder.finish(codec, None)).unwrap().place(Offset(70), LeaderEpoch(3), None);
+        let mut inflation = Inflation::begin(placed.clone()).unwrap();
+        let plain = std::iter::repeat_with(|| inflation.step().unwrap()).flatten().next().unwrap();
+        prop_assert_eq!(BatchHeader::parse(&plain).unwrap().compression(), Ok(Compression::None));
+        prop_assert_eq!(Records::new(&plain).unwrap().collect::<Result<Vec<_>, _>>().unwrap(), expected.clone());
         BatchHeader::parse(&placed).unwrap().check_crc(&placed).unwrap();
         prop_assert_eq!(Records::new(&placed).unwrap().collect::<Result<Vec<_>, _>>().unwrap(), expected);
     }
@@ -133,6 +137,15 @@ fn a_decompression_bomb_stops_at_the_limit() {
         assert_eq!(error, Some(BatchError::InflatesTooFar(1 << 20)));
         assert!(validation.inflated_bytes() < 2 << 20);
     }
+}
+
+#[test]
+fn a_snappy_block_that_overstates_its_length_costs_no_memory() {
+    let bytes = [&batch_of(&[1], Compression::None)[..HEADER_BYTES], &[0xff, 0xff, 0x3f]].concat();
+    let bytes = resealed(bytes, |h| h.attributes = Compression::Snappy as u16);
+    let mut validation = Validation::begin(bytes.into(), RULES).unwrap();
+    assert!(matches!(validation.step(), Err(BatchError::Decompression(_))));
+    assert_eq!(validation.inflated_bytes(), 0);
 }
 
 #[test]

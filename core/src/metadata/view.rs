@@ -95,6 +95,10 @@ impl View {
         self.deleted_topics.contains(&id)
     }
 
+    pub fn deleted_topics(&self) -> impl Iterator<Item = TopicId> {
+        self.deleted_topics.iter().copied()
+    }
+
     /// The only way that a view changes, live and in recovery alike.
     pub fn apply(&mut self, record: Record) {
         match record {

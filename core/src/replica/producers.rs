@@ -129,8 +129,17 @@ impl ProducerTable {
         });
     }
 
-    pub fn expire(&mut self, silent_since: Timestamp) {
-        self.producers.retain(|_, producer| producer.last_heard >= silent_since);
+    /// Returns how many it forgot.
+    pub fn expire(&mut self, silent_since: Timestamp) -> usize {
+        self.producers.extract_if(.., |_, producer| producer.last_heard < silent_since).count()
+    }
+
+    pub fn count(&self) -> usize {
+        self.producers.len()
+    }
+
+    pub fn knows(&self, id: ProducerId) -> bool {
+        self.producers.contains_key(&id)
     }
 
     /// Forgets a tenth at once, so that the sort is rare.

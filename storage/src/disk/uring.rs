@@ -81,6 +81,7 @@ impl Disk for UringDisk {
             fs::remove_file(path).map(|()| held)
         })
         .await?;
+        // Its waker needs no guard: the executor itself collects what the pool has finished.
         glommio::spawn_local(glommio::executor().spawn_blocking(move || drop(held))).detach();
         Ok(())
     }

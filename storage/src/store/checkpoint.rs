@@ -29,14 +29,14 @@ const HURRIED_CALLS: usize = 16;
 
 impl<P: Platform> Store<P> {
     fn fullness(&self, state: &State) -> f64 {
-        let journal = self.journal.used_bytes() as f64 / self.journal.capacity_bytes as f64;
+        let journal = self.journal.used_bytes() as f64 / self.usable_journal_bytes() as f64;
         journal.max(state.flushable_bytes as f64 / self.options.unwritten_bytes as f64)
     }
 
     pub(super) fn is_checkpoint_due(&self, state: &State) -> bool {
         let too_old = |oldest: &Changed| self.platform.now() - oldest.since >= MAX_AGE;
         let memory_share = state.flushable_bytes as f64 / self.options.unwritten_bytes as f64;
-        self.journal.used_bytes() as f64 >= START_AT * self.journal.capacity_bytes as f64
+        self.journal.used_bytes() as f64 >= START_AT * self.usable_journal_bytes() as f64
             || state.space.setback.is_some()
             || state
                 .to_checkpoint

@@ -25,6 +25,7 @@ mod read;
 mod scan;
 mod space;
 mod state;
+mod time;
 
 use std::cell::{Cell, RefCell};
 use std::path::PathBuf;
@@ -33,7 +34,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use chiplog_core::batch::BatchHeader;
 use chiplog_core::replica::Admission;
-use chiplog_core::{Offset, Refusal, Timestamp};
+use chiplog_core::{ErrorCode, Offset, Refusal, Timestamp};
 
 pub use read::{Gathered, ReadLimit};
 pub(crate) use scan::check_batch;
@@ -57,13 +58,25 @@ pub struct Options {
     /// For batches that were read ahead.
     pub read_ahead_bytes: usize,
     pub open_files: usize,
+    /// The most of the journal to use. Recovery holds that much in memory.
+    pub replay_bytes: u64,
+    /// Pairs of producer and partition to remember.
+    pub producers: usize,
     /// Appends are refused when they would leave less than this free on the disk.
     pub reserve_bytes: u64,
 }
 
 impl Options {
-    pub fn with_memory(memory_bytes: usize, open_files: usize, reserve_bytes: u64) -> Self {
+    /// `replay_bytes` may exceed `memory_bytes`, since nothing else needs memory during recovery.
+    pub fn with_memory(
+        memory_bytes: usize,
+        replay_bytes: u64,
+        open_files: usize,
+        reserve_bytes: u64,
+    ) -> Self {
         Self {
+            replay_bytes,
+            producers: memory_bytes / 128,
             bypass_bytes: 64 << 10,
             unwritten_bytes: memory_bytes as u64 * 5 / 8,
             cache_bytes: memory_bytes / 4,
@@ -77,7 +90,7 @@ impl Options {
 /// A handle: clones share the store.
 pub struct Store<P: Platform>(Rc<Shared<P>>);
 
-#[doc(hidden)]
+/// What the handles share. It is public only as their `Deref` target, and shows nothing.
 pub struct Shared<P: Platform> {
     platform: P,
     log_dir: PathBuf,
@@ -91,6 +104,7 @@ pub struct Shared<P: Platform> {
     bypasses: Slots,
     disk_reads: Slots,
     deletions: Slots,
+    inflations: Slots,
     /// Those that may touch a file.
     running_tasks: Cell<usize>,
     /// Wakes `commit`.
@@ -150,18 +164,28 @@ impl<P: Platform> Store<P> {
     pub fn admit(&self, id: LogId, batch: &BatchHeader) -> std::result::Result<Admission, Refusal> {
         let state = self.state.borrow();
         let log = &state.log(id)?.state;
+        let is_new = batch.producer.is_some_and(|stamp| !log.producers.knows(stamp.id));
+        if is_new && state.producer_count >= self.options.producers {
+            let message = format!(
+                "this shard remembers its limit of {} producers of partitions: raise memory.bytes, or lower producer.id.expiration.ms",
+                self.options.producers
+            );
+            return Err(Refusal::new(ErrorCode::PolicyViolation, message));
+        }
         log.producers.admit(batch, log.end)
     }
 
     /// Appends a batch that begins at the log's end. It is readable at once, and durable once
     /// [`Store::newly_durable`] has said so. After an error, nothing was appended.
     ///
-    /// Call [`Store::room`] first, and never while the log is being truncated.
+    /// Call [`Store::room`] first. It is refused while the log is being truncated or removed.
     pub fn append(&self, id: LogId, batch: Bytes, rolling: Rolling) -> Result<()> {
         let mut state = self.state.borrow_mut();
         state.check_open()?;
         let log = state.log(id)?;
-        assert!(!log.cutting, "an append overlaps a truncation");
+        if log.cutting {
+            return Err(Error::Changed);
+        }
         let now = self.platform.wall_clock();
         let stamp = Stamp { now, high_watermark: log.state.high_watermark };
         let (base, must_roll) = (log.state.end, log.state.must_roll(batch.len(), rolling, now));
@@ -196,9 +220,15 @@ impl<P: Platform> Store<P> {
         }
     }
 
+    /// Whether new producers will soon be refused, unless old ones expire.
+    pub fn is_short_of_producer_room(&self) -> bool {
+        self.state.borrow().producer_count > self.options.producers / 4 * 3
+    }
+
     pub fn expire_producers(&self, id: LogId, silent_since: Timestamp) {
-        if let Ok(log) = self.state.borrow_mut().log_mut(id) {
-            log.state.producers.expire(silent_since);
+        let mut state = self.state.borrow_mut();
+        if let Ok(log) = state.log_mut(id) {
+            state.producer_count -= log.state.producers.expire(silent_since);
         }
     }
 

@@ -40,6 +40,13 @@ impl<P: Platform> Store<P> {
         recovered: Recovered,
     ) -> Result<Self> {
         assert!(options.bypass_bytes as u64 >= BLOCK, "a run must cover its partial block");
+        if !recovered.was_clean() {
+            tracing::warn!(
+                "the last stop was not orderly: replayed {:?} up to byte {}, and dropped any write that was unfinished there",
+                lane.journal_path(),
+                recovered.head.position % lane.journal_bytes
+            );
+        }
         let disk = platform.disk();
         let journal = File::open(disk, lane.journal_path(), Open::SyncedWrites).await?;
         let manifest = File::open(disk, lane.manifest_path(), Open::Existing).await?;
@@ -63,6 +70,7 @@ impl<P: Platform> Store<P> {
             bypasses: Slots::new(BYPASSES_IN_FLIGHT),
             disk_reads: Slots::new(READ_BYTES_IN_FLIGHT),
             deletions: Slots::new(1),
+            inflations: Slots::new(1),
             running_tasks: Cell::new(0),
             staged: Signal::default(),
             checkpoint_due: Signal::default(),

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use bytes::Bytes;
-use chiplog_core::batch::Records;
-use chiplog_core::{Offset, Timestamp};
+use chiplog_core::Offset;
+use chiplog_core::batch::BatchHeader;
 use futures::channel::oneshot;
 use rustc_hash::FxHashMap;
 
 use super::Store;
-use crate::log::{LogId, Point, SegmentFile, Target};
+use crate::log::LogId;
 use crate::{Error, Platform, Priority, Result};
 
 const READ_AHEAD_KEPT: Duration = Duration::from_secs(2);
@@ -156,6 +156,10 @@ impl<P: Platform> Store<P> {
             outcome => outcome?,
         }
         scan.remember_place();
+        // Budgets count a batch's own bytes, so it must not keep many more alive.
+        if gathered.size_bytes < scan.total_read_bytes / 2 {
+            gathered.batches.iter_mut().for_each(|batch| *batch = Bytes::copy_from_slice(batch));
+        }
         Ok(gathered)
     }
 
@@ -192,62 +196,12 @@ impl<P: Platform> Store<P> {
         let read = ahead.batches.await.ok().filter(|_| ahead.generation == generation)?;
         let mut gathered = Gathered::new(offset, limit);
         for batch in read.batches {
-            let end = chiplog_core::batch::BatchHeader::parse(&batch).ok()?.end_offset();
+            let end = BatchHeader::parse(&batch).ok()?.end_offset();
             if !gathered.wants(end, batch.len()) {
                 break;
             }
             gathered.push(end, batch);
         }
         Some(gathered).filter(|gathered| !gathered.batches.is_empty())
-    }
-
-    /// The first record below `end` whose timestamp is `time` or later.
-    pub async fn find_time(
-        &self,
-        id: LogId,
-        time: Timestamp,
-        end: Offset,
-    ) -> Result<Option<(Offset, Timestamp)>> {
-        let mut from = Offset(0);
-        loop {
-            let next_segment = {
-                let state = self.state.borrow();
-                let log = &state.log(id)?.state;
-                let mut late_enough = log.segments.iter().filter(|s| s.max_timestamp >= time);
-                late_enough.find(|segment| segment.base >= from).map(|segment| segment.base)
-            };
-            let Some(base) = next_segment else { return Ok(None) };
-            match self.find_time_in(id, base, time).await {
-                Err(Error::Changed) => {}
-                // Only records below the log's start were late enough.
-                Ok(None) => from = base + 1,
-                found => return Ok(found?.filter(|(offset, _)| *offset < end)),
-            }
-        }
-    }
-
-    async fn find_time_in(
-        &self,
-        id: LogId,
-        base: Offset,
-        time: Timestamp,
-    ) -> Result<Option<(Offset, Timestamp)>> {
-        let start = self.bounds(id)?.start;
-        let mut scan = self.scan_segment(id, base, Target::Time(time)).await?;
-        while let Some(header) = scan.peek().await? {
-            let Point { position, .. } = scan.at;
-            let batch = scan.next().await?;
-            if header.max_timestamp < time || header.end_offset() <= start {
-                continue;
-            }
-            let damage = |why| self.damage(id, SegmentFile::log(base), position, why);
-            for record in Records::new(&batch).map_err(damage)? {
-                let record = record.map_err(damage)?;
-                if record.timestamp >= time && record.offset >= start {
-                    return Ok(Some((record.offset, record.timestamp)));
-                }
-            }
-        }
-        Ok(None)
     }
 }

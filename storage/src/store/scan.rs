@@ -33,6 +33,8 @@ pub(super) struct Scan<'a, P: Platform> {
     /// The bytes from there on that have been read.
     buffered: Bytes,
     read_bytes: usize,
+    /// In all the buffers that its batches are slices of.
+    pub(super) total_read_bytes: usize,
 }
 
 /// The batch's own checksum leaves out its offset and epoch, so those are held against what the
@@ -104,7 +106,14 @@ impl<P: Platform> Store<P> {
 
 impl<'a, P: Platform> Scan<'a, P> {
     pub(super) fn new(store: &'a Store<P>, place: Place, at: Point) -> Self {
-        Self { store, place, at, buffered: Bytes::new(), read_bytes: MIN_READ_BYTES }
+        Self {
+            store,
+            place,
+            at,
+            buffered: Bytes::new(),
+            read_bytes: MIN_READ_BYTES,
+            total_read_bytes: 0,
+        }
     }
 
     pub(super) fn expect_bytes(&mut self, bytes: usize) {
@@ -163,6 +172,7 @@ impl<'a, P: Platform> Scan<'a, P> {
             let size = self.store.with_segment(self.place, |_, segment| segment.size)?;
             let end = size.min(start + self.read_bytes.max(wanted + HEADER_BYTES) as u64);
             self.buffered = self.bytes(start..end).await?;
+            self.total_read_bytes += self.buffered.len() + BLOCK as usize;
             self.store.platform.yield_if_needed().await;
         }
         if self.buffered.len() < wanted { Err(self.damage("the file ends early")) } else { Ok(()) }

@@ -40,11 +40,15 @@ impl Space {
 }
 
 impl<P: Platform> Store<P> {
+    pub(super) fn usable_journal_bytes(&self) -> u64 {
+        self.journal.capacity_bytes.min(self.options.replay_bytes)
+    }
+
     /// Waits until an append would be taken within the budgets, or refused.
     pub async fn room(&self) {
         let ready = |state: &State| {
             // The last eighth of the journal is for retention, which must work on a full disk.
-            let journal_limit = self.journal.capacity_bytes / 8 * 7;
+            let journal_limit = self.usable_journal_bytes() / 8 * 7;
             let within_budgets = self.journal.used_bytes() + state.staged_bytes < journal_limit
                 && state.flushable_bytes < self.options.unwritten_bytes;
             within_budgets || state.space.ran_out() || state.check_open().is_err()

@@ -90,6 +90,7 @@ pub(super) struct State {
     /// Of changes that are not yet durable.
     pub(super) staged_bytes: u64,
     pub(super) flushable_bytes: u64,
+    pub(super) producer_count: usize,
     /// No empty frame has followed the last group yet.
     pub(super) last_group_unconfirmed: bool,
     pub(super) confirm_last_group: bool,
@@ -127,6 +128,7 @@ impl State {
 
     pub(super) fn restore(&mut self, id: LogId, state: LogState) {
         self.flushable_bytes += state.flushable_bytes();
+        self.producer_count += state.producers.count();
         let log = Log {
             durable_end: state.end,
             durable_version: state.version,
@@ -150,7 +152,9 @@ impl State {
         let log = self.logs.get_mut(&id).expect("a log is looked up before it is changed");
         let version = log.state.version + 1;
         self.flushable_bytes -= log.state.flushable_bytes();
+        self.producer_count -= log.state.producers.count();
         log.state.apply(version, &change).expect("a live change follows from the log's state");
+        self.producer_count += log.state.producers.count();
         self.flushable_bytes += log.state.flushable_bytes();
         if !matches!(change, Change::Create { .. } | Change::Append { .. } | Change::Roll) {
             log.dropped_at_version = version;

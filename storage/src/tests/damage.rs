@@ -198,3 +198,18 @@ fn inspection_finds_what_a_reader_would_and_changes_nothing() {
     assert_damaged::<()>(Err(damage.remove(0)), segment_path(0), batches[0].len() as u64);
     assert_eq!(seen, [&batches[..1], &batches[2..]].concat());
 }
+
+#[test]
+fn inspection_checks_the_copy_of_the_partial_block_that_a_clean_stop_leaves() {
+    let log = Fixture::new(1);
+    log.append(2, 3000);
+    log.close();
+    let disk = log.sim.disk();
+    let damage = || {
+        let inspection = log.sim.run(crate::inspect::inspect(disk, Path::new("/data"))).unwrap();
+        log.sim.run(inspection.logs[0].walk(disk, |_, _| true)).unwrap().pop()
+    };
+    assert!(damage().is_none());
+    disk.tamper(&segment_path(0), |bytes| bytes[5000] ^= 1);
+    assert_damaged::<()>(Err(damage().unwrap()), segment_path(0), 5000);
+}

@@ -27,14 +27,17 @@ const OPTIONS: Options = Options {
     cache_bytes: 16 << 10,
     read_ahead_bytes: 256 << 10,
     open_files: 6,
+    replay_bytes: JOURNAL_BYTES,
+    producers: 100,
     reserve_bytes: 0,
 };
 const ROLLING: Rolling = Rolling { max_bytes: 48 << 10, max_age_ms: i64::MAX };
-const ONE_SHARD: LayoutRequest = LayoutRequest {
+const ONE_SHARD: LayoutRequest<'_> = LayoutRequest {
     shard_count: 1,
     journal_bytes: JOURNAL_BYTES,
     used_before: false,
     accept_data_loss: false,
+    deleted_topics: &[],
 };
 
 fn simulation(seed: u64) -> Sim {
@@ -46,7 +49,11 @@ fn simulation(seed: u64) -> Sim {
     sim
 }
 
-async fn open_all(sim: &Sim, request: LayoutRequest, options: Options) -> Result<Vec<Store<Sim>>> {
+async fn open_all(
+    sim: &Sim,
+    request: LayoutRequest<'_>,
+    options: Options,
+) -> Result<Vec<Store<Sim>>> {
     let mut stores = Vec::new();
     for lane in crate::prepare(sim, Path::new("/data"), request, options).await? {
         stores.push(Store::open(sim.clone(), &lane, options).await?);

@@ -1,0 +1,73 @@
+//! Finds a record by its timestamp.
+
+use chiplog_core::batch::{Inflation, Records};
+use chiplog_core::{Offset, Timestamp};
+
+use super::Store;
+use crate::log::{LogId, SegmentFile, Target};
+use crate::{Error, Platform, Result};
+
+impl<P: Platform> Store<P> {
+    /// The first record below `end` whose timestamp is `time` or later.
+    pub async fn find_time(
+        &self,
+        id: LogId,
+        time: Timestamp,
+        end: Offset,
+    ) -> Result<Option<(Offset, Timestamp)>> {
+        let mut from = Offset(0);
+        loop {
+            let next_segment = {
+                let state = self.state.borrow();
+                let log = &state.log(id)?.state;
+                let mut late_enough = log.segments.iter().filter(|s| s.max_timestamp >= time);
+                late_enough.find(|segment| segment.base >= from).map(|segment| segment.base)
+            };
+            let Some(base) = next_segment else { return Ok(None) };
+            match self.find_time_in(id, base, time).await {
+                Err(Error::Changed) => {}
+                // Only records below the log's start were late enough.
+                Ok(None) => from = base + 1,
+                found => return Ok(found?.filter(|(offset, _)| *offset < end)),
+            }
+        }
+    }
+
+    async fn find_time_in(
+        &self,
+        id: LogId,
+        base: Offset,
+        time: Timestamp,
+    ) -> Result<Option<(Offset, Timestamp)>> {
+        let start = self.bounds(id)?.start;
+        let mut scan = self.scan_segment(id, base, Target::Time(time)).await?;
+        if scan.at.offset < start {
+            let from_start = self.scan_segment(id, base, Target::Offset(start)).await?;
+            scan = std::cmp::max_by_key(scan, from_start, |scan| scan.at.position);
+        }
+        while let Some(header) = scan.peek().await? {
+            let position = scan.at.position;
+            let batch = scan.next().await?;
+            if header.max_timestamp < time || header.end_offset() <= start {
+                continue;
+            }
+            let damage = |why| self.damage(id, SegmentFile::log(base), position, why);
+            let _one_at_a_time = self.inflations.take(1).await;
+            let mut inflation = Inflation::begin(batch).map_err(damage)?;
+            let batch = loop {
+                match inflation.step().map_err(damage)? {
+                    Some(batch) => break batch,
+                    None => self.platform.yield_if_needed().await,
+                }
+            };
+            for record in Records::new(&batch).map_err(damage)? {
+                self.platform.yield_if_needed().await;
+                let record = record.map_err(damage)?;
+                if record.timestamp >= time && record.offset >= start {
+                    return Ok(Some((record.offset, record.timestamp)));
+                }
+            }
+        }
+        Ok(None)
+    }
+}
