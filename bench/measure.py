@@ -109,6 +109,9 @@ def seconds_of(work: Callable[[], object]) -> float:
 
 
 def load(broker: Broker, flags: str, seconds: int) -> Figures:
+    if "--rate 2000" in flags:
+        # So that it goes round the journal twice, as the others do.
+        seconds = seconds * 7 // 3
     broker.start()
     # Lets the journal's first pass end, which a new broker makes once.
     time.sleep(2)

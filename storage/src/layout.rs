@@ -17,7 +17,7 @@ use crate::frame::{Cursor, Frame, FrameReader, Salt};
 use crate::log::{Disposal, LogId, LogState};
 use crate::manifest::Contents;
 use crate::recovery::Recovered;
-use crate::{Options, Platform, Result, Store};
+use crate::{Options, Platform, Priority, Result, Store};
 
 const DIRECTORY: &str = "journal";
 const CURRENT: &str = "current";
@@ -103,6 +103,7 @@ pub async fn prepare<P: Platform>(
         lanes = replace_lanes(platform, log_dir, &lanes, request, options).await?;
         remove_leftovers(disk, log_dir, &lanes).await?;
     }
+    resume_deletions(platform, log_dir).await?;
     Ok(lanes)
 }
 
@@ -124,8 +125,11 @@ async fn replace_lanes<P: Platform>(
 ) -> Result<Vec<Lane>> {
     let disk = platform.disk();
     let mut dealt: Vec<Contents> = (0..request.shard_count).map(|_| Contents::default()).collect();
+    let mut clean = true;
     for lane in old_lanes {
-        for log in drain(platform, lane, request, options).await? {
+        let recovered = Recovered::read(disk, lane).await?;
+        clean &= recovered.was_clean() && recovered.damage.is_none();
+        for log in drain(platform, lane, recovered, request, options).await? {
             let contents = &mut dealt[log.name.slot.shard(request.shard_count)];
             let id = contents.mark.next_log;
             contents.logs.insert(id, log.encode());
@@ -147,7 +151,7 @@ async fn replace_lanes<P: Platform>(
         let journal = File::open(disk, lane.journal_path(), Open::Create).await?;
         journal.allocate(lane.journal_bytes).await?;
         journal.sync().await?;
-        contents.mark.clean = true;
+        contents.mark.clean = clean;
         contents.write(platform, lane.manifest_path(), lane.manifest_salt).await?;
         lanes.push(lane);
     }
@@ -161,10 +165,10 @@ async fn replace_lanes<P: Platform>(
 async fn drain<P: Platform>(
     platform: &P,
     lane: &Lane,
+    mut recovered: Recovered,
     request: LayoutRequest<'_>,
     options: Options,
 ) -> Result<Vec<LogState>> {
-    let mut recovered = Recovered::read(platform.disk(), lane).await?;
     match recovered.damage.take() {
         Some(damage) if request.accept_data_loss => {
             tracing::error!("{damage}; going on without whatever was written from there on");
@@ -186,7 +190,7 @@ async fn write_current<D: Disk>(disk: &D, directory: &Path, lanes: &[Lane]) -> R
     sync_dir(disk, directory).await
 }
 
-/// Removes other sets of lanes, and deleted partitions that a crash left behind.
+/// Removes other sets of lanes.
 async fn remove_leftovers<D: Disk>(disk: &D, log_dir: &Path, lanes: &[Lane]) -> Result<()> {
     let directory = log_dir.join(DIRECTORY);
     for name in list_or_empty(disk, &directory).await? {
@@ -196,11 +200,25 @@ async fn remove_leftovers<D: Disk>(disk: &D, log_dir: &Path, lanes: &[Lane]) -> 
             disk.remove_file(&path).await.doing("remove", &path)?;
         }
     }
-    for name in list_or_empty(disk, log_dir).await? {
-        if name.ends_with(Disposal::Delete.suffix()) {
-            let path = log_dir.join(name);
-            disk.remove_dir_all(&path).await.doing("remove", &path)?;
-        }
-    }
     Ok(())
+}
+
+/// Removes, in the background, the directories of deleted partitions that a stop left behind.
+async fn resume_deletions<P: Platform>(platform: &P, log_dir: &Path) -> Result<()> {
+    let names = list_or_empty(platform.disk(), log_dir).await?;
+    let deleted = names.iter().filter(|name| name.ends_with(Disposal::Delete.suffix()));
+    let (paths, own): (Vec<_>, _) =
+        (deleted.map(|name| log_dir.join(name)).collect(), platform.clone());
+    platform.spawn(Priority::Background, async move {
+        for path in paths {
+            remove_deleted(own.disk(), &path).await;
+        }
+    });
+    Ok(())
+}
+
+pub(crate) async fn remove_deleted(disk: &impl Disk, path: &Path) {
+    if let Err(error) = disk.remove_dir_all(path).await {
+        tracing::warn!("cannot remove {path:?} before the next start: {error}");
+    }
 }

@@ -63,13 +63,18 @@ impl<P: Platform> Store<P> {
                 self.platform.sleep(RETRY_AFTER).await;
             }
         }
-        let closed = self.checkpoint_everything(&mut manifest).await;
+        let Phase::Closing(extent) = self.state.borrow().phase else { return Ok(()) };
+        let closed = self.checkpoint_everything(&mut manifest, extent).await;
         self.enter(Phase::Stopped(closed.err().unwrap_or(Error::Closed)));
         Ok(())
     }
 
-    async fn checkpoint_everything(&self, manifest: &mut Manifest<P>) -> Result<()> {
-        {
+    async fn checkpoint_everything(
+        &self,
+        manifest: &mut Manifest<P>,
+        extent: Extent,
+    ) -> Result<()> {
+        if extent == Extent::Exact {
             let mut state = self.state.borrow_mut();
             let inexact = state.logs.iter().filter(|(_, log)| !log.state.active().exact);
             for id in inexact.map(|(id, _)| *id).collect::<Vec<_>>() {
@@ -77,7 +82,7 @@ impl<P: Platform> Store<P> {
             }
         }
         while !self.state.borrow().is_stopped() {
-            self.checkpoint(manifest, Extent::Exact).await?;
+            self.checkpoint(manifest, extent).await?;
             if self.state.borrow().to_checkpoint.is_empty() {
                 break;
             }
@@ -135,7 +140,7 @@ impl<P: Platform> Store<P> {
                 replay_from: oldest.map_or(head, |changed| changed.from),
                 durable_position: head.position,
                 next_log: state.next_log,
-                clean: extent == Extent::Exact && oldest.is_none(),
+                clean: oldest.is_none() && extent == Extent::Exact,
             }
         };
         manifest.append(&Checkpoint { logs, mark }).await?;

@@ -8,8 +8,9 @@ use super::Store;
 use super::flush::LARGE_WRITE_BYTES;
 use super::space::RETRY_AFTER;
 use super::state::Changed;
-use crate::disk::{Disk, block_start};
+use crate::disk::block_start;
 use crate::journal::{Change, Cut};
+use crate::layout::remove_deleted;
 use crate::log::{Disposal, Extent, LogId, Retention};
 use crate::{Error, Platform, Priority, Result};
 
@@ -186,8 +187,9 @@ impl<P: Platform> Store<P> {
             }
             (Some(path), Disposal::Delete) => self.run(Priority::Background, async move |store| {
                 let _one_at_a_time = store.deletions.take(1).await;
-                if let Err(error) = store.platform.disk().remove_dir_all(&path).await {
-                    tracing::warn!("cannot remove {path:?} before the next start: {error}");
+                // A stop does not wait for this: the next start removes what is left.
+                if store.state.borrow().check_open().is_ok() {
+                    remove_deleted(store.platform.disk(), &path).await;
                 }
                 store.state.borrow_mut().space.is_stale = true;
                 Ok(())

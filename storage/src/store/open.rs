@@ -10,7 +10,7 @@ use super::{Options, Shared, Store};
 use crate::disk::{BLOCK, File, Open};
 use crate::frame::Frame;
 use crate::journal::Journal;
-use crate::log::LogState;
+use crate::log::{Extent, LogState};
 use crate::manifest::Manifest;
 use crate::recovery::Recovered;
 use crate::{Error, Lane, Platform, Priority, Result, Signal, Slots};
@@ -26,6 +26,13 @@ impl<P: Platform> Store<P> {
         if let Some(damage) = recovered.damage.take() {
             return Err(damage);
         }
+        if !recovered.was_clean() {
+            tracing::warn!(
+                "the last stop was not orderly: replayed {:?} up to byte {}, and dropped any write that was unfinished there",
+                lane.journal_path(),
+                recovered.head.position % lane.journal_bytes
+            );
+        }
         let store = Self::resume(platform, lane, options, recovered).await?;
         store.run(Priority::Background, async |store| {
             store.journal.fill(|| store.state.borrow().check_open().is_ok()).await
@@ -40,13 +47,6 @@ impl<P: Platform> Store<P> {
         recovered: Recovered,
     ) -> Result<Self> {
         assert!(options.bypass_bytes as u64 >= BLOCK, "a run must cover its partial block");
-        if !recovered.was_clean() {
-            tracing::warn!(
-                "the last stop was not orderly: replayed {:?} up to byte {}, and dropped any write that was unfinished there",
-                lane.journal_path(),
-                recovered.head.position % lane.journal_bytes
-            );
-        }
         let disk = platform.disk();
         let journal = File::open(disk, lane.journal_path(), Open::SyncedWrites).await?;
         let manifest = File::open(disk, lane.manifest_path(), Open::Existing).await?;
@@ -114,6 +114,10 @@ impl<P: Platform> Store<P> {
     /// Commits what is staged and checkpoints every log, so that the segments hold everything.
     /// On a full disk that fails, and the rest stays safe in the journal.
     pub async fn close(&self) -> Result<()> {
+        self.close_to(Extent::Exact).await
+    }
+
+    async fn close_to(&self, extent: Extent) -> Result<()> {
         self.enter(Phase::Draining);
         self.wait_for(|state| state.staged_bytes == 0 || state.space.setback.is_some()).await?;
         // The last checkpoint trims files, which it may do only if every truncation is durable.
@@ -121,7 +125,7 @@ impl<P: Platform> Store<P> {
             let state = self.state.borrow();
             state.space.setback.clone().filter(|_| state.staged_bytes > 0)
         };
-        self.enter(stuck.map_or(Phase::Closing, Phase::Stopped));
+        self.enter(stuck.map_or(Phase::Closing(extent), Phase::Stopped));
         let stopped = self.wait_for(|_| false).await;
         self.progress.until_true(|| self.running_tasks.get() == 0).await;
         match stopped {
@@ -131,7 +135,8 @@ impl<P: Platform> Store<P> {
     }
 
     pub(crate) async fn into_logs(self) -> Result<Vec<LogState>> {
-        self.close().await?;
+        // Partial blocks go along in memory, which spares each small partition a file.
+        self.close_to(Extent::Blocks).await?;
         let state = self.state.borrow();
         Ok(state.logs.values().map(|log| log.state.clone()).collect())
     }

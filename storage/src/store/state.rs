@@ -13,7 +13,7 @@ use super::directory::Directory;
 use super::space::Space;
 use crate::frame::Cursor;
 use crate::journal::{Change, Entry};
-use crate::log::{LogId, LogState, Point, Segment, SegmentFile};
+use crate::log::{Extent, LogId, LogState, Point, Segment, SegmentFile};
 use crate::{Error, Result};
 
 #[derive(Default)]
@@ -22,8 +22,8 @@ pub(super) enum Phase {
     Open,
     /// Takes no more changes, and commits those that it has.
     Draining,
-    /// Writes the last checkpoints.
-    Closing,
+    /// Writes the last checkpoints, with this much of each active segment.
+    Closing(Extent),
     Stopped(Error),
 }
 
@@ -104,7 +104,7 @@ impl State {
     pub(super) fn check_open(&self) -> Result<()> {
         match &self.phase {
             Phase::Open => Ok(()),
-            Phase::Draining | Phase::Closing => Err(Error::Closed),
+            Phase::Draining | Phase::Closing(_) => Err(Error::Closed),
             Phase::Stopped(why) => Err(why.clone()),
         }
     }

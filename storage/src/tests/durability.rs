@@ -146,6 +146,8 @@ fn s7_an_idle_partition_survives_laps_of_the_journal_and_another_core_count() {
     assert_eq!(log.sim.run(read_all(&stores[1], id)).unwrap(), [lone]);
     let set = ["2-0.journal", "2-0.manifest", "2-1.journal", "2-1.manifest", "current"];
     assert_eq!(log.list("/data/journal"), set);
+    assert_eq!(log.list("/data"), ["events-0", "journal"], "a few bytes need no directory");
+    assert!(!stores[1].was_clean());
 }
 
 #[test]
@@ -223,6 +225,7 @@ fn d1_a_topic_made_again_under_its_name_shows_nothing_old() {
     let batches = log.append(1, 20_000);
     let log = log.after_power_cut();
     assert_eq!(log.read_all().unwrap(), batches);
+    log.wait_ms(100);
     assert_eq!(log.list("/data"), ["events-0", "journal"]);
 }
 
