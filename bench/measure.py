@@ -140,7 +140,7 @@ def empty(broker: Broker) -> Figures:
 def restart(broker: Broker) -> float:
     def until_it_answers() -> None:
         broker.start()
-        broker.run("consume idle --partition 9999 --count 1")
+        broker.run("consume idle --partition 9999 --count 1 --json")
 
     broker.kill()
     return seconds_of(until_it_answers)
