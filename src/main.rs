@@ -69,8 +69,11 @@ fn start_logging() {
     let filter = filter.unwrap_or_else(|_| EnvFilter::new("info,openraft=warn"));
     // Each start makes glommio's probe for polled I/O fail on purpose, which it logs as an error.
     let no_probe_error = "glommio::reactor=off".parse().expect("the directive is valid");
+    // It also warns when it cannot lock its buffers, though it works as well without. The limit is
+    // for all of a user's processes, and a dead one's share is given back late.
+    let no_lock_warning = "glommio::sys::uring=error".parse().expect("the directive is valid");
     tracing_subscriber::fmt()
-        .with_env_filter(filter.add_directive(no_probe_error))
+        .with_env_filter(filter.add_directive(no_probe_error).add_directive(no_lock_warning))
         .with_writer(io::stderr)
         .with_ansi(io::stderr().is_terminal())
         .log_internal_errors(false)

@@ -96,7 +96,7 @@ impl Broker {
 
 fn start_threads(plan: &host::Plan, directories: &Directories) -> Result<Vec<ShardThread>, Error> {
     let start = |(index, cpu): (usize, &Option<usize>)| {
-        let thread = ShardThread::start(format!("shard-{index}"), *cpu)?;
+        let thread = ShardThread::start(format!("shard-{index}"), *cpu, plan.cpus.len())?;
         for (file, _) in directories.identities() {
             thread.run(async move |_| {
                 UringDisk::turn_off_polling(&file).await.doing("open", &file)
@@ -113,5 +113,5 @@ pub fn with_stopped<T: Send + 'static>(
     job: impl AsyncFnOnce(UringDisk) -> T + Send + 'static,
 ) -> Result<T, Error> {
     let _lock = Directories::lock_stopped(log_dir)?;
-    Ok(ShardThread::start("reader".to_owned(), None)?.run(async move |_| job(UringDisk).await))
+    Ok(ShardThread::start("reader".to_owned(), None, 1)?.run(async move |_| job(UringDisk).await))
 }

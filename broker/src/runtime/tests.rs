@@ -15,7 +15,7 @@ use futures::channel::oneshot;
 use super::*;
 
 fn shard() -> ShardThread {
-    ShardThread::start("test-shard".into(), None).unwrap()
+    ShardThread::start("test-shard".into(), None, 64).unwrap()
 }
 
 /// Beside the test binary, because the system's temporary directory may be tmpfs.
@@ -183,8 +183,16 @@ fn direct_reads_and_overwrites_work_when_the_first_file_is_empty() {
 }
 
 #[test]
+fn buffer_pools_leave_room_under_the_usual_limit_on_locked_memory() {
+    for shards in 1..=32 {
+        assert!(3 * shards * thread::pool_bytes(Some(8 << 20), shards) <= 6 << 20, "{shards}");
+    }
+    assert_eq!(thread::pool_bytes(None, 64), 2 << 20);
+}
+
+#[test]
 fn a_shard_that_cannot_start_is_an_error() {
-    assert!(ShardThread::start("test-shard".into(), Some(100_000)).is_err());
+    assert!(ShardThread::start("test-shard".into(), Some(100_000), 1).is_err());
 }
 
 #[test]

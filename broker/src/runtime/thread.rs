@@ -7,6 +7,7 @@ use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
 use futures::executor::block_on;
 use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
+use rustix::process::{Resource, getrlimit};
 
 use super::Native;
 use super::waker::guarded;
@@ -14,9 +15,9 @@ use crate::{Error, host};
 
 /// Without this, a busy shard ignores its sockets for about 90 ms at a time.
 const PREEMPT_AFTER: Duration = Duration::from_millis(1);
-/// Buffers beyond this come from the heap. It is small enough to register under the usual limit
-/// on locked memory, and commits need no more.
-const IO_MEMORY_BYTES: usize = 2 << 20;
+/// The pool of registered I/O buffers. Beyond it they come from the heap.
+const MIN_POOL_BYTES: u64 = 64 << 10;
+const MAX_POOL_BYTES: u64 = 2 << 20;
 /// So that freeing one large file does not hold up every other change of a directory.
 const BLOCKING_THREADS: usize = 2;
 
@@ -28,8 +29,9 @@ pub struct ShardThread {
 }
 
 impl ShardThread {
-    /// Returns once the executor runs, pinned to `cpu` if there is one.
-    pub fn start(name: String, cpu: Option<usize>) -> Result<Self, Error> {
+    /// Returns once the executor runs, pinned to `cpu` if there is one. The process will have
+    /// `siblings` such threads in all.
+    pub fn start(name: String, cpu: Option<usize>, siblings: usize) -> Result<Self, Error> {
         // glommio would panic, and blame something else.
         host::check_io_uring()?;
         let (jobs, mut queue) = mpsc::unbounded::<Job>();
@@ -44,7 +46,7 @@ impl ShardThread {
         };
         let builder = LocalExecutorBuilder::new(cpu.map_or(Placement::Unbound, Placement::Fixed))
             .preempt_timer(PREEMPT_AFTER)
-            .io_memory(IO_MEMORY_BYTES)
+            .io_memory(pool_bytes(getrlimit(Resource::Memlock).current, siblings))
             .blocking_thread_pool_placement(PoolPlacement::Unbound(BLOCKING_THREADS));
         let run = move || match builder.make() {
             Ok(executor) => {
@@ -77,6 +79,13 @@ impl ShardThread {
     pub fn run<T: Send + 'static>(&self, job: impl AsyncFnOnce(Native) -> T + Send + 'static) -> T {
         self.begin(job)()
     }
+}
+
+/// Each of a shard's three rings locks the pool once. A quarter of the limit is left for the rings
+/// themselves, or the first shards' pools could keep the last shard from starting.
+pub(super) fn pool_bytes(locked_limit_bytes: Option<u64>, shard_count: usize) -> usize {
+    let share = locked_limit_bytes.map_or(u64::MAX, |limit| limit / 4 / shard_count as u64);
+    1 << share.clamp(MIN_POOL_BYTES, MAX_POOL_BYTES).ilog2()
 }
 
 /// A panic is a bug. Left alone it would end one executor or one of its helper threads, and the
