@@ -11,6 +11,7 @@
 pub mod disk;
 mod error;
 mod frame;
+mod inflate;
 pub mod inspect;
 mod journal;
 mod layout;
@@ -26,6 +27,7 @@ mod store;
 mod tests;
 
 pub use error::{Error, Result};
+pub use inflate::inflate;
 pub use layout::{Lane, LayoutRequest, prepare};
 pub use log::{Bounds, Disposal, LogId, LogName, Retention, Rolling};
 pub use platform::{Platform, Priority};

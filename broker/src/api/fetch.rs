@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chiplog_core::Refusal;
-use chiplog_core::batch::{BatchError, Inflation};
+use chiplog_core::batch::BatchError;
 use chiplog_core::request::{FetchPartition, FetchRequest, Fetched, Outcome};
 
 use super::scatter::scatter;
@@ -54,13 +54,7 @@ async fn inflate<E: Env>(
         if *taken_bytes >= MAX_REPLY_BYTES {
             break;
         }
-        let mut inflation = Inflation::begin(batch)?;
-        let batch = loop {
-            shard.env.yield_if_needed().await;
-            if let Some(batch) = inflation.step()? {
-                break batch;
-            }
-        };
+        let batch = chiplog_storage::inflate(&shard.env, batch).await?;
         *taken_bytes += batch.len();
         batches.push(batch);
     }

@@ -1,11 +1,11 @@
 //! Finds a record by its timestamp.
 
-use chiplog_core::batch::{Inflation, Records};
+use chiplog_core::batch::Records;
 use chiplog_core::{Offset, Timestamp};
 
 use super::Store;
 use crate::log::{LogId, SegmentFile, Target};
-use crate::{Error, Platform, Result};
+use crate::{Error, Platform, Result, inflate};
 
 impl<P: Platform> Store<P> {
     /// The first record below `end` whose timestamp is `time` or later.
@@ -53,13 +53,7 @@ impl<P: Platform> Store<P> {
             }
             let damage = |why| self.damage(id, SegmentFile::log(base), position, why);
             let _one_at_a_time = self.inflations.take(1).await;
-            let mut inflation = Inflation::begin(batch).map_err(damage)?;
-            let batch = loop {
-                match inflation.step().map_err(damage)? {
-                    Some(batch) => break batch,
-                    None => self.platform.yield_if_needed().await,
-                }
-            };
+            let batch = inflate(&self.platform, batch).await.map_err(damage)?;
             for record in Records::new(&batch).map_err(damage)? {
                 self.platform.yield_if_needed().await;
                 let record = record.map_err(damage)?;
