@@ -74,8 +74,11 @@ impl Client {
             }
         };
         let request = |partitions: Vec<PartitionId>| {
-            let lookups =
-                partitions.into_iter().map(|partition| OffsetLookup { partition, target });
+            let lookups = partitions.into_iter().map(|partition| OffsetLookup {
+                partition,
+                target,
+                leader_epoch: None,
+            });
             Request::ListOffsets(lookups.collect())
         };
         self.retry_read(|| self.ask_leaders(topic, partition, &request)).await

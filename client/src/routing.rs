@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use chiplog_core::metadata::{Address, Partition};
+use chiplog_core::metadata::Address;
+use chiplog_core::request::PartitionDescription;
 use chiplog_core::request::{BrokerDescription, TopicDescription};
 use chiplog_core::{ErrorCode, Refusal, TopicId};
 use rustc_hash::FxHashMap;
@@ -32,7 +33,7 @@ pub(crate) struct Routes {
 impl Routes {
     pub(crate) fn leading(
         &mut self,
-        partition: &Partition,
+        partition: &PartitionDescription,
         brokers: &[BrokerDescription],
     ) -> Option<RouteId> {
         let (address, shard) = leader_of(partition, brokers)?;
@@ -49,7 +50,7 @@ impl Routes {
 }
 
 pub(crate) fn leader_of<'a>(
-    partition: &Partition,
+    partition: &PartitionDescription,
     brokers: &'a [BrokerDescription],
 ) -> Option<(&'a Address, u16)> {
     let leader = brokers.iter().find(|broker| Some(broker.id) == partition.leader)?;

@@ -1,6 +1,6 @@
 //! Metadata for the tests of the state machines.
 
-use chiplog_core::metadata::Partition;
+use chiplog_core::request::PartitionDescription;
 use chiplog_core::request::{BrokerDescription, MetadataResponse, TopicDescription, TopicOutcome};
 use chiplog_core::{BrokerId, ClusterId, LeaderEpoch, Slot, TopicId};
 
@@ -12,7 +12,7 @@ pub(crate) const TOPIC: &str = "t";
 /// A topic on one broker, whose partitions take the shards in turn.
 pub(crate) fn located(partition_count: u32, shard_count: u16) -> Located {
     let id = BrokerId(1);
-    let partition = |slot| Partition {
+    let partition = |slot| PartitionDescription {
         slot: Slot(slot),
         replicas: vec![id],
         isr: vec![id],

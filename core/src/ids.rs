@@ -61,6 +61,18 @@ number! {
     BrokerId(i32)
 }
 number! {
+    /// Rises each time a broker registers.
+    BrokerEpoch(i64)
+}
+number! {
+    /// Rises with every change of a partition's leader or ISR, and every proposal for one.
+    PartitionVersion(u32)
+}
+number! {
+    /// Gates each new kind of record and message, until every broker can read it.
+    FeatureLevel(u16)
+}
+number! {
     /// Names an idempotent producer. Never handed out twice.
     ProducerId(i64)
 }
@@ -80,6 +92,11 @@ random_id! {
 random_id! {
     /// Chosen when a log directory is first used, so that a wiped one is noticed.
     DirectoryId
+}
+
+impl FeatureLevel {
+    /// The highest that this release supports.
+    pub const LATEST: Self = Self(1);
 }
 
 impl Timestamp {

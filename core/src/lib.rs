@@ -13,8 +13,8 @@ pub mod settings;
 mod text;
 
 pub use ids::{
-    BrokerId, ClusterId, DirectoryId, LeaderEpoch, Offset, PartitionId, ProducerId, Slot,
-    Timestamp, TopicId,
+    BrokerEpoch, BrokerId, ClusterId, DirectoryId, FeatureLevel, LeaderEpoch, Offset, PartitionId,
+    PartitionVersion, ProducerId, Slot, Timestamp, TopicId,
 };
 pub use refusal::{ErrorCode, Refusal};
 pub use text::quoted;

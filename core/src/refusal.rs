@@ -1,9 +1,13 @@
 //! Why a request was not carried out, in terms that both protocols can say.
 
+use serde::{Deserialize, Serialize};
+
 macro_rules! error_codes {
     ($($(#[$doc:meta])* $name:ident = $code:literal,)*) => {
         /// Below 1,000 the numbers are Kafka's. Success has no code, so none can default to it.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[derive(Serialize, Deserialize)]
+        #[serde(from = "i16", into = "i16")]
         #[repr(i16)]
         pub enum ErrorCode {
             $($(#[$doc])* $name = $code,)*
@@ -29,7 +33,10 @@ error_codes! {
     RequestTimedOut = 7,
     MessageTooLarge = 10,
     InvalidTopic = 17,
+    /// Nothing was stored.
     NotEnoughReplicas = 19,
+    /// The write may or may not be committed later.
+    NotEnoughReplicasAfterAppend = 20,
     InvalidTimestamp = 32,
     UnsupportedVersion = 35,
     TopicAlreadyExists = 36,
@@ -44,20 +51,38 @@ error_codes! {
     InvalidProducerEpoch = 47,
     /// The log directory is offline. A write may or may not have been stored.
     StorageError = 56,
+    /// The client's metadata is older than the broker's.
+    FencedLeaderEpoch = 74,
+    /// The broker's metadata is older than the client's.
+    UnknownLeaderEpoch = 75,
     UnsupportedCompression = 76,
+    StaleBrokerEpoch = 77,
+    /// The broker does not know yet how far the partition is committed.
+    OffsetNotAvailable = 78,
     InvalidRecord = 87,
     UnknownTopicId = 100,
+    DuplicateBroker = 101,
     /// Nothing was stored; the same write succeeds once there is room.
     DiskFull = 1000,
     /// A subscription came in on a connection to a shard that does not hold the partition.
     WrongShard = 1001,
+    /// An unclean election has taken away records that the consumer has read.
+    LogTruncated = 1002,
+}
+
+impl From<i16> for ErrorCode {
+    fn from(number: i16) -> Self {
+        Self::ALL.iter().copied().find(|code| *code as i16 == number).unwrap_or(Self::Unknown)
+    }
+}
+
+impl From<ErrorCode> for i16 {
+    fn from(code: ErrorCode) -> Self {
+        code as Self
+    }
 }
 
 impl ErrorCode {
-    pub fn from_number(number: i16) -> Self {
-        Self::ALL.iter().copied().find(|code| *code as i16 == number).unwrap_or(Self::Unknown)
-    }
-
     /// Whether the same request may succeed later, perhaps after fresh metadata.
     pub fn is_retriable(self) -> bool {
         matches!(
@@ -68,6 +93,10 @@ impl ErrorCode {
                 | Self::NotLeaderOrFollower
                 | Self::RequestTimedOut
                 | Self::NotEnoughReplicas
+                | Self::NotEnoughReplicasAfterAppend
+                | Self::FencedLeaderEpoch
+                | Self::UnknownLeaderEpoch
+                | Self::OffsetNotAvailable
                 | Self::NotController
                 | Self::StorageError
                 | Self::DiskFull
@@ -77,7 +106,7 @@ impl ErrorCode {
 }
 
 /// A code for programs, and for people one line that names the cause.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub code: ErrorCode,

@@ -75,11 +75,16 @@ fn frames_with_random_damage_get_an_answer_or_a_goodbye() {
         let partition = good.create("t", 2, &[]).await[1];
         let requests = [
             produce_request(Acks::All, &[(partition, world.batch(&[b"x"], None))]),
-            Request::ListOffsets(vec![OffsetLookup { partition, target: OffsetTarget::End }]),
+            Request::ListOffsets(vec![OffsetLookup {
+                partition,
+                target: OffsetTarget::End,
+                leader_epoch: None,
+            }]),
             Request::Trim(vec![TrimPartition { partition, before: None }]),
             Request::Fetch(FetchRequest {
                 max_bytes: 1000,
                 partitions: vec![FetchPartition {
+                    epochs: Default::default(),
                     partition,
                     offset: chiplog_core::Offset(0),
                     max_bytes: 9,
@@ -225,8 +230,12 @@ fn a_fetch_cannot_multiply_its_cost() {
         assert_eq!(records(twice[0].as_ref().unwrap()).len(), 10);
         assert_eq!(code(twice[1].clone()), Err(ErrorCode::InvalidRequest));
 
-        let wanted =
-            FetchPartition { partition, offset: chiplog_core::Offset(0), max_bytes: 1 << 20 };
+        let wanted = FetchPartition {
+            partition,
+            offset: chiplog_core::Offset(0),
+            max_bytes: 1 << 20,
+            epochs: Default::default(),
+        };
         let request = Request::Fetch(FetchRequest { max_bytes: 1 << 20, partitions: vec![wanted] });
         client
             .send(ClientMessage::Request { correlation: 9, request, format: RecordFormat::Plain })

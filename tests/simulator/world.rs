@@ -219,8 +219,12 @@ impl Client {
         max_bytes: u32,
         from: &[(PartitionId, i64)],
     ) -> Vec<Result<Fetched, Refusal>> {
-        let wanted =
-            |&(partition, offset)| FetchPartition { partition, offset: Offset(offset), max_bytes };
+        let wanted = |&(partition, offset)| FetchPartition {
+            partition,
+            offset: Offset(offset),
+            max_bytes,
+            epochs: Default::default(),
+        };
         let request = FetchRequest { max_bytes, partitions: from.iter().map(wanted).collect() };
         let Response::Fetch(outcomes) = self.call(Request::Fetch(request)).await else { panic!() };
         outcomes.into_iter().map(|outcome| outcome.result).collect()
@@ -247,13 +251,15 @@ impl Client {
         partition: PartitionId,
         target: OffsetTarget,
     ) -> Result<i64, Refusal> {
-        let request = Request::ListOffsets(vec![OffsetLookup { partition, target }]);
+        let request =
+            Request::ListOffsets(vec![OffsetLookup { partition, target, leader_epoch: None }]);
         let Response::ListOffsets(mut outcomes) = self.call(request).await else { panic!() };
         outcomes.remove(0).result.map(|found| found.offset.0)
     }
 
     pub async fn subscribe(&mut self, partition: PartitionId, offset: i64, token: u32) {
-        let subscription = Subscription { partition, offset: Offset(offset), token };
+        let subscription =
+            Subscription { partition, offset: Offset(offset), token, epochs: Default::default() };
         self.send(ClientMessage::Subscribe(vec![subscription])).await;
     }
 }

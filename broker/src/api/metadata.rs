@@ -1,6 +1,6 @@
 //! Describing the cluster, and passing changes on to the controller.
 
-use chiplog_core::controller::check_topic_name;
+use chiplog_core::controller::{Answer, Command, check_topic_name};
 use chiplog_core::metadata::{Broker, Protocol, View};
 use chiplog_core::request::{
     BrokerDescription, ControlRequest, CreateTopic, MetadataRequest, MetadataResponse, Permission,
@@ -65,6 +65,7 @@ async fn create_missing<E: Env>(shard: &Shard<E>, names: &[String]) -> FxHashMap
 
 fn describe_brokers(view: &View, listener: &str) -> Vec<BrokerDescription> {
     let describe = |broker: &Broker| {
+        let broker = &broker.profile;
         let mut endpoints = broker.endpoints.iter();
         let endpoint =
             endpoints.find(|e| e.protocol == Protocol::Native && e.listener == listener)?;
@@ -75,7 +76,7 @@ fn describe_brokers(view: &View, listener: &str) -> Vec<BrokerDescription> {
             shard_count: broker.shard_count,
         })
     };
-    view.brokers.values().filter_map(describe).collect()
+    view.live_brokers().filter_map(describe).collect()
 }
 
 fn unknown_topic(name: &str) -> Refusal {
@@ -95,7 +96,7 @@ fn describe_topic<E: Env>(
     Ok(TopicDescription {
         id: local.topic.id,
         max_batch_bytes: local.settings.max_message_bytes as u32,
-        partitions: local.topic.partitions.clone(),
+        partitions: local.topic.partitions.iter().map(Into::into).collect(),
     })
 }
 
@@ -110,12 +111,17 @@ pub(super) fn describe_config<E: Env>(shard: &Shard<E>, name: &str) -> Response 
 pub(super) async fn change<E: Env>(shard: &Shard<E>, request: ControlRequest) -> Response {
     let changes_topics = request != ControlRequest::InitProducer;
     let (reply, decided) = oneshot::channel();
-    let _ = shard.node.control.unbounded_send(ControlCall { request, reply });
-    let Ok((response, version)) = decided.await else {
+    let _ =
+        shard.node.control.unbounded_send(ControlCall { command: Command::Client(request), reply });
+    let Ok((verdict, version)) = decided.await else {
         return Response::Refused(Refusal::new(ErrorCode::NotController, "the broker is stopping"));
     };
     if changes_topics {
         shard.await_version(version).await;
     }
-    response
+    match verdict {
+        Ok(Answer::ProducerId(id)) => Response::ProducerId(id),
+        Ok(_) => Response::Done,
+        Err(refusal) => Response::Refused(refusal),
+    }
 }

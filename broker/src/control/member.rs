@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::Arc;
 
-use chiplog_core::controller::Controller;
+use chiplog_core::controller::{Answer, Command, Controller, Moment};
 use chiplog_core::metadata::{Record, View};
-use chiplog_core::request::{ControlRequest, Response};
+
 use chiplog_core::settings::BrokerSettings;
 use chiplog_core::{DirectoryId, ErrorCode, Refusal, TopicId};
 use openraft::ServerState;
@@ -26,7 +26,6 @@ pub(super) struct Member {
     pub raft: Raft,
     pub store: Store,
     pub views: watch::Receiver<Published>,
-    settings: Arc<BrokerSettings>,
     controller: Controller,
 }
 
@@ -51,7 +50,7 @@ impl Member {
         }
         raft.wait(None).state(ServerState::Leader, "lead").await.map_err(failed)?;
         raft.write_blank().await.map_err(failed)?;
-        Ok(Self { raft, store, views, settings, controller: Controller::default() })
+        Ok(Self { raft, store, views, controller: Controller::new(settings, Default::default()) })
     }
 
     pub(super) fn view(&self) -> Arc<View> {
@@ -59,17 +58,20 @@ impl Member {
     }
 
     /// Requests are taken one at a time, so each is decided on a view with all before it.
-    pub(super) async fn handle(&mut self, request: &ControlRequest) -> Result<Response, Refusal> {
-        let (id, now) = (TopicId(host::random()), host::wall_clock());
-        let mut decision =
-            self.controller.decide(&self.view(), &self.settings, request, id, now)?;
+    pub(super) async fn handle(&mut self, command: &Command) -> Result<Answer, Refusal> {
+        let moment = Moment {
+            now: Default::default(),
+            wall_clock: host::wall_clock(),
+            new_topic_id: TopicId(host::random()),
+        };
+        let mut decision = self.controller.decide(&self.view(), command, moment)?;
         self.commit(std::mem::take(&mut decision.records)).await?;
         Ok(self.controller.complete(decision))
     }
 
     /// On return the records are in the published view.
     pub(super) async fn commit(&self, records: Vec<Record>) -> Result<(), Refusal> {
-        let Some(spare_bytes) = records.iter().map(room_to_leave).max() else { return Ok(()) };
+        let Some(spare_bytes) = records.first().map(room_to_leave) else { return Ok(()) };
         self.store.make_room(&records, spare_bytes).await.map_err(|error| match error {
             WriteError::NoRoom(cause) => {
                 Refusal::new(ErrorCode::DiskFull, format!("{cause}: free some space and try again"))
@@ -89,7 +91,7 @@ impl Member {
 /// An operator makes room by restarting and by deleting topics, so those may use the reserve.
 fn room_to_leave(record: &Record) -> usize {
     match record {
-        Record::RegisterBroker(_) => 0,
+        Record::RegisterBroker(_) | Record::SetStanding { .. } | Record::ChangeRoles { .. } => 0,
         Record::DeleteTopic(_) => RESTART_RESERVE_BYTES,
         _ => RESERVE_BYTES,
     }

@@ -14,11 +14,13 @@ mod tests;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
-use chiplog_core::controller::{form_cluster, register_broker};
-use chiplog_core::metadata::{Broker, Endpoint, Protocol, View};
-use chiplog_core::request::{ControlRequest, Response};
+use chiplog_core::controller::{
+    Answer, Command, LastStop, Registration, check_directories, form_cluster,
+};
+use chiplog_core::metadata::{Endpoint, Profile, Protocol, View};
+
 use chiplog_core::settings::BrokerSettings;
-use chiplog_core::{ClusterId, ErrorCode, Refusal};
+use chiplog_core::{ClusterId, ErrorCode, FeatureLevel, Refusal};
 use futures::StreamExt;
 use futures::channel::{mpsc, oneshot};
 use tokio::sync::watch;
@@ -40,9 +42,9 @@ pub struct Published {
 
 #[derive(Debug)]
 pub struct ControlCall {
-    pub request: ControlRequest,
+    pub command: Command,
     /// With a published version that includes the change.
-    pub reply: oneshot::Sender<(Response, u64)>,
+    pub reply: oneshot::Sender<(Result<Answer, Refusal>, u64)>,
 }
 
 /// The thread ends when this is dropped; `stop` also waits for that.
@@ -72,7 +74,7 @@ impl Control {
         store: Store,
         settings: Arc<BrokerSettings>,
         directories: &Directories,
-        broker: Broker,
+        broker: Profile,
     ) -> Result<Self, Error> {
         let name = "control";
         let no_thread = |cause| Error::Thread { name, cause };
@@ -122,14 +124,16 @@ fn describe_broker(
     settings: &BrokerSettings,
     directories: &Directories,
     shard_count: u16,
-) -> Broker {
+) -> Profile {
     let endpoints = settings.native_listeners.iter().map(|listener| Endpoint {
         protocol: Protocol::Native,
         listener: listener.name.clone(),
         address: listener.advertised.clone(),
     });
-    Broker {
+    Profile {
         id: settings.node_id,
+        incarnation: u64::from_le_bytes(host::random()),
+        feature_level: FeatureLevel::LATEST,
         rack: settings.rack.clone(),
         shard_count,
         endpoints: endpoints.collect(),
@@ -141,13 +145,13 @@ fn describe_broker(
 fn open_store(
     settings: &BrokerSettings,
     directories: &Directories,
-    broker: &Broker,
+    broker: &Profile,
 ) -> Result<Store, Error> {
     let (path, _) = directories.metadata();
     let recovered = Recovered::read(&path)?;
     let view = recovered.expected_view();
     directories.check_cluster(view.cluster_id)?;
-    if let Err(lost) = register_broker(&view, broker.clone(), false) {
+    if let Err(lost) = check_directories(&view, broker) {
         if !settings.accept_data_loss {
             return Err(directories.report_lost(&lost));
         }
@@ -164,11 +168,12 @@ async fn join(
     store: Store,
     settings: Arc<BrokerSettings>,
     directories: &Directories,
-    broker: Broker,
+    broker: Profile,
 ) -> Result<Member, Error> {
     let refused = |refusal: Refusal| Error::Control(refusal.message);
     let accept_data_loss = settings.accept_data_loss;
-    let member = Member::start(settings, store, directories.metadata().1).await.map_err(refused)?;
+    let mut member =
+        Member::start(settings, store, directories.metadata().1).await.map_err(refused)?;
     let new_id = ClusterId(host::random());
     if let Some(forming) = form_cluster(&member.view(), new_id) {
         member.commit(vec![forming]).await.map_err(refused)?;
@@ -177,9 +182,9 @@ async fn join(
     }
     // Before the registration, which must name no directory that a crash could leave without its id.
     directories.stamp(member.view().cluster_id)?;
-    let registration = register_broker(&member.view(), broker, accept_data_loss)
-        .map_err(|lost| directories.report_lost(&lost))?;
-    member.commit(vec![registration]).await.map_err(refused)?;
+    let last_stop = if accept_data_loss { LastStop::LossAccepted } else { LastStop::Unclean };
+    let registration = Command::Register(Registration { profile: broker, last_stop });
+    member.handle(&registration).await.map_err(refused)?;
     Ok(member)
 }
 
@@ -215,14 +220,14 @@ async fn serve(
         let failed = failure.borrow().clone();
         let outcome = match failed {
             Some(message) => Err(member::failed(message)),
-            None => member.handle(&call.request).await,
+            None => member.handle(&call.command).await,
         };
         if let Err(Refusal { code: ErrorCode::StorageError, message }) = &outcome {
             fail(message.clone());
         }
-        let response = outcome.unwrap_or_else(Response::Refused);
+
         // The caller may have gone.
-        let _ = call.reply.send((response, member.views.borrow().version));
+        let _ = call.reply.send((outcome, member.views.borrow().version));
     }
     if let Err(error) = member.raft.shutdown().await {
         tracing::error!("Raft did not stop cleanly: {error}");

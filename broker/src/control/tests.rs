@@ -6,6 +6,8 @@ use chiplog_core::request::CreateTopic;
 use tempfile::TempDir;
 
 use super::*;
+use chiplog_core::controller::{Controller, Moment};
+use chiplog_core::request::ControlRequest;
 
 struct Node {
     control: Control,
@@ -52,15 +54,15 @@ impl Node {
         Self::start_with(root, |_| {}, false).err().unwrap().to_string()
     }
 
-    fn call(&self, request: ControlRequest) -> Result<Response, Refusal> {
+    fn call(&self, request: ControlRequest) -> Result<Answer, Refusal> {
         let (reply, replied) = oneshot::channel();
-        self.control.calls().unbounded_send(ControlCall { request, reply }).unwrap();
+        self.control
+            .calls()
+            .unbounded_send(ControlCall { command: Command::Client(request), reply })
+            .unwrap();
         let (response, version) = wait(replied).unwrap();
         assert_eq!(self.control.views().borrow().version, version);
-        match response {
-            Response::Refused(refusal) => Err(refusal),
-            response => Ok(response),
-        }
+        response
     }
 
     fn view(&self) -> Arc<View> {
@@ -97,8 +99,12 @@ fn c1_a_snapshot_and_its_tail_give_the_same_view_as_applying_every_record() {
 
     let node = Node::start(&root);
     assert!(node.store.snapshot().meta.last_log_id.is_some());
-    let broker = expected.brokers.values().next().unwrap().clone();
-    expected.apply(register_broker(&expected, broker, false).unwrap());
+    let profile = node.view().brokers.values().next().unwrap().profile.clone();
+    let again = Command::Register(Registration { profile, last_stop: LastStop::Unclean });
+    let (now, wall_clock, new_topic_id) = Default::default();
+    let mut controller = Controller::new(BrokerSettings::from_pairs(&[]).unwrap().into(), now);
+    let decision = controller.decide(&expected, &again, Moment { now, wall_clock, new_topic_id });
+    decision.unwrap().records.into_iter().for_each(|record| expected.apply(record));
     assert_eq!(*node.view(), expected);
 }
 
@@ -111,7 +117,7 @@ fn i4_no_producer_id_is_handed_out_twice_across_restarts_and_failed_commits() {
         wait(node.store.inject(false, sync_fails));
         for _ in 0..1100 {
             match node.call(ControlRequest::InitProducer) {
-                Ok(Response::ProducerId(id)) => assert!(!sync_fails && seen.insert(id)),
+                Ok(Answer::ProducerId(id)) => assert!(!sync_fails && seen.insert(id)),
                 other => assert!(sync_fails, "{other:?}"),
             }
         }

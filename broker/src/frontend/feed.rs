@@ -77,7 +77,7 @@ impl<E: Env> Feed<E> {
     /// Each gets a first push at once, credit or not: its bounds, or why it cannot be read.
     pub(super) async fn subscribe(self: &Rc<Self>, subscriptions: Vec<Subscription>) {
         for some in subscriptions.chunks(MAX_PUSH_PARTITIONS) {
-            let greet = |&Subscription { partition, offset, token }| {
+            let greet = |&Subscription { partition, offset, token, .. }| {
                 let position = Position { offset, token };
                 self.queues.borrow_mut().positions.insert(partition, position);
                 let bounds = self.shard.replica(partition).and_then(|replica| {

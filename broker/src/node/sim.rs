@@ -6,11 +6,11 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_core::controller::Controller;
-use chiplog_core::metadata::{Broker, Endpoint, Protocol, Record, View};
-use chiplog_core::request::Response;
+use chiplog_core::controller::{Command, Controller, LastStop, Moment, Registration};
+use chiplog_core::metadata::{Endpoint, Profile, Protocol, Record, View};
+
 use chiplog_core::settings::BrokerSettings;
-use chiplog_core::{ClusterId, TopicId};
+use chiplog_core::{ClusterId, DirectoryId, FeatureLevel, TopicId};
 use chiplog_storage::disk::Disk;
 use chiplog_storage::{Platform, Priority};
 use futures::StreamExt;
@@ -65,8 +65,13 @@ impl SimBroker {
             sim.disk().sync_dir(parent).await.doing("sync", parent)?;
         }
         let log_dirs = settings.log_dirs.iter().map(|path| (path.clone(), false)).collect();
-        let registration = Record::RegisterBroker(describe(&settings, shard_count));
-        let first = log.commit(vec![Record::FormCluster(ClusterId([1; 16])), registration]);
+        let view = log.commit(vec![Record::FormCluster(ClusterId([1; 16]))]).view;
+        let profile = describe(&settings, shard_count, sim.random());
+        let registration =
+            Command::Register(Registration { profile, last_stop: LastStop::Unclean });
+        let mut controller = Controller::new(Arc::new(settings.clone()), sim.now());
+        let decision = controller.decide(&view, &registration, moment(sim));
+        let first = log.commit(decision.expect("a lone broker is admitted").records);
 
         let memory_bytes = settings.max_request_bytes / 8 * 9 + SPARE_MEMORY_BYTES;
         let limits = Limits::new(&settings, shard_count, memory_bytes, 1024);
@@ -93,16 +98,23 @@ impl SimBroker {
     }
 }
 
-fn describe(settings: &BrokerSettings, shard_count: usize) -> Broker {
+fn describe(settings: &BrokerSettings, shard_count: usize, incarnation: u64) -> Profile {
     let listener = &settings.native_listeners[0];
     let (listener, address) = (listener.name.clone(), listener.advertised.clone());
-    Broker {
+    Profile {
         id: settings.node_id,
+        incarnation,
+        feature_level: FeatureLevel::LATEST,
         rack: None,
         shard_count: shard_count as u16,
         endpoints: vec![Endpoint { protocol: Protocol::Native, listener, address }],
-        directories: Vec::new(),
+        directories: vec![DirectoryId::default()],
     }
+}
+
+fn moment(sim: &Sim) -> Moment {
+    let new_topic_id = TopicId(u128::from(sim.random()).to_le_bytes());
+    Moment { now: sim.now(), wall_clock: sim.wall_clock(), new_topic_id }
 }
 
 async fn control_thread(
@@ -112,18 +124,18 @@ async fn control_thread(
     mut calls: mpsc::UnboundedReceiver<ControlCall>,
     publish: mpsc::UnboundedSender<Published>,
 ) {
-    let mut controller = Controller::default();
+    let mut controller = Controller::new(settings, sim.now());
     while let Some(call) = calls.next().await {
         sim.sleep(Duration::from_micros(sim.below(2000))).await;
-        let topic_id = TopicId(u128::from(sim.random()).to_le_bytes());
+
         let view = log.0.borrow().view.clone();
-        let now = sim.wall_clock();
-        let response = match controller.decide(&view, &settings, &call.request, topic_id, now) {
+
+        let response = match controller.decide(&view, &call.command, moment(&sim)) {
             Ok(decision) => {
                 let _ = publish.unbounded_send(log.commit(decision.records.clone()));
-                controller.complete(decision)
+                Ok(controller.complete(decision))
             }
-            Err(refusal) => Response::Refused(refusal),
+            Err(refusal) => Err(refusal),
         };
         let _ = call.reply.send((response, log.0.borrow().version));
     }

@@ -70,7 +70,7 @@ impl<E: Env> Shard<E> {
         let shard_count = self.node.router.shard_count();
         for (index, partition) in (0..).zip(&local.topic.partitions) {
             if partition.slot.shard(shard_count) != self.index
-                || partition.leader != Some(self.node.settings.node_id)
+                || partition.roles.leader != Some(self.node.settings.node_id)
             {
                 continue;
             }

@@ -306,7 +306,12 @@ impl Machine {
                 self.end_subscription(id, State::Subscribed { route, token });
                 let outbox = self.outboxes.entry(route);
                 let outbox = outbox.or_insert_with(|| Outbox { credit_bytes, ..Outbox::default() });
-                outbox.subscribe.push(Subscription { partition: id, offset, token });
+                outbox.subscribe.push(Subscription {
+                    partition: id,
+                    offset,
+                    token,
+                    epochs: Default::default(),
+                });
             }
         }
     }

@@ -1,100 +1,213 @@
-//! The controller: from committed metadata and a request to the records that carry the request out.
+//! The controller: from committed metadata and a command to the records that carry it out.
 //!
-//! Its driver takes one request at a time: [`Controller::decide`], commit the records, apply them to
-//! the view, [`Controller::complete`]. A decision that was not committed is dropped.
+//! Its driver takes one decision at a time: [`Controller::decide`] or [`Controller::tick`], commit
+//! the records, apply them to the view, [`Controller::complete`]. A decision that was not committed
+//! is dropped. Heartbeats commit nothing, and may come in between.
 
+mod brokers;
+mod command;
+mod election;
+mod liveness;
+mod partitions;
 mod placement;
+mod review;
 #[cfg(test)]
 mod tests;
 mod topics;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
 
+pub use brokers::{MAX_BROKERS, check_directories};
+pub use command::*;
 pub use topics::{MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, check_topic_name};
 
-use crate::metadata::{Broker, Record, View};
-use crate::request::{ControlRequest, Response};
+use self::brokers::check_session;
+use self::election::Ballot;
+use self::liveness::Liveness;
+use self::review::Review;
+use crate::metadata::{Record, Session, View};
+use crate::request::ControlRequest;
 use crate::settings::BrokerSettings;
-use crate::{ClusterId, DirectoryId, ProducerId, Refusal, Timestamp, TopicId};
+use crate::{ClusterId, PartitionId, ProducerId, Refusal, Timestamp, TopicId};
+
+/// How often the driver calls [`Controller::tick`].
+pub const TICK: Duration = Duration::from_millis(50);
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
 /// More than a block, so that the clock stays ahead of the ids that are handed out.
 const PRODUCER_IDS_PER_MS: i64 = 1 << 10;
 
 /// Lives for one term of leadership. What is left of its block of producer ids goes with it.
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Controller {
+    settings: Arc<BrokerSettings>,
+    liveness: Liveness,
+    ballots: BTreeMap<PartitionId, Ballot>,
+    /// Some partition may need a change that no command will ask for.
+    review_due: bool,
     unused_producer_ids: Range<i64>,
+}
+
+/// What a decision may depend on besides the metadata.
+#[derive(Clone, Copy, Debug)]
+pub struct Moment {
+    /// Monotonic.
+    pub now: Duration,
+    pub wall_clock: Timestamp,
+    /// Random, and used if the command creates a topic.
+    pub new_topic_id: TopicId,
 }
 
 #[derive(Debug)]
 pub struct Decision {
     /// To be committed together. There are none if nothing has to change.
     pub records: Vec<Record>,
-    /// The reply is the first of these.
-    producer_ids: Option<Range<i64>>,
+    /// To be logged once they are.
+    pub warnings: Vec<String>,
+    answer: Answer,
+    unused_producer_ids: Option<Range<i64>>,
+}
+
+impl Decision {
+    fn answering(answer: Answer) -> Self {
+        Self { records: Vec::new(), warnings: Vec::new(), answer, unused_producer_ids: None }
+    }
 }
 
 impl Controller {
-    /// `new_topic_id` is random, and is used if the request creates a topic.
-    pub fn decide(
-        &self,
-        view: &View,
-        settings: &BrokerSettings,
-        request: &ControlRequest,
-        new_topic_id: TopicId,
-        now: Timestamp,
-    ) -> Result<Decision, Refusal> {
-        let record = match request {
-            ControlRequest::CreateTopic(topic) => {
-                topics::create(view, settings, topic, new_topic_id)
-            }
-            ControlRequest::AlterTopic { topic, configs } => topics::alter(view, topic, configs),
-            ControlRequest::GrowTopic { topic, partitions, assignment } => {
-                topics::grow(view, topic, *partitions, assignment)
-            }
-            ControlRequest::DeleteTopic { topic } => topics::delete(view, settings, topic),
-            ControlRequest::InitProducer => return Ok(self.next_producer_id(view, now)),
-        }?;
-        Ok(Decision { records: vec![record], producer_ids: None })
+    pub fn new(settings: Arc<BrokerSettings>, now: Duration) -> Self {
+        Self {
+            liveness: Liveness::new(settings.session_timeout, now),
+            settings,
+            ballots: BTreeMap::new(),
+            review_due: true,
+            unused_producer_ids: 0..0,
+        }
     }
 
-    /// The reply to a decision whose records are committed.
-    pub fn complete(&mut self, decision: Decision) -> Response {
-        let Some(ids) = decision.producer_ids else { return Response::Done };
-        self.unused_producer_ids = ids.start + 1..ids.end;
-        Response::ProducerId(ProducerId(ids.start))
+    pub fn decide(
+        &mut self,
+        view: &View,
+        command: &Command,
+        moment: Moment,
+    ) -> Result<Decision, Refusal> {
+        self.liveness.advance(moment.now);
+        let check = |session: &Session| check_session(view, *session).map(|()| *session);
+        Ok(match command {
+            Command::Client(request) => self.serve_client(view, request, moment)?,
+            Command::Register(registration) => self.register(view, registration)?,
+            Command::Leave(session) => self.leave(view, check(session)?),
+            Command::Propose(session, proposals) => self.consider(view, check(session)?, proposals),
+            Command::Report(session, reports) => self.count(view, check(session)?, reports),
+            Command::GiveUp(session, partitions) => self.excuse(view, check(session)?, partitions),
+        })
+    }
+
+    /// Fences brokers and lets them back, with the elections that follow.
+    pub fn tick(&mut self, view: &View, now: Duration) -> Decision {
+        self.liveness.advance(now);
+        self.forget_closed_ballots(view);
+        let mut decision = Decision::answering(Answer::Done);
+        if self.liveness.is_settled(view) {
+            decision.records = self.overdue_standings(view);
+            if self.review_due || !decision.records.is_empty() {
+                self.review_after(view, &mut decision);
+                self.review_due = !decision.records.is_empty();
+            }
+        }
+        decision
+    }
+
+    /// The answer to a decision whose records are committed.
+    pub fn complete(&mut self, decision: Decision) -> Answer {
+        if let Some(unused) = decision.unused_producer_ids {
+            self.unused_producer_ids = unused;
+        }
+        if let Answer::Registered(session) = decision.answer {
+            self.liveness.hear(Heartbeat { session, stuck_shards: Vec::new() });
+        }
+        decision.answer
+    }
+
+    /// The error means that the sender has been replaced, and must stop.
+    pub fn hear(
+        &mut self,
+        view: &View,
+        heartbeat: Heartbeat,
+        now: Duration,
+    ) -> Result<(), Refusal> {
+        check_session(view, heartbeat.session)?;
+        self.liveness.advance(now);
+        let is_stuck = !heartbeat.stuck_shards.is_empty();
+        self.review_due |= self.liveness.hear(heartbeat) || is_stuck;
+        Ok(())
+    }
+
+    /// Nothing listens at the broker's address any more, so the next tick need not wait to fence it.
+    pub fn note_gone(&mut self, view: &View, session: Session) {
+        if check_session(view, session).is_ok() {
+            self.liveness.note_gone(session);
+        }
+    }
+
+    /// Adds the changes of roles that the decision's records call for.
+    fn review_after(&self, view: &View, decision: &mut Decision) {
+        let after = view.after(&decision.records);
+        let mut review = Review::new(self, &after);
+        review.everything(|_| {});
+        review.add_to(decision);
+    }
+
+    fn serve_client(
+        &self,
+        view: &View,
+        request: &ControlRequest,
+        moment: Moment,
+    ) -> Result<Decision, Refusal> {
+        let settings = &self.settings;
+        let (name, record) = match request {
+            ControlRequest::CreateTopic(topic) => {
+                (&topic.name, topics::create(view, settings, topic, moment.new_topic_id))
+            }
+            ControlRequest::AlterTopic { topic, configs } => {
+                (topic, topics::alter(view, topic, configs))
+            }
+            ControlRequest::GrowTopic { topic, partitions, assignment } => {
+                (topic, topics::grow(view, topic, *partitions, assignment))
+            }
+            ControlRequest::DeleteTopic { topic } => (topic, topics::delete(view, settings, topic)),
+            ControlRequest::InitProducer => {
+                return Ok(self.next_producer_id(view, moment.wall_clock));
+            }
+        };
+        let mut decision = Decision::answering(Answer::Done);
+        decision.records.push(record?);
+        let after = view.after(&decision.records);
+        let mut review = Review::new(self, &after);
+        after.topic_named(name).into_iter().for_each(|topic| review.topic(topic, |_| {}));
+        review.add_to(&mut decision);
+        Ok(decision)
     }
 
     fn next_producer_id(&self, view: &View, now: Timestamp) -> Decision {
-        if !self.unused_producer_ids.is_empty() {
-            return Decision {
-                records: vec![],
-                producer_ids: Some(self.unused_producer_ids.clone()),
-            };
+        let (mut ids, mut records) = (self.unused_producer_ids.clone(), Vec::new());
+        if ids.is_empty() {
+            // Metadata from a backup has forgotten ids that partitions remember. A producer that got
+            // one again would have its first batch acknowledged as a duplicate, and not stored.
+            let start = view.next_producer_id.0.max(now.0 * PRODUCER_IDS_PER_MS);
+            ids = start..start + PRODUCER_ID_BLOCK;
+            records.push(Record::ReserveProducerIds { end: ProducerId(ids.end) });
         }
-        // Metadata from a backup has forgotten ids that partitions remember. A producer that got one
-        // again would have its first batch acknowledged as a duplicate, and not stored.
-        let start = view.next_producer_id.0.max(now.0 * PRODUCER_IDS_PER_MS);
-        let end = start + PRODUCER_ID_BLOCK;
-        let record = Record::ReserveProducerIds { end: ProducerId(end) };
-        Decision { records: vec![record], producer_ids: Some(start..end) }
+        let answer = Answer::ProducerId(ProducerId(ids.start));
+        let unused_producer_ids = Some(ids.start + 1..ids.end);
+        Decision { records, unused_producer_ids, ..Decision::answering(answer) }
     }
 }
 
 /// The record that gives a new cluster its id, unless it has one.
 pub fn form_cluster(view: &View, random_id: ClusterId) -> Option<Record> {
     view.cluster_id.is_none().then_some(Record::FormCluster(random_id))
-}
-
-/// The record that registers `broker`. If its last registration had directories that this one lacks,
-/// their replicas would come back empty as if in good standing, so they are the error.
-pub fn register_broker(
-    view: &View,
-    broker: Broker,
-    accept_data_loss: bool,
-) -> Result<Record, Vec<DirectoryId>> {
-    let before = view.brokers.get(&broker.id).into_iter().flat_map(|known| &known.directories);
-    let lost: Vec<_> = before.filter(|id| !broker.directories.contains(id)).copied().collect();
-    if lost.is_empty() || accept_data_loss { Ok(Record::RegisterBroker(broker)) } else { Err(lost) }
 }

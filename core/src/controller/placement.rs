@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use crate::metadata::{Partition, View};
-use crate::{BrokerId, ErrorCode, LeaderEpoch, Refusal, Slot};
+use crate::{BrokerId, ErrorCode, Refusal, Slot};
 
 /// Slots start again from 0 here, long before they could overflow.
 const SLOT_WRAP: u32 = 1 << 31;
@@ -43,8 +43,11 @@ pub(super) struct Placement {
 impl Placement {
     pub(super) fn new(view: &View) -> Self {
         let idle = |shards: u16| Load { by_shard: vec![0; shards.max(1).into()], next_slot: 0 };
-        let mut loads: BTreeMap<_, _> =
-            view.brokers.values().map(|broker| (broker.id, idle(broker.shard_count))).collect();
+        let mut loads: BTreeMap<_, _> = view
+            .brokers
+            .values()
+            .map(|broker| (broker.profile.id, idle(broker.profile.shard_count)))
+            .collect();
         let mut turn = 0;
         for partition in view.partitions() {
             if let Some(load) = partition.replicas.first().and_then(|id| loads.get_mut(id)) {
@@ -108,7 +111,6 @@ impl Placement {
     fn partition(&mut self, replicas: Vec<BrokerId>) -> Partition {
         let leader = replicas[0];
         let slot = self.loads.get_mut(&leader).expect("replicas are known brokers").take_slot();
-        let isr = replicas.clone();
-        Partition { slot, replicas, isr, leader: Some(leader), leader_epoch: LeaderEpoch(0) }
+        Partition::new(slot, replicas)
     }
 }

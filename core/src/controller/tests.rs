@@ -1,20 +1,29 @@
 use std::collections::BTreeSet;
 
 use super::*;
+use crate::metadata::Profile;
 use crate::request::CreateTopic;
-use crate::{BrokerId, ErrorCode, LeaderEpoch};
+use crate::{BrokerId, DirectoryId, ErrorCode, FeatureLevel};
 
 struct Cluster {
     controller: Controller,
     view: View,
-    settings: BrokerSettings,
+    settings: Arc<BrokerSettings>,
     next_id: u128,
     now: Timestamp,
+    elapsed: Duration,
 }
 
-fn broker(id: i32, directories: &[u8]) -> Broker {
-    let directories = directories.iter().map(|n| DirectoryId([*n; 16])).collect();
-    Broker { id: BrokerId(id), rack: None, shard_count: 4, endpoints: vec![], directories }
+fn profile(id: i32, directories: &[u8]) -> Profile {
+    Profile {
+        id: BrokerId(id),
+        incarnation: 0,
+        rack: None,
+        shard_count: 4,
+        endpoints: vec![],
+        directories: directories.iter().map(|n| DirectoryId([*n; 16])).collect(),
+        feature_level: FeatureLevel::LATEST,
+    }
 }
 
 fn topic(name: &str, partitions: u32) -> CreateTopic {
@@ -27,37 +36,59 @@ fn assignment(partitions: &[&[i32]]) -> Vec<Vec<BrokerId>> {
 
 impl Cluster {
     fn new(brokers: i32, settings: &[(&str, &str)]) -> Self {
-        let mut view = View::default();
-        (1..=brokers).for_each(|id| view.apply(Record::RegisterBroker(broker(id, &[1, 2]))));
-        let settings = BrokerSettings::from_pairs(settings).unwrap();
-        Self { controller: Controller::default(), view, settings, next_id: 0, now: Timestamp(0) }
+        let settings = Arc::new(BrokerSettings::from_pairs(settings).unwrap());
+        let (view, next_id, now, elapsed) = Default::default();
+        let controller = Controller::new(settings.clone(), elapsed);
+        let mut cluster = Self { controller, view, settings, next_id, now, elapsed };
+        for id in 1..=brokers {
+            cluster.register(profile(id, &[1, 2]), LastStop::Clean).unwrap();
+        }
+        cluster
     }
 
-    fn decide(&mut self, request: ControlRequest) -> Result<Decision, Refusal> {
+    fn new_controller(&self) -> Controller {
+        Controller::new(self.settings.clone(), self.elapsed)
+    }
+
+    fn decide(&mut self, command: Command) -> Result<Decision, Refusal> {
         self.next_id += 1;
-        let id = TopicId(self.next_id.to_be_bytes());
-        self.controller.decide(&self.view, &self.settings, &request, id, self.now)
+        let new_topic_id = TopicId(self.next_id.to_be_bytes());
+        let moment = Moment { now: self.elapsed, wall_clock: self.now, new_topic_id };
+        self.controller.decide(&self.view, &command, moment)
     }
 
-    fn call(&mut self, request: ControlRequest) -> Result<Response, Refusal> {
-        let decision = self.decide(request)?;
+    fn commit(&mut self, decision: Decision) -> Answer {
         decision.records.iter().for_each(|record| self.view.apply(record.clone()));
-        Ok(self.controller.complete(decision))
+        self.controller.complete(decision)
     }
 
-    fn create(&mut self, topic: CreateTopic) -> Result<Response, Refusal> {
+    fn command(&mut self, command: Command) -> Result<Answer, Refusal> {
+        self.decide(command).map(|decision| self.commit(decision))
+    }
+
+    fn call(&mut self, request: ControlRequest) -> Result<Answer, Refusal> {
+        self.command(Command::Client(request))
+    }
+
+    /// As a new process.
+    fn register(&mut self, profile: Profile, last_stop: LastStop) -> Result<Answer, Refusal> {
+        let profile = Profile { incarnation: self.next_id as u64 + 1, ..profile };
+        self.command(Command::Register(Registration { profile, last_stop }))
+    }
+
+    fn create(&mut self, topic: CreateTopic) -> Result<Answer, Refusal> {
         self.call(ControlRequest::CreateTopic(topic))
     }
 
-    fn grow(&mut self, name: &str, partitions: u32) -> Result<Response, Refusal> {
+    fn grow(&mut self, name: &str, partitions: u32) -> Result<Answer, Refusal> {
         self.call(ControlRequest::GrowTopic { topic: name.into(), partitions, assignment: vec![] })
     }
 
-    fn delete(&mut self, name: &str) -> Result<Response, Refusal> {
+    fn delete(&mut self, name: &str) -> Result<Answer, Refusal> {
         self.call(ControlRequest::DeleteTopic { topic: name.to_owned() })
     }
 
-    fn alter(&mut self, changes: &[(&str, Option<&str>)]) -> Result<Response, Refusal> {
+    fn alter(&mut self, changes: &[(&str, Option<&str>)]) -> Result<Answer, Refusal> {
         let configs = changes.iter().map(|(k, v)| (k.to_string(), v.map(str::to_owned))).collect();
         self.call(ControlRequest::AlterTopic { topic: "t".to_owned(), configs })
     }
@@ -136,7 +167,7 @@ fn an_explicit_assignment_is_checked_and_then_followed() {
     }
     cluster.create(assigned(&[&[2, 1], &[2, 1]])).unwrap();
     let partitions = &cluster.view.topic_named("t").unwrap().partitions;
-    assert!(partitions.iter().all(|partition| partition.leader == Some(BrokerId(2))));
+    assert!(partitions.iter().all(|partition| partition.roles.leader == Some(BrokerId(2))));
 }
 
 #[test]
@@ -199,11 +230,11 @@ fn i4_producer_ids_come_only_from_committed_blocks_and_never_twice() {
     let mut seen = BTreeSet::new();
     for round in 0..5000 {
         if round % 1500 == 0 {
-            cluster.controller = Controller::default();
+            cluster.controller = cluster.new_controller();
         }
         // As when a commit fails: the decision is dropped.
-        cluster.decide(ControlRequest::InitProducer).unwrap();
-        let Ok(Response::ProducerId(id)) = cluster.call(ControlRequest::InitProducer) else {
+        cluster.decide(Command::Client(ControlRequest::InitProducer)).unwrap();
+        let Ok(Answer::ProducerId(id)) = cluster.call(ControlRequest::InitProducer) else {
             panic!()
         };
         assert!(id < cluster.view.next_producer_id && seen.insert(id));
@@ -216,26 +247,15 @@ fn i4_no_producer_id_comes_again_after_a_restore_or_when_the_clock_steps_back() 
     let mut cluster = Cluster::new(1, &[]);
     let (backup, mut last) = (cluster.view.clone(), ProducerId(-1));
     for (now_ms, is_restored) in [(5000, false), (5001, true), (1, false)] {
-        (cluster.controller, cluster.now) = (Controller::default(), Timestamp(now_ms));
+        (cluster.controller, cluster.now) = (cluster.new_controller(), Timestamp(now_ms));
         if is_restored {
             cluster.view = backup.clone();
         }
         for _ in 0..PRODUCER_ID_BLOCK {
             let reply = cluster.call(ControlRequest::InitProducer);
-            let Ok(Response::ProducerId(id)) = reply else { panic!("{reply:?}") };
+            let Ok(Answer::ProducerId(id)) = reply else { panic!("{reply:?}") };
             assert!(id > last, "at {now_ms} ms");
             last = id;
         }
     }
-}
-
-#[test]
-fn a_broker_registers_again_in_a_new_epoch_but_not_with_a_directory_missing() {
-    let mut cluster = Cluster::new(1, &[]);
-    cluster.create(topic("t", 1)).unwrap();
-    let view = &mut cluster.view;
-    assert_eq!(register_broker(view, broker(1, &[1, 3]), false), Err(vec![DirectoryId([2; 16])]));
-    assert!(register_broker(view, broker(1, &[1, 3]), true).is_ok());
-    view.apply(register_broker(view, broker(1, &[2, 1, 3]), false).unwrap());
-    assert_eq!(view.topic_named("t").unwrap().partitions[0].leader_epoch, LeaderEpoch(1));
 }

@@ -2,15 +2,13 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Partition, Topic};
-use crate::{ClusterId, ProducerId, TopicId};
+use super::{Broker, EpochStep, Partition, Roles, Standing, Topic};
+use crate::{BrokerId, ClusterId, FeatureLevel, ProducerId, TopicId};
 
 /// One change of metadata. This is a stored format: add variants at the end, and change none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Record {
     FormCluster(ClusterId),
-    /// Also starts a new epoch in each partition that the broker leads: it may have lost the
-    /// unsynced end of the old one.
     RegisterBroker(Broker),
     CreateTopic(Topic),
     SetTopicConfigs {
@@ -25,5 +23,17 @@ pub enum Record {
     /// Every id below `end` is spoken for.
     ReserveProducerIds {
         end: ProducerId,
+    },
+    SetFeatureLevel(FeatureLevel),
+    SetStanding {
+        broker: BrokerId,
+        standing: Standing,
+    },
+    /// Each of these partitions gets `roles`, and its next version.
+    ChangeRoles {
+        topic: TopicId,
+        indexes: Vec<u32>,
+        roles: Roles,
+        step: EpochStep,
     },
 }

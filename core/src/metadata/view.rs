@@ -3,47 +3,11 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Address, Record};
-use crate::{
-    BrokerId, ClusterId, DirectoryId, LeaderEpoch, PartitionId, ProducerId, Slot, TopicId,
-};
+use super::{Broker, Partition, Record};
+use crate::{BrokerEpoch, BrokerId, ClusterId, FeatureLevel, PartitionId, ProducerId, TopicId};
 
 /// A broker that has missed more deletions than this sets the data aside instead of removing it.
 const REMEMBERED_DELETIONS: usize = 10_000;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Protocol {
-    Native,
-    Kafka,
-    Peer,
-}
-
-/// Where a listener is advertised.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Endpoint {
-    pub protocol: Protocol,
-    pub listener: String,
-    pub address: Address,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Broker {
-    pub id: BrokerId,
-    pub rack: Option<String>,
-    pub shard_count: u16,
-    pub endpoints: Vec<Endpoint>,
-    pub directories: Vec<DirectoryId>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Partition {
-    pub slot: Slot,
-    /// The preferred leader comes first.
-    pub replicas: Vec<BrokerId>,
-    pub isr: Vec<BrokerId>,
-    pub leader: Option<BrokerId>,
-    pub leader_epoch: LeaderEpoch,
-}
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
@@ -60,7 +24,9 @@ pub struct Topic {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct View {
     pub cluster_id: Option<ClusterId>,
+    pub feature_level: FeatureLevel,
     pub brokers: BTreeMap<BrokerId, Broker>,
+    pub last_broker_epoch: BrokerEpoch,
     pub next_producer_id: ProducerId,
     topics: BTreeMap<TopicId, Arc<Topic>>,
     ids_by_name: BTreeMap<Arc<str>, TopicId>,
@@ -68,6 +34,10 @@ pub struct View {
 }
 
 impl View {
+    pub fn live_brokers(&self) -> impl Iterator<Item = &Broker> {
+        self.brokers.values().filter(|broker| broker.is_live())
+    }
+
     pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
         self.topics.get(&id)
     }
@@ -82,7 +52,7 @@ impl View {
     }
 
     /// Of every topic, in no useful order.
-    pub(crate) fn partitions(&self) -> impl Iterator<Item = &Partition> {
+    pub fn partitions(&self) -> impl Iterator<Item = &Partition> {
         self.topics.values().flat_map(|topic| &topic.partitions)
     }
 
@@ -106,8 +76,8 @@ impl View {
                 self.cluster_id.get_or_insert(id);
             }
             Record::RegisterBroker(broker) => {
-                self.start_new_epochs(broker.id);
-                self.brokers.insert(broker.id, broker);
+                self.last_broker_epoch = broker.epoch;
+                self.brokers.insert(broker.profile.id, broker);
             }
             Record::CreateTopic(topic) => {
                 self.ids_by_name.insert(topic.name.as_str().into(), topic.id);
@@ -127,16 +97,26 @@ impl View {
             Record::ReserveProducerIds { end } => {
                 self.next_producer_id = self.next_producer_id.max(end);
             }
+            Record::SetFeatureLevel(level) => self.feature_level = level,
+            Record::SetStanding { broker, standing } => {
+                self.brokers.entry(broker).and_modify(|broker| broker.standing = standing);
+            }
+            Record::ChangeRoles { topic, indexes, roles, step } => {
+                let Some(topic) = self.topics.get_mut(&topic).map(Arc::make_mut) else { return };
+                for index in indexes {
+                    if let Some(partition) = topic.partitions.get_mut(index as usize) {
+                        partition.change(roles.clone(), step);
+                    }
+                }
+            }
         }
     }
 
-    fn start_new_epochs(&mut self, leader: BrokerId) {
-        let led = |partition: &Partition| partition.leader == Some(leader);
-        for topic in self.topics.values_mut().filter(|topic| topic.partitions.iter().any(led)) {
-            for partition in Arc::make_mut(topic).partitions.iter_mut().filter(|p| led(p)) {
-                partition.leader_epoch.0 += 1;
-            }
-        }
+    /// This view, as it would be with `records` committed.
+    pub(crate) fn after(&self, records: &[Record]) -> Self {
+        let mut after = self.clone();
+        records.iter().for_each(|record| after.apply(record.clone()));
+        after
     }
 
     fn delete_topic(&mut self, id: TopicId) {

@@ -1,7 +1,9 @@
 //! Requests that are answered from metadata, or that change it.
 
+use serde::{Deserialize, Serialize};
+
 use crate::metadata::{Address, Partition};
-use crate::{BrokerId, ClusterId, Refusal, TopicId};
+use crate::{BrokerId, ClusterId, LeaderEpoch, Refusal, Slot, TopicId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct MetadataRequest {
@@ -38,7 +40,24 @@ pub struct TopicDescription {
     pub id: TopicId,
     /// The topic's `max.message.bytes`, so that a producer can size its batches.
     pub max_batch_bytes: u32,
-    pub partitions: Vec<Partition>,
+    pub partitions: Vec<PartitionDescription>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct PartitionDescription {
+    pub slot: Slot,
+    /// The preferred leader comes first.
+    pub replicas: Vec<BrokerId>,
+    pub isr: Vec<BrokerId>,
+    pub leader: Option<BrokerId>,
+    pub leader_epoch: LeaderEpoch,
+}
+
+impl From<&Partition> for PartitionDescription {
+    fn from(partition: &Partition) -> Self {
+        let Partition { slot, replicas, roles, leader_epoch, .. } = partition.clone();
+        Self { slot, replicas, isr: roles.isr, leader: roles.leader, leader_epoch }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -50,7 +69,7 @@ pub struct ConfigEntry {
 }
 
 /// Requests that the controller answers.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ControlRequest {
     CreateTopic(CreateTopic),
     /// A value of `None` returns the setting to the broker's default.
@@ -70,7 +89,7 @@ pub enum ControlRequest {
     InitProducer,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct CreateTopic {
     pub name: String,
     pub partitions: Option<u32>,

@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use crate::{Offset, PartitionId, Refusal, Timestamp};
+use crate::{LeaderEpoch, Offset, PartitionId, Refusal, Timestamp};
 
 /// One partition's part of a reply.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +56,16 @@ pub struct FetchPartition {
     pub partition: PartitionId,
     pub offset: Offset,
     pub max_bytes: u32,
+    pub epochs: ReaderEpochs,
+}
+
+/// What a reader knows, so that neither a stale broker nor a truncation can mislead it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct ReaderEpochs {
+    /// From its metadata. A broker in any other epoch refuses.
+    pub leader: Option<LeaderEpoch>,
+    /// Of the batch that holds the record before the wanted one.
+    pub last_read: Option<LeaderEpoch>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,6 +81,8 @@ pub struct Fetched {
 pub struct OffsetLookup {
     pub partition: PartitionId,
     pub target: OffsetTarget,
+    /// From the client's metadata. A broker in any other epoch refuses.
+    pub leader_epoch: Option<LeaderEpoch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -35,6 +35,10 @@ pub struct BrokerSettings {
     pub connection_idle: Duration,
     pub retention_check_interval: Duration,
     pub producer_expiration: Duration,
+    pub session_timeout: Duration,
+    pub heartbeat_interval: Duration,
+    /// How often leadership goes back to preferred replicas, if it does.
+    pub rebalance_interval: Option<Duration>,
     pub auto_create_topics: bool,
     pub disk_reserve_bytes: u64,
     pub accept_data_loss: bool,
@@ -94,6 +98,11 @@ impl BrokerSettings {
             connection_idle: duration(catalog::CONNECTION_IDLE),
             retention_check_interval: duration(catalog::RETENTION_CHECK),
             producer_expiration: duration(catalog::PRODUCER_EXPIRATION),
+            session_timeout: duration(catalog::SESSION_TIMEOUT),
+            heartbeat_interval: duration(catalog::HEARTBEAT_INTERVAL)
+                .min(duration(catalog::SESSION_TIMEOUT) / 4),
+            rebalance_interval: (values.flag(catalog::REBALANCE_LEADERS))
+                .then(|| Duration::from_secs(values.number(catalog::REBALANCE_INTERVAL) as u64)),
             auto_create_topics: values.flag(catalog::AUTO_CREATE_TOPICS),
             disk_reserve_bytes: values.number(catalog::DISK_RESERVE) as u64,
             accept_data_loss: values.flag(catalog::ACCEPT_DATA_LOSS),

@@ -68,7 +68,7 @@ macro_rules! settings {
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
-    [NODE, NETWORK, QUORUM, TOPIC_POLICY, TOPIC].into_iter().flatten().copied()
+    [NODE, NETWORK, QUORUM, FAILOVER, TOPIC_POLICY, TOPIC].into_iter().flatten().copied()
 }
 
 settings! { NODE:
@@ -143,6 +143,19 @@ settings! { QUORUM:
     INTER_BROKER_PROTOCOL = named("security.inter.broker.protocol", Kind::Choice(&["PLAINTEXT"]));
 }
 
+settings! { FAILOVER:
+    /// A broker that the controller has not heard from for this long is fenced.
+    SESSION_TIMEOUT = named("broker.session.timeout.ms", between(100, INT_MAX)).or("2000");
+    /// How often a broker tells the controller that it is alive. At most a quarter of the time-out
+    /// is used.
+    HEARTBEAT_INTERVAL = named("broker.heartbeat.interval.ms", between(10, INT_MAX)).or("250");
+    /// Leaders hand their partitions back to the preferred replica, once that is in sync.
+    REBALANCE_LEADERS = named("auto.leader.rebalance.enable", Kind::Flag).or("true");
+    /// How often they check for that.
+    REBALANCE_INTERVAL = named("leader.imbalance.check.interval.seconds", between(1, INT_MAX))
+        .or("300");
+}
+
 settings! { TOPIC_POLICY:
     /// Create a missing topic when a producer asks for it.
     AUTO_CREATE_TOPICS = named("auto.create.topics.enable", Kind::Flag).or("true");
@@ -182,11 +195,16 @@ settings! { TOPIC:
     /// A record whose time is further ahead of the broker's clock is refused.
     TIMESTAMP_AFTER = named("log.message.timestamp.after.max.ms", at_least(0))
         .on_topic("message.timestamp.after.max.ms").or("3600000");
-    /// With fewer in-sync replicas, `acks=all` is refused. It is capped at the partition's number of
-    /// replicas, so with one replica no write is refused. By default 2 with three or more replicas,
-    /// else 1.
+    /// With fewer in-sync replicas, `acks=all` is refused and nothing new is committed. It is capped
+    /// at the partition's number of replicas. By default 2 with three or more replicas, else 1.
     MIN_INSYNC = named("min.insync.replicas", between(1, i16::MAX as i64))
         .on_topic("min.insync.replicas");
+    /// A follower that lacks a record this old leaves the ISR.
+    REPLICA_LAG = named("replica.lag.time.max.ms", between(100, INT_MAX))
+        .on_topic("replica.lag.time.max.ms").or("10000");
+    /// When no replica with every committed record can lead, elect another and lose the rest.
+    UNCLEAN_ELECTIONS = named("unclean.leader.election.enable", Kind::Flag)
+        .on_topic("unclean.leader.election.enable").or("false");
     /// Above 1, and only with `unsafe.ack.before.sync=true`, records are acknowledged from memory.
     FLUSH_MESSAGES = named("log.flush.interval.messages", at_least(1))
         .on_topic("flush.messages").or("1");
@@ -213,8 +231,6 @@ pub(super) const INERT_TOPIC_SETTINGS: &[(&str, Kind)] = &[
     ("min.compaction.lag.ms", at_least(0)),
     ("preallocate", Kind::Flag),
     ("remote.storage.enable", Kind::Choice(&["false"])),
-    ("replica.lag.time.max.ms", at_least(1)),
     ("segment.index.bytes", between(4, INT_MAX)),
     ("segment.jitter.ms", at_least(0)),
-    ("unclean.leader.election.enable", Kind::Flag),
 ];

@@ -33,6 +33,7 @@ fn tables() -> String {
              is bound for them.\n\n",
             catalog::QUORUM,
         ),
+        table("Failover", "", catalog::FAILOVER),
         table("Creating and deleting topics", "", catalog::TOPIC_POLICY),
         table(
             "Topic settings",

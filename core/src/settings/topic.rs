@@ -1,6 +1,7 @@
 //! A topic's settings: its own, over the broker's defaults.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::BrokerSettings;
 use super::catalog::{self, INERT_TOPIC_SETTINGS, Setting};
@@ -22,8 +23,17 @@ pub struct TopicSettings {
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
     /// `None` leaves it to the number of replicas.
-    pub min_insync_replicas: Option<u16>,
+    min_insync_replicas: Option<u16>,
+    pub replica_lag: Duration,
+    pub unclean_elections: bool,
     pub ack_before_sync: bool,
+}
+
+impl TopicSettings {
+    pub fn min_isr(&self, replicas: usize) -> u16 {
+        let wanted = self.min_insync_replicas.unwrap_or(if replicas >= 3 { 2 } else { 1 });
+        usize::from(wanted).min(replicas) as u16
+    }
 }
 
 /// By each setting's name on the broker.
@@ -57,6 +67,8 @@ impl BrokerSettings {
             timestamp_before_max_ms: number(catalog::TIMESTAMP_BEFORE),
             timestamp_after_max_ms: number(catalog::TIMESTAMP_AFTER),
             min_insync_replicas: optional(catalog::MIN_INSYNC).map(|replicas| replicas as u16),
+            replica_lag: Duration::from_millis(number(catalog::REPLICA_LAG) as u64),
+            unclean_elections: value(catalog::UNCLEAN_ELECTIONS) == Some(Value::Flag(true)),
             ack_before_sync: self.allow_ack_before_sync && number(catalog::FLUSH_MESSAGES) > 1,
         }
     }

@@ -3,10 +3,10 @@
 use bytes::Bytes;
 use chiplog_core::request::{
     Acks, ControlRequest, CreateTopic, FetchPartition, FetchRequest, MAX_PARTITIONS_PER_REQUEST,
-    MetadataRequest, OffsetLookup, OffsetTarget, ProduceBatch, ProduceRequest, Request,
-    TrimPartition,
+    MetadataRequest, OffsetLookup, OffsetTarget, ProduceBatch, ProduceRequest, ReaderEpochs,
+    Request, TrimPartition,
 };
-use chiplog_core::{BrokerId, Offset, Timestamp};
+use chiplog_core::{BrokerId, LeaderEpoch, Offset, Timestamp};
 use flatbuffers::{Follow, Vector};
 
 use super::fields::{Tables, brokers, partition};
@@ -30,7 +30,8 @@ impl ClientMessage {
         let message = if let Some(subscribe) = root.body_as_subscribe() {
             Self::Subscribe(each_partition(subscribe.subscriptions(), |table| {
                 let (offset, token) = (Offset(table.offset()), table.token());
-                Ok(Subscription { partition: partition(table.partition()), offset, token })
+                let epochs = epochs(table.leader_epoch(), table.last_read_epoch());
+                Ok(Subscription { partition: partition(table.partition()), offset, epochs, token })
             })?)
         } else if let Some(unsubscribe) = root.body_as_unsubscribe() {
             Self::Unsubscribe(each_partition(unsubscribe.partitions(), |id| Ok(partition(id)))?)
@@ -78,7 +79,8 @@ fn produce(
 fn fetch(table: wire::Fetch<'_>) -> Result<Request> {
     let partitions = each_partition(table.reads(), |read| {
         let (offset, max_bytes) = (Offset(read.offset()), read.max_bytes());
-        Ok(FetchPartition { partition: partition(read.partition()), offset, max_bytes })
+        let epochs = epochs(read.leader_epoch(), read.last_read_epoch());
+        Ok(FetchPartition { partition: partition(read.partition()), offset, max_bytes, epochs })
     })?;
     Ok(Request::Fetch(FetchRequest { max_bytes: table.max_bytes(), partitions }))
 }
@@ -109,7 +111,12 @@ fn lookup(table: wire::Lookup<'_>) -> Result<OffsetLookup> {
         wire::Target::Time => OffsetTarget::Time(Timestamp(table.timestamp())),
         _ => return Err(WireError::Malformed("a look-up's target is not Start, End or Time")),
     };
-    Ok(OffsetLookup { partition: partition(table.partition()), target })
+    let leader_epoch = table.leader_epoch().map(LeaderEpoch);
+    Ok(OffsetLookup { partition: partition(table.partition()), target, leader_epoch })
+}
+
+fn epochs(leader: Option<i32>, last_read: Option<i32>) -> ReaderEpochs {
+    ReaderEpochs { leader: leader.map(LeaderEpoch), last_read: last_read.map(LeaderEpoch) }
 }
 
 fn control(root: wire::ClientFrame<'_>) -> Result<ControlRequest> {

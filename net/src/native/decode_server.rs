@@ -1,7 +1,8 @@
 //! Reads a broker's frame.
 
 use bytes::Bytes;
-use chiplog_core::metadata::{Address, Partition};
+use chiplog_core::metadata::Address;
+use chiplog_core::request::PartitionDescription;
 use chiplog_core::request::{
     BrokerDescription, ConfigEntry, Fetched, FoundOffset, MetadataResponse, Outcome, Produced,
     Response, TopicDescription, TopicOutcome,
@@ -134,7 +135,7 @@ fn broker(table: wire::Broker<'_>) -> Result<BrokerDescription> {
 }
 
 fn topic(table: wire::Topic<'_>) -> TopicOutcome {
-    let partition = |table: wire::Partition<'_>| Partition {
+    let partition = |table: wire::Partition<'_>| PartitionDescription {
         slot: Slot(table.slot()),
         replicas: brokers(table.replicas()),
         isr: brokers(table.isr()),

@@ -100,7 +100,13 @@ fn put_produce<'a>(
 fn put_fetch(b: &mut Builder, request: &FetchRequest, format: RecordFormat) -> Body {
     let reads = put_each(b, &request.partitions, |b, read| {
         let partition = Some(&wire_partition(read.partition));
-        let args = wire::ReadArgs { partition, offset: read.offset.0, max_bytes: read.max_bytes };
+        let args = wire::ReadArgs {
+            partition,
+            offset: read.offset.0,
+            max_bytes: read.max_bytes,
+            leader_epoch: read.epochs.leader.map(|epoch| epoch.0),
+            last_read_epoch: read.epochs.last_read.map(|epoch| epoch.0),
+        };
         wire::Read::create(b, &args)
     });
     let plain = format == RecordFormat::Plain;
@@ -116,7 +122,8 @@ fn put_list_offsets(b: &mut Builder, lookups: &[OffsetLookup]) -> Body {
             OffsetTarget::Time(time) => (wire::Target::Time, time.0),
         };
         let partition = Some(&wire_partition(lookup.partition));
-        wire::Lookup::create(b, &wire::LookupArgs { partition, target, timestamp })
+        let leader_epoch = lookup.leader_epoch.map(|epoch| epoch.0);
+        wire::Lookup::create(b, &wire::LookupArgs { partition, target, timestamp, leader_epoch })
     });
     let table = wire::ListOffsets::create(b, &wire::ListOffsetsArgs { lookups });
     (ClientBody::ListOffsets, table.as_union_value())
@@ -190,6 +197,8 @@ fn put_subscribe(b: &mut Builder, subscriptions: &[Subscription]) -> Body {
             partition: Some(&wire_partition(subscription.partition)),
             offset: subscription.offset.0,
             token: subscription.token,
+            leader_epoch: subscription.epochs.leader.map(|epoch| epoch.0),
+            last_read_epoch: subscription.epochs.last_read.map(|epoch| epoch.0),
         };
         wire::Subscription::create(b, &args)
     });

@@ -1,7 +1,7 @@
 //! Builds the FlatBuffer of a broker's message.
 
 use bytes::Bytes;
-use chiplog_core::metadata::Partition;
+use chiplog_core::request::PartitionDescription;
 use chiplog_core::request::{
     BrokerDescription, ConfigEntry, Fetched, MetadataResponse, Outcome, Response, TopicOutcome,
 };
@@ -199,7 +199,10 @@ fn put_topic(b: &mut Builder, outcome: &TopicOutcome) -> WIPOffset<wire::Topic<'
     wire::Topic::create(b, &args)
 }
 
-fn put_partition(b: &mut Builder, partition: &Partition) -> WIPOffset<wire::Partition<'static>> {
+fn put_partition(
+    b: &mut Builder,
+    partition: &PartitionDescription,
+) -> WIPOffset<wire::Partition<'static>> {
     let args = wire::PartitionArgs {
         slot: partition.slot.0,
         leader: partition.leader.map_or(-1, |leader| leader.0),

@@ -67,5 +67,5 @@ pub(super) fn status(error: wire::ErrorCode, message: Option<&str>) -> Result<()
 
 pub(super) fn refusal(error: wire::ErrorCode, message: Option<&str>) -> Refusal {
     let message = message.map_or_else(|| format!("error {}", error.0), str::to_owned);
-    Refusal::new(ErrorCode::from_number(error.0), message)
+    Refusal::new(ErrorCode::from(error.0), message)
 }

@@ -10,10 +10,10 @@ pub mod chiplog {
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_ERROR_CODE: i16 = -1;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_ERROR_CODE: i16 = 1001;
+pub const ENUM_MAX_ERROR_CODE: i16 = 1002;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 29] = [
+pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 36] = [
   ErrorCode::Unknown,
   ErrorCode::Success,
   ErrorCode::OffsetOutOfRange,
@@ -25,6 +25,7 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 29] = [
   ErrorCode::MessageTooLarge,
   ErrorCode::InvalidTopic,
   ErrorCode::NotEnoughReplicas,
+  ErrorCode::NotEnoughReplicasAfterAppend,
   ErrorCode::InvalidTimestamp,
   ErrorCode::UnsupportedVersion,
   ErrorCode::TopicAlreadyExists,
@@ -38,11 +39,17 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 29] = [
   ErrorCode::OutOfOrderSequence,
   ErrorCode::InvalidProducerEpoch,
   ErrorCode::StorageError,
+  ErrorCode::FencedLeaderEpoch,
+  ErrorCode::UnknownLeaderEpoch,
   ErrorCode::UnsupportedCompression,
+  ErrorCode::StaleBrokerEpoch,
+  ErrorCode::OffsetNotAvailable,
   ErrorCode::InvalidRecord,
   ErrorCode::UnknownTopicId,
+  ErrorCode::DuplicateBroker,
   ErrorCode::DiskFull,
   ErrorCode::WrongShard,
+  ErrorCode::LogTruncated,
 ];
 
 /// Below 1,000 the numbers are Kafka's. Every field of this type defaults to Unknown, so success
@@ -64,7 +71,10 @@ impl ErrorCode {
   pub const RequestTimedOut: Self = Self(7);
   pub const MessageTooLarge: Self = Self(10);
   pub const InvalidTopic: Self = Self(17);
+  /// Nothing was stored.
   pub const NotEnoughReplicas: Self = Self(19);
+  /// The write may or may not be committed later.
+  pub const NotEnoughReplicasAfterAppend: Self = Self(20);
   pub const InvalidTimestamp: Self = Self(32);
   pub const UnsupportedVersion: Self = Self(35);
   pub const TopicAlreadyExists: Self = Self(36);
@@ -79,16 +89,26 @@ impl ErrorCode {
   pub const InvalidProducerEpoch: Self = Self(47);
   /// A write may or may not have been stored.
   pub const StorageError: Self = Self(56);
+  /// The client's metadata is older than the broker's.
+  pub const FencedLeaderEpoch: Self = Self(74);
+  /// The broker's metadata is older than the client's.
+  pub const UnknownLeaderEpoch: Self = Self(75);
   pub const UnsupportedCompression: Self = Self(76);
+  pub const StaleBrokerEpoch: Self = Self(77);
+  /// The broker does not know yet how far the partition is committed.
+  pub const OffsetNotAvailable: Self = Self(78);
   pub const InvalidRecord: Self = Self(87);
   pub const UnknownTopicId: Self = Self(100);
+  pub const DuplicateBroker: Self = Self(101);
   /// Nothing was stored; the same write succeeds once there is room.
   pub const DiskFull: Self = Self(1000);
   /// A subscription came in on a connection to a shard that does not hold the partition.
   pub const WrongShard: Self = Self(1001);
+  /// An unclean election has taken away records that the consumer has read.
+  pub const LogTruncated: Self = Self(1002);
 
   pub const ENUM_MIN: i16 = -1;
-  pub const ENUM_MAX: i16 = 1001;
+  pub const ENUM_MAX: i16 = 1002;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Unknown,
     Self::Success,
@@ -101,6 +121,7 @@ impl ErrorCode {
     Self::MessageTooLarge,
     Self::InvalidTopic,
     Self::NotEnoughReplicas,
+    Self::NotEnoughReplicasAfterAppend,
     Self::InvalidTimestamp,
     Self::UnsupportedVersion,
     Self::TopicAlreadyExists,
@@ -114,11 +135,17 @@ impl ErrorCode {
     Self::OutOfOrderSequence,
     Self::InvalidProducerEpoch,
     Self::StorageError,
+    Self::FencedLeaderEpoch,
+    Self::UnknownLeaderEpoch,
     Self::UnsupportedCompression,
+    Self::StaleBrokerEpoch,
+    Self::OffsetNotAvailable,
     Self::InvalidRecord,
     Self::UnknownTopicId,
+    Self::DuplicateBroker,
     Self::DiskFull,
     Self::WrongShard,
+    Self::LogTruncated,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -134,6 +161,7 @@ impl ErrorCode {
       Self::MessageTooLarge => Some("MessageTooLarge"),
       Self::InvalidTopic => Some("InvalidTopic"),
       Self::NotEnoughReplicas => Some("NotEnoughReplicas"),
+      Self::NotEnoughReplicasAfterAppend => Some("NotEnoughReplicasAfterAppend"),
       Self::InvalidTimestamp => Some("InvalidTimestamp"),
       Self::UnsupportedVersion => Some("UnsupportedVersion"),
       Self::TopicAlreadyExists => Some("TopicAlreadyExists"),
@@ -147,11 +175,17 @@ impl ErrorCode {
       Self::OutOfOrderSequence => Some("OutOfOrderSequence"),
       Self::InvalidProducerEpoch => Some("InvalidProducerEpoch"),
       Self::StorageError => Some("StorageError"),
+      Self::FencedLeaderEpoch => Some("FencedLeaderEpoch"),
+      Self::UnknownLeaderEpoch => Some("UnknownLeaderEpoch"),
       Self::UnsupportedCompression => Some("UnsupportedCompression"),
+      Self::StaleBrokerEpoch => Some("StaleBrokerEpoch"),
+      Self::OffsetNotAvailable => Some("OffsetNotAvailable"),
       Self::InvalidRecord => Some("InvalidRecord"),
       Self::UnknownTopicId => Some("UnknownTopicId"),
+      Self::DuplicateBroker => Some("DuplicateBroker"),
       Self::DiskFull => Some("DiskFull"),
       Self::WrongShard => Some("WrongShard"),
+      Self::LogTruncated => Some("LogTruncated"),
       _ => None,
     }
   }
@@ -1787,6 +1821,8 @@ impl<'a> Read<'a> {
   pub const VT_PARTITION: ::flatbuffers::VOffsetT = 4;
   pub const VT_OFFSET: ::flatbuffers::VOffsetT = 6;
   pub const VT_MAX_BYTES: ::flatbuffers::VOffsetT = 8;
+  pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 10;
+  pub const VT_LAST_READ_EPOCH: ::flatbuffers::VOffsetT = 12;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -1799,6 +1835,8 @@ impl<'a> Read<'a> {
   ) -> ::flatbuffers::WIPOffset<Read<'bldr>> {
     let mut builder = ReadBuilder::new(_fbb);
     builder.add_offset(args.offset);
+    if let Some(x) = args.last_read_epoch { builder.add_last_read_epoch(x); }
+    if let Some(x) = args.leader_epoch { builder.add_leader_epoch(x); }
     builder.add_max_bytes(args.max_bytes);
     if let Some(x) = args.partition { builder.add_partition(x); }
     builder.finish()
@@ -1826,6 +1864,23 @@ impl<'a> Read<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(Read::VT_MAX_BYTES, Some(1048576)).unwrap()}
   }
+  /// The partition's epoch in the client's metadata. A broker in any other epoch refuses.
+  #[inline]
+  pub fn leader_epoch(&self) -> Option<i32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Read::VT_LEADER_EPOCH, None)}
+  }
+  /// The epoch of the batch that holds the record before `offset`, if the client has read that.
+  /// The broker then answers LogTruncated if its log no longer leads there.
+  #[inline]
+  pub fn last_read_epoch(&self) -> Option<i32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Read::VT_LAST_READ_EPOCH, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Read<'_> {
@@ -1837,6 +1892,8 @@ impl ::flatbuffers::Verifiable for Read<'_> {
      .visit_field::<PartitionId>("partition", Self::VT_PARTITION, true)?
      .visit_field::<i64>("offset", Self::VT_OFFSET, false)?
      .visit_field::<u32>("max_bytes", Self::VT_MAX_BYTES, false)?
+     .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
+     .visit_field::<i32>("last_read_epoch", Self::VT_LAST_READ_EPOCH, false)?
      .finish();
     Ok(())
   }
@@ -1845,6 +1902,8 @@ pub struct ReadArgs<'a> {
     pub partition: Option<&'a PartitionId>,
     pub offset: i64,
     pub max_bytes: u32,
+    pub leader_epoch: Option<i32>,
+    pub last_read_epoch: Option<i32>,
 }
 impl<'a> Default for ReadArgs<'a> {
   #[inline]
@@ -1853,6 +1912,8 @@ impl<'a> Default for ReadArgs<'a> {
       partition: None, // required field
       offset: 0,
       max_bytes: 1048576,
+      leader_epoch: None,
+      last_read_epoch: None,
     }
   }
 }
@@ -1873,6 +1934,14 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ReadBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_max_bytes(&mut self, max_bytes: u32) {
     self.fbb_.push_slot::<u32>(Read::VT_MAX_BYTES, max_bytes, 1048576);
+  }
+  #[inline]
+  pub fn add_leader_epoch(&mut self, leader_epoch: i32) {
+    self.fbb_.push_slot_always::<i32>(Read::VT_LEADER_EPOCH, leader_epoch);
+  }
+  #[inline]
+  pub fn add_last_read_epoch(&mut self, last_read_epoch: i32) {
+    self.fbb_.push_slot_always::<i32>(Read::VT_LAST_READ_EPOCH, last_read_epoch);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ReadBuilder<'a, 'b, A> {
@@ -1896,6 +1965,8 @@ impl ::core::fmt::Debug for Read<'_> {
       ds.field("partition", &self.partition());
       ds.field("offset", &self.offset());
       ds.field("max_bytes", &self.max_bytes());
+      ds.field("leader_epoch", &self.leader_epoch());
+      ds.field("last_read_epoch", &self.last_read_epoch());
       ds.finish()
   }
 }
@@ -2052,6 +2123,7 @@ impl<'a> Lookup<'a> {
   pub const VT_PARTITION: ::flatbuffers::VOffsetT = 4;
   pub const VT_TARGET: ::flatbuffers::VOffsetT = 6;
   pub const VT_TIMESTAMP: ::flatbuffers::VOffsetT = 8;
+  pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 10;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2064,6 +2136,7 @@ impl<'a> Lookup<'a> {
   ) -> ::flatbuffers::WIPOffset<Lookup<'bldr>> {
     let mut builder = LookupBuilder::new(_fbb);
     builder.add_timestamp(args.timestamp);
+    if let Some(x) = args.leader_epoch { builder.add_leader_epoch(x); }
     if let Some(x) = args.partition { builder.add_partition(x); }
     builder.add_target(args.target);
     builder.finish()
@@ -2091,6 +2164,14 @@ impl<'a> Lookup<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<i64>(Lookup::VT_TIMESTAMP, Some(0)).unwrap()}
   }
+  /// The partition's epoch in the client's metadata. A broker in any other epoch refuses.
+  #[inline]
+  pub fn leader_epoch(&self) -> Option<i32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Lookup::VT_LEADER_EPOCH, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Lookup<'_> {
@@ -2102,6 +2183,7 @@ impl ::flatbuffers::Verifiable for Lookup<'_> {
      .visit_field::<PartitionId>("partition", Self::VT_PARTITION, true)?
      .visit_field::<Target>("target", Self::VT_TARGET, false)?
      .visit_field::<i64>("timestamp", Self::VT_TIMESTAMP, false)?
+     .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
      .finish();
     Ok(())
   }
@@ -2110,6 +2192,7 @@ pub struct LookupArgs<'a> {
     pub partition: Option<&'a PartitionId>,
     pub target: Target,
     pub timestamp: i64,
+    pub leader_epoch: Option<i32>,
 }
 impl<'a> Default for LookupArgs<'a> {
   #[inline]
@@ -2118,6 +2201,7 @@ impl<'a> Default for LookupArgs<'a> {
       partition: None, // required field
       target: Target::Start,
       timestamp: 0,
+      leader_epoch: None,
     }
   }
 }
@@ -2138,6 +2222,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> LookupBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_timestamp(&mut self, timestamp: i64) {
     self.fbb_.push_slot::<i64>(Lookup::VT_TIMESTAMP, timestamp, 0);
+  }
+  #[inline]
+  pub fn add_leader_epoch(&mut self, leader_epoch: i32) {
+    self.fbb_.push_slot_always::<i32>(Lookup::VT_LEADER_EPOCH, leader_epoch);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> LookupBuilder<'a, 'b, A> {
@@ -2161,6 +2249,7 @@ impl ::core::fmt::Debug for Lookup<'_> {
       ds.field("partition", &self.partition());
       ds.field("target", &self.target());
       ds.field("timestamp", &self.timestamp());
+      ds.field("leader_epoch", &self.leader_epoch());
       ds.finish()
   }
 }
@@ -3184,6 +3273,8 @@ impl<'a> Subscription<'a> {
   pub const VT_PARTITION: ::flatbuffers::VOffsetT = 4;
   pub const VT_OFFSET: ::flatbuffers::VOffsetT = 6;
   pub const VT_TOKEN: ::flatbuffers::VOffsetT = 8;
+  pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 10;
+  pub const VT_LAST_READ_EPOCH: ::flatbuffers::VOffsetT = 12;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -3196,6 +3287,8 @@ impl<'a> Subscription<'a> {
   ) -> ::flatbuffers::WIPOffset<Subscription<'bldr>> {
     let mut builder = SubscriptionBuilder::new(_fbb);
     builder.add_offset(args.offset);
+    if let Some(x) = args.last_read_epoch { builder.add_last_read_epoch(x); }
+    if let Some(x) = args.leader_epoch { builder.add_leader_epoch(x); }
     builder.add_token(args.token);
     if let Some(x) = args.partition { builder.add_partition(x); }
     builder.finish()
@@ -3224,6 +3317,21 @@ impl<'a> Subscription<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(Subscription::VT_TOKEN, Some(0)).unwrap()}
   }
+  /// As in Read.
+  #[inline]
+  pub fn leader_epoch(&self) -> Option<i32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Subscription::VT_LEADER_EPOCH, None)}
+  }
+  #[inline]
+  pub fn last_read_epoch(&self) -> Option<i32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Subscription::VT_LAST_READ_EPOCH, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Subscription<'_> {
@@ -3235,6 +3343,8 @@ impl ::flatbuffers::Verifiable for Subscription<'_> {
      .visit_field::<PartitionId>("partition", Self::VT_PARTITION, true)?
      .visit_field::<i64>("offset", Self::VT_OFFSET, false)?
      .visit_field::<u32>("token", Self::VT_TOKEN, false)?
+     .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
+     .visit_field::<i32>("last_read_epoch", Self::VT_LAST_READ_EPOCH, false)?
      .finish();
     Ok(())
   }
@@ -3243,6 +3353,8 @@ pub struct SubscriptionArgs<'a> {
     pub partition: Option<&'a PartitionId>,
     pub offset: i64,
     pub token: u32,
+    pub leader_epoch: Option<i32>,
+    pub last_read_epoch: Option<i32>,
 }
 impl<'a> Default for SubscriptionArgs<'a> {
   #[inline]
@@ -3251,6 +3363,8 @@ impl<'a> Default for SubscriptionArgs<'a> {
       partition: None, // required field
       offset: 0,
       token: 0,
+      leader_epoch: None,
+      last_read_epoch: None,
     }
   }
 }
@@ -3271,6 +3385,14 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SubscriptionBuilder<'a, 'b, A
   #[inline]
   pub fn add_token(&mut self, token: u32) {
     self.fbb_.push_slot::<u32>(Subscription::VT_TOKEN, token, 0);
+  }
+  #[inline]
+  pub fn add_leader_epoch(&mut self, leader_epoch: i32) {
+    self.fbb_.push_slot_always::<i32>(Subscription::VT_LEADER_EPOCH, leader_epoch);
+  }
+  #[inline]
+  pub fn add_last_read_epoch(&mut self, last_read_epoch: i32) {
+    self.fbb_.push_slot_always::<i32>(Subscription::VT_LAST_READ_EPOCH, last_read_epoch);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SubscriptionBuilder<'a, 'b, A> {
@@ -3294,6 +3416,8 @@ impl ::core::fmt::Debug for Subscription<'_> {
       ds.field("partition", &self.partition());
       ds.field("offset", &self.offset());
       ds.field("token", &self.token());
+      ds.field("leader_epoch", &self.leader_epoch());
+      ds.field("last_read_epoch", &self.last_read_epoch());
       ds.finish()
   }
 }

@@ -1,4 +1,4 @@
-use chiplog_core::request::{Fetched, Request, Response};
+use chiplog_core::request::{Fetched, ReaderEpochs, Request, Response};
 use chiplog_core::{BrokerId, Offset, PartitionId, Refusal};
 
 /// How records travel. Decoded messages hold batches either way.
@@ -35,6 +35,7 @@ pub enum ClientMessage {
 pub struct Subscription {
     pub partition: PartitionId,
     pub offset: Offset,
+    pub epochs: ReaderEpochs,
     /// Echoed in every push, so that those for an earlier position can be told apart.
     pub token: u32,
 }

@@ -1,6 +1,6 @@
 use bytes::{Buf, Bytes};
 use chiplog_core::batch::{BatchBuilder, Compression, Header, Records};
-use chiplog_core::metadata::Partition;
+
 use chiplog_core::request::*;
 use chiplog_core::*;
 use proptest::prelude::*;
@@ -61,7 +61,9 @@ fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage>
     let assignment = vec![vec![BrokerId(0), BrokerId(2)], vec![]];
     let batches = vec![ProduceBatch { partition, bytes: batch.clone() }; 2];
     let produce = |acks| Request::Produce(ProduceRequest { acks, batches: batches.clone() });
-    let partitions = vec![FetchPartition { partition, offset, max_bytes: number }];
+    let leader_epoch = Some(LeaderEpoch(number as i32));
+    let epochs = ReaderEpochs { leader: leader_epoch, last_read: Some(LeaderEpoch(3)) };
+    let partitions = vec![FetchPartition { partition, offset, max_bytes: number, epochs }];
     let fetch = Request::Fetch(FetchRequest { max_bytes: number, partitions });
     let targets = [OffsetTarget::Start, OffsetTarget::End, OffsetTarget::Time(NOW)];
     let control = [
@@ -89,7 +91,9 @@ fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage>
         produce(Acks::Leader),
         produce(Acks::All),
         fetch.clone(),
-        Request::ListOffsets(targets.map(|target| OffsetLookup { partition, target }).into()),
+        Request::ListOffsets(
+            targets.map(|target| OffsetLookup { partition, target, leader_epoch }).into(),
+        ),
         Request::Trim(
             [None, Some(offset)].map(|before| TrimPartition { partition, before }).into(),
         ),
@@ -99,7 +103,7 @@ fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage>
     let others = [
         request(produce(Acks::All), RecordFormat::Plain),
         request(fetch, RecordFormat::Plain),
-        ClientMessage::Subscribe(vec![Subscription { partition, offset, token: number }]),
+        ClientMessage::Subscribe(vec![Subscription { partition, offset, epochs, token: number }]),
         ClientMessage::Unsubscribe(vec![partition; 3]),
         ClientMessage::Credit { bytes: number },
     ];
@@ -113,7 +117,7 @@ fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ServerMessage>
     }
     let refusal = Refusal::new(ErrorCode::ALL[number as usize % ErrorCode::ALL.len()], text);
     let (offset, broker) = (Offset(number.into()), BrokerId(0));
-    let partition = |leader| Partition {
+    let partition = |leader| PartitionDescription {
         slot: Slot(number),
         replicas: vec![broker, BrokerId(3)],
         isr: vec![broker],

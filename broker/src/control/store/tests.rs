@@ -118,19 +118,34 @@ async fn s2_a_failed_sync_is_never_retried_into_a_success() {
 /// The stored types live in `chiplog-core`, where a field is easily added without a thought of files.
 #[test]
 fn the_stored_format_has_not_changed() {
-    use chiplog_core::metadata::{Broker, Endpoint, Partition, Protocol, Topic};
-    use chiplog_core::{BrokerId, ClusterId, DirectoryId, LeaderEpoch, Slot, TopicId};
+    use chiplog_core::metadata::*;
+    use chiplog_core::{
+        BrokerEpoch, BrokerId, ClusterId, DirectoryId, FeatureLevel, Slot, TopicId,
+    };
 
     let (id, topic) = (BrokerId(1), TopicId([2; 16]));
     let address = "host:3".parse().unwrap();
     let endpoints = vec![Endpoint { protocol: Protocol::Peer, listener: "L".into(), address }];
     let directories = vec![DirectoryId([4; 16])];
-    let (replicas, leader_epoch) = (vec![id], LeaderEpoch(5));
-    let partitions =
-        vec![Partition { slot: Slot(6), replicas, isr: vec![], leader: Some(id), leader_epoch }];
+    let partitions = vec![Partition::new(Slot(6), vec![id])];
+    let (incarnation, feature_level) = (5, FeatureLevel(15));
+    let profile = Profile {
+        id,
+        incarnation,
+        rack: None,
+        shard_count: 8,
+        endpoints,
+        directories,
+        feature_level,
+    };
+    let roles = Roles { eligible: vec![id], crashed: vec![BrokerId(16)], ..Roles::default() };
     let records = [
         Record::FormCluster(ClusterId([7; 16])),
-        Record::RegisterBroker(Broker { id, rack: None, shard_count: 8, endpoints, directories }),
+        Record::RegisterBroker(Broker {
+            profile,
+            epoch: BrokerEpoch(17),
+            standing: Standing::Live,
+        }),
         Record::CreateTopic(Topic {
             id: topic,
             name: "t".into(),
@@ -141,11 +156,14 @@ fn the_stored_format_has_not_changed() {
         Record::AddPartitions { topic, partitions },
         Record::DeleteTopic(TopicId([9; 16])),
         Record::ReserveProducerIds { end: ProducerId(10) },
+        Record::SetFeatureLevel(feature_level),
+        Record::SetStanding { broker: id, standing: Standing::Stopped },
+        Record::ChangeRoles { topic, indexes: vec![0], roles, step: EpochStep::Lossy },
     ];
     let mut state = State::default();
     let payload = openraft::EntryPayload::Normal(Change(records.into()));
     state.apply(Item::Entry(Entry::of(openraft::Entry { payload, ..entry(11, 12) })));
     state.apply(Item::Vote(Vote::of(&openraft::Vote::new(13, 14))));
     state.snapshot.view = Arc::new(state.view_if_all_commits());
-    assert_eq!(crc32fast::hash(&encode(&state.items())), 0x7c1c_f611);
+    assert_eq!(crc32fast::hash(&encode(&state.items())), 0x01cc_f61a);
 }

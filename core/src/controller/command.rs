@@ -1,0 +1,82 @@
+//! What the controller is asked. These cross the network: add variants at the end, and change none.
+
+use serde::{Deserialize, Serialize};
+
+use crate::metadata::{Profile, Session};
+use crate::request::ControlRequest;
+use crate::{BrokerId, LeaderEpoch, Offset, PartitionId, PartitionVersion, ProducerId};
+
+/// A shard learns the outcome of its commands from the metadata alone, and repeats them until it
+/// does. So all but a client's may be lost, doubled or late.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Command {
+    Client(ControlRequest),
+    Register(Registration),
+    /// The broker is stopping: others take over what it leads.
+    Leave(Session),
+    Propose(Session, Vec<Proposal>),
+    Report(Session, Vec<LogReport>),
+    /// The broker's replicas of these are offline until it restarts.
+    GiveUp(Session, Vec<PartitionId>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Answer {
+    Done,
+    ProducerId(ProducerId),
+    Registered(Session),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Registration {
+    pub profile: Profile,
+    pub last_stop: LastStop,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum LastStop {
+    Clean,
+    Unclean,
+    /// The operator has given up whatever could not be recovered.
+    LossAccepted,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Heartbeat {
+    pub session: Session,
+    /// Those that have not run, or have waited for their disk, for `replica.lag.time.max.ms`.
+    pub stuck_shards: Vec<u16>,
+}
+
+/// A leader's wish. Granted or not, it raises the partition's version, so that no earlier copy of
+/// it can be granted afterwards.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Proposal {
+    pub partition: PartitionId,
+    pub version: PartitionVersion,
+    pub wish: Wish,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Wish {
+    /// Each in the session that reported its progress.
+    Admit(Vec<Session>),
+    Drop {
+        followers: Vec<BrokerId>,
+        /// None of them is connected, so the fault may be the leader's.
+        cut_off: bool,
+    },
+    HandOver(BrokerId),
+}
+
+/// What a replica of a partition with no leader holds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogReport {
+    pub partition: PartitionId,
+    /// The epoch that has no leader. The log does not change while that lasts.
+    pub leader_epoch: LeaderEpoch,
+    pub last_epoch: Option<LeaderEpoch>,
+    pub end: Offset,
+    /// It counts a record as stored only once that is synced.
+    pub syncs: bool,
+}

@@ -1,0 +1,195 @@
+//! Works out partitions' next roles, and the records that bring them about.
+
+use std::collections::BTreeMap;
+
+use super::election::{Election, Received};
+use super::{Controller, Decision, Wish};
+use crate::metadata::{Broker, EpochStep, Partition, Record, Roles, Topic, View};
+use crate::settings::TopicSettings;
+use crate::{BrokerId, PartitionId, TopicId};
+
+/// One partition's roles, while they are being changed.
+pub(super) struct Draft<'a> {
+    controller: &'a Controller,
+    view: &'a View,
+    pub(super) id: PartitionId,
+    pub(super) partition: &'a Partition,
+    pub(super) roles: Roles,
+    step: EpochStep,
+    /// The version rises even if the roles stay.
+    must_change: bool,
+}
+
+impl Draft<'_> {
+    fn broker(&self, id: BrokerId) -> Option<&Broker> {
+        self.view.brokers.get(&id).filter(|broker| broker.is_live())
+    }
+
+    fn is_healthy(&self, id: BrokerId) -> bool {
+        let liveness = &self.controller.liveness;
+        self.broker(id).is_some_and(|broker| liveness.is_healthy(broker, self.partition.slot))
+    }
+
+    fn is_stuck(&self, id: BrokerId) -> bool {
+        let liveness = &self.controller.liveness;
+        self.broker(id).is_some_and(|broker| liveness.is_stuck(broker, self.partition.slot))
+    }
+
+    /// Takes replicas out of the ISR, all in one step. A leader among them is deposed.
+    pub(super) fn withdraw(&mut self, leaves: impl Fn(&Self, BrokerId) -> bool) {
+        let staying = self.roles.isr.iter().copied().filter(|id| !leaves(self, *id)).collect();
+        let leader = self.roles.leader;
+        self.roles.set_isr(staying);
+        if self.roles.leader != leader {
+            self.step = self.step.max(EpochStep::Next);
+        }
+    }
+
+    /// With those whose brokers are not live, so that all of them stay members or none does.
+    pub(super) fn withdraw_with_the_dead(&mut self, leaving: BrokerId) {
+        self.withdraw(|draft, id| id == leaving || draft.broker(id).is_none());
+    }
+
+    pub(super) fn mark_crashed(&mut self, id: BrokerId) {
+        if self.roles.eligible.contains(&id) && !self.roles.crashed.contains(&id) {
+            self.roles.crashed.push(id);
+        }
+    }
+
+    pub(super) fn mark_damaged(&mut self, id: BrokerId) {
+        if !self.roles.damaged.contains(&id) {
+            self.roles.damaged.push(id);
+        }
+    }
+
+    pub(super) fn consider(&mut self, leader: BrokerId, wish: &Wish) {
+        self.must_change = true;
+        match wish {
+            Wish::Admit(sessions) => {
+                let is_current = |id: BrokerId| {
+                    self.broker(id).is_some_and(|broker| sessions.contains(&broker.session()))
+                };
+                let replicas = self.partition.replicas.iter().copied();
+                let isr = replicas.filter(|id| self.roles.isr.contains(id) || is_current(*id));
+                self.roles.set_isr(isr.collect());
+            }
+            Wish::Drop { followers, cut_off } => {
+                let min_isr = usize::from(self.roles.min_isr);
+                // They can go on without it, and it cannot go on without them.
+                let leader_is_the_odd_one = *cut_off
+                    && followers.len() + 1 == self.roles.isr.len()
+                    && (2..=followers.len()).contains(&min_isr)
+                    && followers.iter().all(|id| self.is_healthy(*id));
+                match leader_is_the_odd_one {
+                    true => self.withdraw(|_, id| id == leader),
+                    false => self.withdraw(|_, id| id != leader && followers.contains(&id)),
+                }
+            }
+            Wish::HandOver(to) if self.roles.isr.contains(to) && self.is_healthy(*to) => {
+                (self.roles.leader, self.step) = (Some(*to), EpochStep::Next);
+            }
+            Wish::HandOver(_) => {}
+        }
+    }
+
+    /// Restores what must always hold. Returns why the new leader may lack committed records.
+    fn settle(&mut self, settings: &TopicSettings) -> Option<&'static str> {
+        self.roles.min_isr = settings.min_isr(self.partition.replicas.len());
+        self.withdraw(|draft, id| draft.broker(id).is_none());
+        if let Some(leader) = self.roles.leader.filter(|leader| self.is_stuck(*leader))
+            && self.roles.isr.iter().any(|id| self.is_healthy(*id))
+        {
+            self.withdraw(|_, id| id == leader);
+        }
+        if self.roles.leader.is_some() {
+            return None;
+        }
+        let elected = self.election(settings).winner()?;
+        if !self.roles.isr.contains(&elected.leader) {
+            self.roles.set_isr(vec![elected.leader]);
+        }
+        self.roles.leader = Some(elected.leader);
+        self.step = if elected.risk.is_some() { EpochStep::Lossy } else { EpochStep::Next };
+        elected.risk
+    }
+
+    fn election(&self, settings: &TopicSettings) -> Election<'_> {
+        let Partition { replicas, leader_epoch, .. } = self.partition;
+        let mut live: Vec<_> =
+            replicas.iter().copied().filter(|id| self.broker(*id).is_some()).collect();
+        live.sort_by_key(|id| self.is_stuck(*id));
+        let ballot = self.controller.ballots.get(&self.id);
+        let ballot = ballot.filter(|ballot| ballot.leader_epoch == *leader_epoch);
+        let report = |id: &BrokerId| {
+            let is_current = |r: &Received| self.broker(*id).is_some_and(|b| b.session() == r.from);
+            ballot?.reports.get(id).copied().filter(is_current)
+        };
+        Election {
+            replicas,
+            roles: &self.roles,
+            reports: live.iter().filter_map(report).collect(),
+            live,
+            allows_unclean: settings.unclean_elections,
+            now: self.controller.liveness.clock(),
+        }
+    }
+}
+
+/// Gathers changes, so that those which are alike share a record.
+pub(super) struct Review<'a> {
+    controller: &'a Controller,
+    view: &'a View,
+    changes: BTreeMap<(TopicId, Roles, EpochStep), Vec<u32>>,
+    risks: BTreeMap<(&'a str, &'static str), Vec<u32>>,
+    settings: BTreeMap<TopicId, TopicSettings>,
+}
+
+impl<'a> Review<'a> {
+    pub(super) fn new(controller: &'a Controller, view: &'a View) -> Self {
+        let (changes, risks, settings) = Default::default();
+        Self { controller, view, changes, risks, settings }
+    }
+
+    pub(super) fn everything(&mut self, mut edit: impl FnMut(&mut Draft<'_>)) {
+        self.view.topics().for_each(|topic| self.topic(topic, &mut edit));
+    }
+
+    pub(super) fn topic(&mut self, topic: &'a Topic, mut edit: impl FnMut(&mut Draft<'_>)) {
+        for index in 0..topic.partitions.len() as u32 {
+            self.partition(PartitionId { topic: topic.id, index }, &mut edit);
+        }
+    }
+
+    /// At most once for each partition. One that does not exist is passed over.
+    pub(super) fn partition(&mut self, id: PartitionId, edit: impl FnOnce(&mut Draft<'_>)) {
+        let (controller, view) = (self.controller, self.view);
+        let (Some(topic), Some(partition)) = (view.topic(id.topic), view.partition(id)) else {
+            return;
+        };
+        let (roles, step) = (partition.roles.clone(), EpochStep::Same);
+        let mut draft = Draft { controller, view, id, partition, roles, step, must_change: false };
+        edit(&mut draft);
+        let settings = self.settings.entry(id.topic);
+        let settings = settings.or_insert_with(|| controller.settings.for_topic(&topic.configs));
+        if let Some(risk) = draft.settle(settings) {
+            self.risks.entry((&topic.name, risk)).or_default().push(id.index);
+        }
+        if draft.must_change || draft.step != EpochStep::Same || draft.roles != partition.roles {
+            self.changes.entry((id.topic, draft.roles, draft.step)).or_default().push(id.index);
+        }
+    }
+
+    pub(super) fn add_to(self, decision: &mut Decision) {
+        let record =
+            |((topic, roles, step), indexes)| Record::ChangeRoles { topic, indexes, roles, step };
+        decision.records.extend(self.changes.into_iter().map(record));
+        decision.warnings.extend(self.risks.into_iter().map(|((topic, risk), indexes)| {
+            format!(
+                "{} partition(s) of {topic}, from {topic}-{} on, got a leader that may lack \
+                 acknowledged records: {risk}",
+                indexes.len(),
+                indexes[0]
+            )
+        }));
+    }
+}

@@ -1,0 +1,84 @@
+use serde::{Deserialize, Serialize};
+
+use crate::{BrokerId, LeaderEpoch, PartitionVersion, Slot};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    pub slot: Slot,
+    /// The preferred leader comes first.
+    pub replicas: Vec<BrokerId>,
+    pub roles: Roles,
+    pub leader_epoch: LeaderEpoch,
+    pub version: PartitionVersion,
+    /// The latest epoch whose leader may have lacked committed records.
+    pub lossy_epoch: Option<LeaderEpoch>,
+}
+
+/// What each replica is trusted with.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Roles {
+    pub leader: Option<BrokerId>,
+    pub isr: Vec<BrokerId>,
+    /// While the ISR is smaller, nothing commits. Brokers' defaults may differ, so the leader obeys
+    /// this number and not its own settings.
+    pub min_isr: u16,
+    /// They left the ISR as it fell below its minimum, or since, so they missed no commit.
+    pub eligible: Vec<BrokerId>,
+    /// Members that have stopped uncleanly, or lost their disk's use, since they were in the ISR.
+    pub crashed: Vec<BrokerId>,
+    /// Replicas that are known to have lost data, until they are back in the ISR.
+    pub damaged: Vec<BrokerId>,
+}
+
+/// What a change of roles does to the leader epoch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum EpochStep {
+    Same,
+    Next,
+    /// The next, with a leader that may lack committed records.
+    Lossy,
+}
+
+impl Partition {
+    /// Led by its first replica, with all in sync.
+    pub fn new(slot: Slot, replicas: Vec<BrokerId>) -> Self {
+        let (leader, isr) = (replicas.first().copied(), replicas.clone());
+        let roles = Roles { leader, isr, min_isr: 1, ..Roles::default() };
+        let (leader_epoch, version) = Default::default();
+        Self { slot, replicas, roles, leader_epoch, version, lossy_epoch: None }
+    }
+
+    pub(crate) fn change(&mut self, roles: Roles, step: EpochStep) {
+        self.roles = roles;
+        self.version.0 += 1;
+        self.leader_epoch.0 += i32::from(step != EpochStep::Same);
+        if step == EpochStep::Lossy {
+            self.lossy_epoch = Some(self.leader_epoch);
+        }
+    }
+}
+
+impl Roles {
+    pub fn is_below_minimum(&self) -> bool {
+        self.isr.len() < self.min_isr.into()
+    }
+
+    /// The replicas that were sent every committed record.
+    pub fn members(&self) -> impl Iterator<Item = BrokerId> {
+        self.isr.iter().chain(&self.eligible).copied()
+    }
+
+    pub fn is_member(&self, id: BrokerId) -> bool {
+        self.members().any(|member| member == id)
+    }
+
+    /// Keeps the other sets true to the new ISR.
+    pub(crate) fn set_isr(&mut self, isr: Vec<BrokerId>) {
+        let left = self.members().filter(|id| !isr.contains(id)).collect();
+        self.eligible = if isr.len() < self.min_isr.into() { left } else { Vec::new() };
+        self.crashed.retain(|id| self.eligible.contains(id));
+        self.damaged.retain(|id| !isr.contains(id));
+        self.leader = self.leader.filter(|leader| isr.contains(leader));
+        self.isr = isr;
+    }
+}
