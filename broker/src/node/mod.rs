@@ -10,10 +10,12 @@ mod wiring;
 use std::path::Path;
 use std::sync::Arc;
 
+use chiplog_core::request::Quorum;
 use chiplog_core::settings::BrokerSettings;
 use chiplog_storage::disk::UringDisk;
 use futures::executor::block_on;
 use futures::stream;
+use tokio::sync::watch;
 
 use crate::admin::{Admin, Readiness};
 use crate::control::Control;
@@ -50,7 +52,16 @@ impl Broker {
         let first = views.borrow_and_update().clone();
         let (router, mailboxes) = Router::new(shard_count);
         let limits = Limits::new(&settings, shard_count, plan.shard_memory_bytes, open_file_limit);
-        let node = Arc::new(Node { settings, limits, router, control: control.calls(), readiness });
+        let (controller, voters) = (Some(settings.node_id), vec![settings.node_id]);
+        let (_, quorum) = watch::channel(Quorum { controller, voters });
+        let node = Arc::new(Node {
+            settings,
+            limits,
+            router,
+            control: control.calls(),
+            quorum,
+            readiness,
+        });
 
         let threads = start_threads(&plan, &directories)?;
         let had_journals = directories.identities().into_iter().map(|(_, had)| had);

@@ -8,13 +8,14 @@ use std::time::Duration;
 
 use chiplog_core::controller::{Command, Controller, LastStop, Moment, Registration};
 use chiplog_core::metadata::{Endpoint, Profile, Protocol, Record, View};
-
+use chiplog_core::request::Quorum;
 use chiplog_core::settings::BrokerSettings;
 use chiplog_core::{ClusterId, DirectoryId, FeatureLevel, TopicId};
 use chiplog_storage::disk::Disk;
 use chiplog_storage::{Platform, Priority};
 use futures::StreamExt;
 use futures::channel::mpsc;
+use tokio::sync::watch;
 
 use crate::Error;
 use crate::admin::Readiness;
@@ -77,8 +78,16 @@ impl SimBroker {
         let limits = Limits::new(&settings, shard_count, memory_bytes, 1024);
         let ((router, mailboxes), (control, calls)) = (Router::new(shard_count), mpsc::unbounded());
         let (settings, readiness) = (Arc::new(settings), Readiness::default());
-        let node =
-            Arc::new(Node { settings: settings.clone(), limits, router, control, readiness });
+        let voters = vec![settings.node_id];
+        let (_, quorum) = watch::channel(Quorum { controller: Some(settings.node_id), voters });
+        let node = Arc::new(Node {
+            settings: settings.clone(),
+            limits,
+            router,
+            control,
+            quorum,
+            readiness,
+        });
         let lanes = node.prepare_lanes(sim, log_dirs, &first.view).await;
         for (index, (lanes, mailbox)) in lanes.into_iter().zip(mailboxes).enumerate() {
             Shard::start(sim.clone(), index, node.clone(), lanes, mailbox).await?;

@@ -12,9 +12,11 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::Arc;
 
+use chiplog_core::request::Quorum;
 use chiplog_core::settings::BrokerSettings;
 use chiplog_storage::{Lane, Options, Priority, Signal, Store};
 use futures::channel::mpsc;
+use tokio::sync::watch;
 
 pub(crate) use budget::{Budgets, Limits, MAX_REPLY_BYTES};
 pub(crate) use metadata::{LocalTopic, Topics, follow_metadata};
@@ -33,6 +35,7 @@ pub(crate) struct Node<E: Env> {
     pub(crate) limits: Limits,
     pub(crate) router: Router<E>,
     pub(crate) control: mpsc::UnboundedSender<ControlCall>,
+    pub(crate) quorum: watch::Receiver<Quorum>,
     pub(crate) readiness: Readiness,
 }
 

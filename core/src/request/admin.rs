@@ -98,3 +98,11 @@ pub struct CreateTopic {
     pub assignment: Vec<Vec<BrokerId>>,
     pub configs: Vec<(String, String)>,
 }
+
+/// The metadata quorum, as one node sees it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Quorum {
+    /// `None` while this node knows of no leader of the quorum.
+    pub controller: Option<BrokerId>,
+    pub voters: Vec<BrokerId>,
+}
