@@ -37,11 +37,11 @@ fn a_wrong_preamble_is_turned_away_with_the_reason() {
     ];
     world.run(async |good| {
         for (preamble, expected) in cases {
-            let mut client = world.dial();
+            let mut client = world.dial().await;
             client.write(&preamble).await;
             assert_eq!(goodbye(&mut client).await, expected);
         }
-        assert_eq!(world.dial().receive().await, None);
+        assert_eq!(world.dial().await.receive().await, None);
         assert_serves(&world, good.create("t", 1, &[]).await[0]).await;
     });
 }
@@ -182,7 +182,7 @@ fn connections_past_the_limit_are_closed_and_idle_ones_make_room() {
         let partition = subscriber.create("t", 1, &[]).await[0];
         subscriber.subscribe(partition, 0, 0).await;
         let mut idle = [world.connect(Some(0)).await, world.connect(Some(1)).await];
-        let mut one_too_many = world.dial();
+        let mut one_too_many = world.dial().await;
         one_too_many.write(&Preamble { version: VERSION, shard: None }.to_bytes()).await;
         assert_eq!(one_too_many.receive().await, None);
 

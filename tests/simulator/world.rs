@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
 use chiplog_broker::node::sim::{IdealLog, SimBroker};
-use chiplog_broker::runtime::Socket;
-use chiplog_broker::runtime::sim::{Sim, SimSocket};
+use chiplog_broker::runtime::sim::{Host, Network, Sim, SimSocket};
+use chiplog_broker::runtime::{Env, Socket};
 use chiplog_core::batch::{BatchBuilder, Compression, ProducerStamp, Record, Records, split};
+use chiplog_core::metadata::Address;
 use chiplog_core::request::*;
 use chiplog_core::settings::BrokerSettings;
 use chiplog_core::{ErrorCode, Offset, PartitionId, Refusal, Timestamp};
@@ -18,7 +19,8 @@ use chiplog_net::native::*;
 use chiplog_storage::Platform;
 
 pub struct World {
-    pub sim: Sim,
+    pub sim: Host,
+    clients: Host,
     log: IdealLog,
     settings: BrokerSettings,
     pub broker: SimBroker,
@@ -32,9 +34,11 @@ impl World {
         let mut settings = BrokerSettings::from_pairs(&pairs).unwrap();
         // Below what a user may set, so that a short run goes round it.
         settings.journal_bytes = 256 << 10;
-        let (sim, log) = (Sim::new(seed), IdealLog::default());
+        let (network, log) = (Network::default(), IdealLog::default());
+        let sim = network.host("broker", Sim::new(seed));
+        let clients = network.host("clients", sim.add_machine());
         let broker = sim.run(SimBroker::start(&sim, settings.clone(), shards, &log)).unwrap();
-        Self { sim, log, settings, broker }
+        Self { sim, clients, log, settings, broker }
     }
 
     /// After [`Sim::kill`] or [`Sim::cut_power`].
@@ -52,13 +56,14 @@ impl World {
     }
 
     /// A connection on which nothing has been said.
-    pub fn dial(&self) -> Client {
-        let socket = self.broker.port.connect(&self.sim).unwrap();
+    pub async fn dial(&self) -> Client {
+        let port = self.settings.native_listeners[0].advertised.port;
+        let socket = self.clients.connect(&Address { host: "broker".into(), port }).await.unwrap();
         Client { socket, received: BytesMut::new(), pushes: VecDeque::new(), correlation: 0 }
     }
 
     pub async fn connect(&self, shard: Option<u16>) -> Client {
-        let mut client = self.dial();
+        let mut client = self.dial().await;
         client.write(&Preamble { version: VERSION, shard }.to_bytes()).await;
         let Some(ServerMessage::Hello(hello)) = client.receive().await else { panic!("no hello") };
         assert_eq!(shard.unwrap_or(hello.shard), hello.shard);

@@ -21,7 +21,7 @@ use crate::Error;
 use crate::admin::Readiness;
 use crate::control::{ControlCall, Published};
 use crate::error::IoContext;
-use crate::runtime::sim::{Port, Sim, listen};
+use crate::runtime::sim::{Host, Sim};
 use crate::shard::{Limits, Node, Router, Shard};
 
 /// So little beyond the largest request that budgets fill and caches turn over.
@@ -49,13 +49,12 @@ impl IdealLog {
 }
 
 pub struct SimBroker {
-    node: Arc<Node<Sim>>,
-    pub port: Port,
+    node: Arc<Node<Host>>,
 }
 
 impl SimBroker {
     pub async fn start(
-        sim: &Sim,
+        sim: &Host,
         settings: BrokerSettings,
         shard_count: usize,
         log: &IdealLog,
@@ -93,13 +92,14 @@ impl SimBroker {
             Shard::start(sim.clone(), index, node.clone(), lanes, mailbox).await?;
         }
 
-        let ((publish, later), (port, listener)) = (mpsc::unbounded(), listen());
+        let (publish, later) = mpsc::unbounded();
+        let port = settings.native_listeners[0].advertised.port;
         sim.spawn(
             Priority::Live,
             control_thread(sim.clone(), settings, log.clone(), calls, publish),
         );
-        node.open_for_clients(first, later, |_| vec![listener]).await;
-        Ok(Self { node, port })
+        node.open_for_clients(first, later, move |host| vec![host.listen(port)]).await;
+        Ok(Self { node })
     }
 
     pub async fn stop(&self) -> Result<(), Error> {
@@ -127,7 +127,7 @@ fn moment(sim: &Sim) -> Moment {
 }
 
 async fn control_thread(
-    sim: Sim,
+    sim: Host,
     settings: Arc<BrokerSettings>,
     log: IdealLog,
     mut calls: mpsc::UnboundedReceiver<ControlCall>,

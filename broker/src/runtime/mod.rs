@@ -1,6 +1,7 @@
 //! What a shard runs on. [`Env`] is all that it knows; [`Native`] is glommio behind a guard for
 //! each of its faults, and `sim` is the same on a simulated clock, network and disk.
 
+mod connect;
 mod native;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -16,11 +17,15 @@ use std::pin::pin;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
+use chiplog_core::metadata::Address;
 use chiplog_storage::Platform;
 use futures::future::{Either, select};
 
 pub use native::Native;
 pub use thread::{ShardThread, abort_on_panic};
+
+/// For each address that a name resolves to.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// A [`Platform`] with sockets.
 pub trait Env: Platform {
@@ -31,6 +36,9 @@ pub trait Env: Platform {
 
     /// Never cancel this: the connection that it was about to return would be lost.
     fn accept(&self, listener: &Self::Listener) -> impl Future<Output = io::Result<Self::Socket>>;
+
+    /// Resolves the name anew, and gives up after some seconds. It may be cancelled.
+    fn connect(&self, address: &Address) -> impl Future<Output = io::Result<Self::Socket>>;
 
     fn detach(&self, socket: Self::Socket) -> io::Result<Self::Detached>;
 

@@ -4,10 +4,11 @@
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
-use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use chiplog_core::metadata::Address;
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::{TcpListener, TcpStream};
 use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
@@ -31,6 +32,11 @@ fn descriptor(stream: &TcpStream) -> BorrowedFd<'_> {
     unsafe { BorrowedFd::borrow_raw(stream.as_raw_fd()) }
 }
 
+fn set_options(socket: BorrowedFd<'_>) -> io::Result<()> {
+    rustix::net::sockopt::set_tcp_nodelay(socket, true)?;
+    Ok(rustix::net::sockopt::set_socket_keepalive(socket, true)?)
+}
+
 impl Env for Native {
     type Listener = NativeListener;
     type Socket = NativeSocket;
@@ -38,9 +44,14 @@ impl Env for Native {
 
     async fn accept(&self, listener: &NativeListener) -> io::Result<NativeSocket> {
         let stream = listener.0.accept().await?;
-        rustix::net::sockopt::set_tcp_nodelay(descriptor(&stream), true)?;
-        rustix::net::sockopt::set_socket_keepalive(descriptor(&stream), true)?;
+        set_options(descriptor(&stream))?;
         Ok(NativeSocket(RefCell::new(stream)))
+    }
+
+    async fn connect(&self, address: &Address) -> io::Result<NativeSocket> {
+        let socket = super::connect::connect(address.clone()).await?;
+        set_options(socket.as_fd())?;
+        Ok(self.attach(socket))
     }
 
     fn detach(&self, socket: NativeSocket) -> io::Result<OwnedFd> {

@@ -1,4 +1,4 @@
-//! One test for each fault of glommio's that we guard against.
+//! One test for each fault of glommio's that we guard against, and tests of real connections.
 
 use std::future::poll_fn;
 use std::io::{IoSlice, Read, Write};
@@ -8,6 +8,7 @@ use std::sync::mpsc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use chiplog_core::metadata::Address;
 use chiplog_storage::disk::{Disk, DiskFile, Open, UringDisk};
 use chiplog_storage::{Platform, Priority};
 use futures::channel::oneshot;
@@ -139,6 +140,39 @@ fn a_vectored_write_sends_every_slice_and_survives_a_move_between_shards() {
     let mut received = String::new();
     client.read_to_string(&mut received).unwrap();
     assert_eq!((written, &*received), (7, "one two"));
+}
+
+#[test]
+fn connects_by_name_and_by_either_kind_of_ip_address() {
+    let shard = shard();
+    for (bound, host) in [("127.0.0.1", "127.0.0.1"), ("127.0.0.1", "localhost"), ("::1", "::1")] {
+        let listener = TcpListener::bind((bound, 0)).unwrap();
+        let address = Address { host: host.into(), port: listener.local_addr().unwrap().port() };
+        let outcome = shard.begin(async move |native| {
+            let (socket, mut byte) = (native.connect(&address).await.unwrap(), [0]);
+            poll_fn(|context| socket.poll_read(context, &mut byte)).await.unwrap();
+            (byte, native.detach(socket).unwrap())
+        });
+        listener.accept().unwrap().0.write_all(b"x").unwrap();
+        let (byte, socket) = outcome();
+        assert_eq!(&byte, b"x");
+        assert!(rustix::net::sockopt::tcp_nodelay(&socket).unwrap());
+        assert!(rustix::net::sockopt::socket_keepalive(&socket).unwrap());
+    }
+}
+
+#[test]
+fn connecting_may_be_cancelled_and_is_refused_where_nothing_listens() {
+    // Bound, so that nothing else can take the port.
+    let deaf = socket2::Socket::new(socket2::Domain::IPV4, socket2::Type::STREAM, None).unwrap();
+    deaf.bind(&std::net::SocketAddr::from(([127, 0, 0, 1], 0)).into()).unwrap();
+    let port = deaf.local_addr().unwrap().as_socket().unwrap().port();
+    let refused = shard().run(async move |native| {
+        let address = Address { host: "127.0.0.1".into(), port };
+        futures::FutureExt::now_or_never(native.connect(&address));
+        native.connect(&address).await.err().map(|error| error.kind())
+    });
+    assert_eq!(refused, Some(std::io::ErrorKind::ConnectionRefused));
 }
 
 #[test]

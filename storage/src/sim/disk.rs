@@ -113,8 +113,18 @@ impl SimDisk {
         Some(files.bytes(files.resolve(path).ok()?).to_vec())
     }
 
-    pub(super) fn is_halted(&self) -> bool {
+    /// Since a [`Fault::Halt`], and until the machine is killed.
+    pub fn is_halted(&self) -> bool {
         self.0.halted.get()
+    }
+
+    fn set_halted(&self, halted: bool) {
+        let (was_halted, count) = (self.0.halted.replace(halted), &self.0.world.halted_disks);
+        count.set(count.get() + usize::from(halted) - usize::from(was_halted));
+    }
+
+    pub(super) fn wipe(&self) {
+        self.0.files.take();
     }
 
     /// Each write in flight may or may not have reached the drive's cache.
@@ -125,7 +135,7 @@ impl SimDisk {
             }
         }
         self.0.opens_in_flight.take();
-        self.0.halted.set(false);
+        self.set_halted(false);
     }
 
     pub(super) fn lose_unsynced(&self) {
@@ -144,7 +154,7 @@ impl SimDisk {
         let mut duration = Duration::from_micros(1 + world.below(slowest_us));
         match fault {
             Some(Fault::Stall(stall)) => duration += stall,
-            Some(Fault::Halt) => self.0.halted.set(true),
+            Some(Fault::Halt) => self.set_halted(true),
             _ => {}
         }
         world.executor.sleep(duration).await;

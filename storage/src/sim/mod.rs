@@ -1,5 +1,5 @@
-//! A platform for tests: one thread, a clock that jumps from timer to timer, and a disk that
-//! misbehaves in every way that a real one may. All chance comes from one seed.
+//! A platform for tests: one thread, a clock that jumps from timer to timer, and machines whose disks
+//! misbehave in every way that a real one may. All chance comes from one seed.
 
 mod disk;
 mod executor;
@@ -14,7 +14,7 @@ use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
 
 pub use disk::{Call, CallKind, Fault, SimDisk};
-use executor::Executor;
+use executor::{Executor, MachineId};
 
 use crate::{Platform, Priority};
 
@@ -29,11 +29,12 @@ pub fn seeds(count: u64) -> std::ops::Range<u64> {
     bounds.expect("CHIPLOG_SEEDS is FROM..TO")
 }
 
-/// What the platform and its disk share.
+/// What all machines share.
 #[derive(Clone)]
 struct World {
     executor: Rc<Executor>,
     rng: Rc<RefCell<StdRng>>,
+    halted_disks: Rc<Cell<usize>>,
 }
 
 impl World {
@@ -42,9 +43,11 @@ impl World {
     }
 }
 
+/// One machine.
 #[derive(Clone)]
 pub struct Sim {
     world: World,
+    machine: MachineId,
     disk: SimDisk,
     wall_clock_start_ms: Rc<Cell<i64>>,
 }
@@ -52,34 +55,64 @@ pub struct Sim {
 impl Sim {
     pub fn new(seed: u64) -> Self {
         let rng = Rc::new(RefCell::new(StdRng::seed_from_u64(seed)));
-        let world = World { executor: Rc::default(), rng };
-        let wall_clock_start_ms = Rc::new(Cell::new(WALL_CLOCK_START_MS));
-        Self { disk: SimDisk::new(world.clone()), world, wall_clock_start_ms }
+        Self::in_world(World { executor: Rc::default(), rng, halted_disks: Rc::default() })
     }
 
-    /// Runs all tasks until `main` ends. `None` if the disk halted first.
+    /// It shares the clock and the seed, and has its own disk, wall clock and tasks.
+    pub fn add_machine(&self) -> Self {
+        Self::in_world(self.world.clone())
+    }
+
+    fn in_world(world: World) -> Self {
+        let machine = world.executor.new_id();
+        let wall_clock_start_ms = Rc::new(Cell::new(WALL_CLOCK_START_MS));
+        Self { disk: SimDisk::new(world.clone()), world, machine, wall_clock_start_ms }
+    }
+
+    /// Runs every machine's tasks until `main` ends, which belongs to none of them. `None` if a disk
+    /// halted first.
     ///
     /// # Panics
     /// If `main` is still waiting after a simulated hour.
     pub fn try_run<T>(&self, main: impl Future<Output = T>) -> Option<T> {
         let pick = |runnable| self.world.below(runnable as u64) as usize;
-        self.world.executor.run(main, pick, || self.disk.is_halted())
+        self.world.executor.run(main, pick, || self.world.halted_disks.get() > 0)
     }
 
     pub fn run<T>(&self, main: impl Future<Output = T>) -> T {
         self.try_run(main).expect("the disk halted")
     }
 
-    /// Ends every task, as SIGKILL does. What they wrote stays visible, synced or not.
+    /// Ends this machine's tasks, as SIGKILL does, paused or not. What they wrote stays visible,
+    /// synced or not. None of them may be the caller.
     pub fn kill(&self) {
-        self.world.executor.drop_tasks();
+        self.world.executor.drop_tasks(|machine| machine == self.machine);
         self.disk.abandon_calls();
     }
 
-    /// Ends every task, and keeps any subset of the sectors and names that were not synced.
+    /// Ends this machine's tasks, and keeps any subset of the sectors and names that were not synced.
     pub fn cut_power(&self) {
         self.kill();
         self.disk.lose_unsynced();
+    }
+
+    /// As SIGSTOP does: time goes on, and this machine's tasks do not.
+    pub fn pause(&self) {
+        self.world.executor.pause(self.machine);
+    }
+
+    pub fn resume(&self) {
+        self.world.executor.resume(self.machine);
+    }
+
+    /// Puts in an empty disk, after [`Self::kill`].
+    pub fn wipe_disk(&self) {
+        self.disk.wipe();
+    }
+
+    /// Ends the tasks of all machines. Tasks hold their machine, so it is not freed before this.
+    pub fn end_simulation(&self) {
+        self.world.executor.drop_tasks(|_| true);
     }
 
     pub fn step_wall_clock(&self, by_ms: i64) {
@@ -112,7 +145,7 @@ impl Platform for Sim {
     }
 
     fn spawn(&self, _: Priority, task: impl Future<Output = ()> + 'static) {
-        self.world.executor.spawn(Box::pin(task));
+        self.world.executor.spawn(self.machine, Box::pin(task));
     }
 
     async fn sleep(&self, duration: Duration) {
