@@ -68,7 +68,7 @@ pub(super) fn create(
         (None, None) => default_factor(view, settings)?,
     };
     check_counts(view, count, count)?;
-    let partitions = Placement::new(view).place(count, replicas, assignment)?;
+    let partitions = Placement::new(view, id).place(count, replicas, assignment)?;
     Ok(Record::CreateTopic(Topic { id, name: name.clone(), configs, partitions }))
 }
 
@@ -98,7 +98,7 @@ pub(super) fn grow(
     check_counts(view, total, total - now)?;
     let replicas = topic.partitions.first().map_or(1, |partition| partition.replicas.len());
     check_factor(view, "replication factor", replicas)?;
-    let partitions = Placement::new(view).place(total - now, replicas, assignment)?;
+    let partitions = Placement::new(view, topic.id).place(total - now, replicas, assignment)?;
     Ok(Record::AddPartitions { topic: topic.id, partitions })
 }
 
