@@ -45,7 +45,8 @@ pub(super) struct Elected {
 impl Election<'_> {
     pub(super) fn winner(&self) -> Option<Elected> {
         if let Some(leader) = self.intact_member() {
-            return Some(Elected { leader, risk: None });
+            let risk = (!self.is_sound(leader)).then_some("its only replica has lost data");
+            return Some(Elected { leader, risk });
         }
         let rank = |r: &&Received| (self.is_sound(r.from.broker), r.log.last_epoch, r.log.end);
         // Of equals the last is taken, which is the most preferred.

@@ -35,7 +35,7 @@ impl Liveness {
 
     pub(super) fn advance(&mut self, now: Duration) {
         self.clock += now.saturating_sub(self.last_call).min(MAX_STEP);
-        self.last_call = now;
+        self.last_call = self.last_call.max(now);
     }
 
     pub(super) fn clock(&self) -> Duration {

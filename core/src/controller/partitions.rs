@@ -48,7 +48,16 @@ impl Controller {
         done_after(review)
     }
 
-    pub(super) fn excuse(&self, view: &View, from: Session, offline: &[PartitionId]) -> Decision {
+    pub(super) fn excuse(
+        &mut self,
+        view: &View,
+        from: Session,
+        offline: &[PartitionId],
+    ) -> Decision {
+        // A replica that cannot serve must not win with what it reported before.
+        for id in offline {
+            self.ballots.get_mut(id).and_then(|ballot| ballot.reports.remove(&from.broker));
+        }
         let mut review = Review::new(self, view);
         for id in BTreeSet::from_iter(offline) {
             review.partition(*id, |draft| {

@@ -108,6 +108,11 @@ impl Draft<'_> {
         if !self.roles.isr.contains(&elected.leader) {
             self.roles.set_isr(vec![elected.leader]);
         }
+        if elected.risk.is_some() {
+            // The others may hold commits that this leader lacks. If leadership could pass between
+            // them on trust, those would come back and be lost again, with no epoch to say so.
+            self.roles.crashed.clone_from(&self.roles.eligible);
+        }
         self.roles.leader = Some(elected.leader);
         self.step = if elected.risk.is_some() { EpochStep::Lossy } else { EpochStep::Next };
         elected.risk
@@ -117,7 +122,7 @@ impl Draft<'_> {
         let Partition { replicas, leader_epoch, .. } = self.partition;
         let mut live: Vec<_> =
             replicas.iter().copied().filter(|id| self.broker(*id).is_some()).collect();
-        live.sort_by_key(|id| self.is_stuck(*id));
+        live.sort_by_key(|id| (self.is_stuck(*id), !self.is_healthy(*id)));
         let ballot = self.controller.ballots.get(&self.id);
         let ballot = ballot.filter(|ballot| ballot.leader_epoch == *leader_epoch);
         let report = |id: &BrokerId| {

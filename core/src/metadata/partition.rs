@@ -24,7 +24,8 @@ pub struct Roles {
     pub min_isr: u16,
     /// They left the ISR as it fell below its minimum, or since, so they missed no commit.
     pub eligible: Vec<BrokerId>,
-    /// Members that have stopped uncleanly, or lost their disk's use, since they were in the ISR.
+    /// Members that have stopped uncleanly, or lost their disk's use, since they were in the ISR,
+    /// and those that a lossy election passed over. They are elected only on a report of their log.
     pub crashed: Vec<BrokerId>,
     /// Replicas that are known to have lost data, until they are back in the ISR.
     pub damaged: Vec<BrokerId>,
