@@ -4,8 +4,9 @@ use chiplog_core::request::{ControlRequest, CreateTopic, Request, Response};
 use chiplog_core::{BrokerId, ErrorCode};
 
 use crate::client::Located;
-use crate::routing::leader_of;
-use crate::{Client, Error, Result};
+use crate::contacts::Whom;
+use crate::routing::{leader_of, shard_of};
+use crate::{Client, Error, ErrorKind, Result};
 
 /// A topic to create. What is not set comes from the broker's defaults.
 #[derive(Clone, Debug)]
@@ -73,6 +74,8 @@ pub struct PartitionInfo {
     pub index: u32,
     /// The leader's node id, if there is a leader.
     pub leader: Option<i32>,
+    /// Rises with every change of leader.
+    pub leader_epoch: i32,
     /// The leader's shard that holds the partition.
     pub shard: Option<u16>,
     /// The brokers that hold a copy, with the preferred leader first.
@@ -101,7 +104,7 @@ impl Client {
 
     /// Every topic, in order of name.
     pub async fn list_topics(&self) -> Result<Vec<TopicInfo>> {
-        let metadata = self.retry_read(|| self.metadata(None, false)).await?;
+        let metadata = self.retry_read(|| self.metadata(None, false, Whom::Usual)).await?;
         let topics = metadata.topics.into_iter().map(|outcome| {
             let topic = outcome.result.map_err(Error::refused)?;
             Ok(topic_info(outcome.name, &Located { brokers: metadata.brokers.clone(), topic }))
@@ -151,12 +154,20 @@ impl Client {
     }
 
     async fn change(&self, request: ControlRequest) -> Result<()> {
-        // After any other fault the change may have been made, and a retry would then be refused.
-        let was_not_tried = |error: &Error| error.has_code(ErrorCode::NotController);
-        match self.retry(was_not_tried, || self.call_any(Request::Control(request.clone()))).await?
-        {
-            Response::Done => Ok(()),
-            _ => Err(Error::unexpected_reply()),
+        let attempt = || async {
+            match self.call_once(Request::Control(request.clone())).await? {
+                Err(error) if error.has_code(ErrorCode::NotController) => Err(error),
+                // After any other fault the change may have been made, and a retry be refused.
+                outcome => Ok(outcome),
+            }
+        };
+        match self.retry(|error, _| error.is_retriable(), attempt).await? {
+            Ok(Response::Done) => Ok(()),
+            Ok(_) => Err(Error::unexpected_reply()),
+            Err(error) if matches!(error.kind(), ErrorKind::Connection | ErrorKind::TimedOut) => {
+                Err(error.with_note("the change may have been made, so look before trying again"))
+            }
+            Err(error) => Err(error),
         }
     }
 }
@@ -170,7 +181,8 @@ pub(crate) fn topic_info(name: String, Located { brokers, topic }: &Located) -> 
     let partitions = topic.partitions.iter().zip(0..).map(|(partition, index)| PartitionInfo {
         index,
         leader: partition.leader.map(|id| id.0),
-        shard: leader_of(partition, brokers).map(|(_, shard)| shard),
+        leader_epoch: partition.leader_epoch.0,
+        shard: leader_of(partition, brokers).map(|leader| shard_of(partition, leader)),
         replicas: numbers(&partition.replicas),
         isr: numbers(&partition.isr),
     });

@@ -5,17 +5,15 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use chiplog_core::metadata::Address;
-use chiplog_core::request::{
-    BrokerDescription, MetadataRequest, MetadataResponse, Request, Response, TopicDescription,
-};
-use tokio::task::JoinSet;
+use chiplog_core::request::{BrokerDescription, Request, Response, TopicDescription};
 
-use crate::connection::{Connection, no_reply};
-use crate::routing::RETRY_PAUSE;
+use crate::connection::{Connection, Greeting, no_reply};
+use crate::contacts::{Contacts, Whom};
+use crate::refresh::retry_pause;
 use crate::{Error, ErrorKind, Result, clock};
 
-/// How long an address has before the next is tried beside it, so that a hung broker costs little.
-const HEAD_START: Duration = Duration::from_millis(250);
+/// In a cluster, a topic that was just made through one broker may be unknown to another.
+const NEW_TOPIC_GRACE: Duration = Duration::from_millis(500);
 const MAX_IDLE_CONNECTIONS: usize = 8;
 /// Well short of when a broker or a firewall would drop an idle connection.
 const MAX_IDLE_TIME: Duration = Duration::from_secs(60);
@@ -26,16 +24,16 @@ pub struct Client(Arc<Shared>);
 
 struct Shared {
     settings: ClientBuilder,
-    bootstrap: Vec<Address>,
     pool: Mutex<Pool>,
 }
 
-#[derive(Default)]
-struct Pool {
-    /// From the latest metadata, for when the bootstrap brokers are gone.
-    brokers: Vec<Address>,
+pub(crate) struct Pool {
+    pub(crate) contacts: Contacts,
+    /// Of the broker that answered last.
+    pub(crate) greeting: Option<Greeting>,
+    /// How many partitions the latest metadata had.
+    pub(crate) described_count: u32,
     idle: Vec<(Address, Connection, Instant)>,
-    max_request_bytes: usize,
 }
 
 /// The settings of a [`Client`], from [`Client::builder`].
@@ -45,6 +43,7 @@ pub struct ClientBuilder {
     bootstrap: String,
     pub(crate) request_timeout: Duration,
     pub(crate) metadata_max_age: Duration,
+    pub(crate) rack: Option<String>,
 }
 
 impl ClientBuilder {
@@ -58,7 +57,13 @@ impl ClientBuilder {
         Self { metadata_max_age: clock::bounded(age), ..self }
     }
 
-    /// Tries each bootstrap address once, and fails if none is a Chiplog broker.
+    /// Where this client runs, as in the brokers' `broker.rack`. Consumers then read from an in-sync
+    /// replica in that rack where there is one. The default is to read from leaders.
+    pub fn rack(self, rack: impl Into<String>) -> Self {
+        Self { rack: Some(rack.into()).filter(|rack| !rack.is_empty()), ..self }
+    }
+
+    /// Tries each bootstrap address, and fails if none is a Chiplog broker.
     pub async fn connect(self) -> Result<Client> {
         let invalid = |cause| Error::new(ErrorKind::InvalidInput, cause).within("bootstrap");
         let addresses = self.bootstrap.split(',').map(str::trim).filter(|text| !text.is_empty());
@@ -67,9 +72,11 @@ impl ClientBuilder {
         if bootstrap.is_empty() {
             return Err(invalid("give at least one HOST:PORT".to_owned()));
         }
-        let client = Client(Arc::new(Shared { settings: self, bootstrap, pool: Mutex::default() }));
-        let (address, connection) = client.any_connection().await?;
-        client.keep(address, connection);
+        let contacts = Contacts::new(bootstrap, rand::random_range(0..usize::MAX));
+        let pool = Pool { contacts, greeting: None, described_count: 0, idle: Vec::new() };
+        let client = Client(Arc::new(Shared { settings: self, pool: Mutex::new(pool) }));
+        // Learns of the other brokers while this one is sure to be up.
+        client.metadata(Some(Vec::new()), false, Whom::Usual).await?;
         Ok(client)
     }
 }
@@ -86,6 +93,7 @@ impl Client {
             bootstrap: bootstrap.to_owned(),
             request_timeout: Duration::from_secs(30),
             metadata_max_age: Duration::from_secs(30),
+            rack: None,
         }
     }
 
@@ -93,38 +101,29 @@ impl Client {
         &self.0.settings
     }
 
-    /// The largest request, by the greeting of the broker that answered last.
-    pub(crate) fn max_request_bytes(&self) -> usize {
-        self.pool().max_request_bytes
-    }
-
-    /// One attempt, at whichever broker answers.
-    pub(crate) async fn call_any(&self, request: Request) -> Result<Response> {
-        let (address, connection) = self.any_connection().await?;
-        self.exchange(address, connection, request).await
-    }
-
     /// One attempt, at this broker.
     pub(crate) async fn call(&self, address: &Address, request: Request) -> Result<Response> {
-        let connection = match self.take_idle(Some(address)) {
-            Some((_, connection)) => connection,
-            None => Connection::open(address, None, self.settings().request_timeout).await?,
-        };
-        self.exchange(address.clone(), connection, request).await
+        unless_refused(self.exchange(address, request).await?)
     }
 
-    /// Repeats `attempt` while `is_passing` holds for its error, up to the request time-out.
+    /// Repeats `attempt` while `is_passing` holds for its error and the time taken so far, up to
+    /// the request time-out. Each attempt begins with another broker.
     pub(crate) async fn retry<T, Attempt: Future<Output = Result<T>>>(
         &self,
-        is_passing: impl Fn(&Error) -> bool,
+        is_passing: impl Fn(&Error, Duration) -> bool,
         attempt: impl Fn() -> Attempt,
     ) -> Result<T> {
-        let deadline = clock::now() + self.settings().request_timeout;
+        let began = clock::now();
         loop {
-            match attempt().await {
-                Err(error) if is_passing(&error) && clock::now() + RETRY_PAUSE < deadline => {
+            let result = attempt().await;
+            let lasted = clock::now() - began;
+            let pause = retry_pause(lasted);
+            let has_time = lasted + pause < self.settings().request_timeout;
+            match result {
+                Err(error) if has_time && is_passing(&error, lasted) => {
                     tracing::debug!(%error, "retrying");
-                    tokio::time::sleep(RETRY_PAUSE).await;
+                    self.pool().contacts.move_on();
+                    tokio::time::sleep(pause).await;
                 }
                 result => return result,
             }
@@ -136,99 +135,51 @@ impl Client {
         &self,
         attempt: impl Fn() -> Attempt,
     ) -> Result<T> {
-        self.retry(|error| error.is_retriable() && error.kind() != ErrorKind::NotFound, attempt)
-            .await
-    }
-
-    /// One attempt. `None` asks for every topic.
-    pub(crate) async fn metadata(
-        &self,
-        topics: Option<Vec<String>>,
-        auto_create: bool,
-    ) -> Result<MetadataResponse> {
-        let request = Request::Metadata(MetadataRequest { topics, auto_create });
-        let Response::Metadata(metadata) = self.call_any(request).await? else {
-            return Err(Error::unexpected_reply());
+        let is_passing = |error: &Error, lasted| match error.kind() {
+            ErrorKind::NotFound => lasted < NEW_TOPIC_GRACE && self.pool().contacts.has_several(),
+            _ => error.is_retriable(),
         };
-        self.pool().brokers = metadata.brokers.iter().map(|each| each.address.clone()).collect();
-        Ok(metadata)
+        self.retry(is_passing, attempt).await
     }
 
-    /// One attempt.
-    pub(crate) async fn locate(&self, topic: &str, auto_create: bool) -> Result<Located> {
-        let mut metadata = self.metadata(Some(vec![topic.to_owned()]), auto_create).await?;
-        let outcome = metadata.topics.pop().ok_or_else(Error::unexpected_reply)?;
-        let topic = outcome.result.map_err(Error::refused)?;
-        if topic.partitions.is_empty() {
-            return Err(Error::unexpected_reply());
-        }
-        Ok(Located { brokers: metadata.brokers, topic })
-    }
-
-    async fn exchange(
-        &self,
-        address: Address,
-        mut connection: Connection,
-        request: Request,
-    ) -> Result<Response> {
+    /// Fails only if the broker gives no answer.
+    pub(crate) async fn exchange(&self, address: &Address, request: Request) -> Result<Response> {
         let timeout = self.settings().request_timeout;
+        let mut connection = match self.take_idle(address) {
+            Some(connection) => connection,
+            None => Connection::open(address, None, timeout).await?,
+        };
         let response = tokio::time::timeout(timeout, connection.call(request)).await;
-        let response = response.map_err(|_| no_reply(&address, timeout))??;
-        self.keep(address, connection);
-        match response {
-            Response::Refused(refusal) => Err(Error::refused(refusal)),
-            response => Ok(response),
-        }
+        let response = response.map_err(|_| no_reply(address, timeout))??;
+        self.keep(address.clone(), connection);
+        Ok(response)
     }
 
-    async fn any_connection(&self) -> Result<(Address, Connection)> {
-        if let Some(idle) = self.take_idle(None) {
-            return Ok(idle);
-        }
-        let mut addresses = self.0.bootstrap.clone();
-        let is_new = |address: &&Address| !self.0.bootstrap.contains(address);
-        addresses.extend(self.pool().brokers.iter().filter(is_new).cloned());
-        let timeout = self.settings().request_timeout;
-        let (mut untried, mut attempts) = (addresses.into_iter(), JoinSet::new());
-        let mut first_error = None;
-        loop {
-            if let Some(address) = untried.next() {
-                attempts.spawn(async move {
-                    Connection::open(&address, None, timeout).await.map(|open| (address, open))
-                });
-            }
-            let Ok(ended) = tokio::time::timeout(HEAD_START, attempts.join_next()).await else {
-                continue;
-            };
-            // An attempt is cancelled only when the runtime shuts down.
-            let cancelled = |error| Err(Error::new(ErrorKind::Connection, error));
-            match ended.map(|attempt| attempt.unwrap_or_else(cancelled)) {
-                Some(Ok(opened)) => return Ok(opened),
-                Some(Err(error)) => first_error = first_error.or(Some(error)),
-                None => return Err(first_error.expect("there is a bootstrap address")),
-            }
-        }
-    }
-
-    fn take_idle(&self, wanted: Option<&Address>) -> Option<(Address, Connection)> {
+    fn take_idle(&self, wanted: &Address) -> Option<Connection> {
         let (now, idle) = (clock::now(), &mut self.pool().idle);
         idle.retain(|(_, connection, since)| now < *since + MAX_IDLE_TIME && connection.is_quiet());
-        let place = idle.iter().rposition(|(address, ..)| wanted.is_none_or(|it| it == address))?;
-        let (address, connection, _) = idle.remove(place);
-        Some((address, connection))
+        let place = idle.iter().rposition(|(address, ..)| address == wanted)?;
+        Some(idle.remove(place).1)
     }
 
     fn keep(&self, address: Address, connection: Connection) {
-        let Pool { idle, max_request_bytes, .. } = &mut *self.pool();
-        *max_request_bytes = connection.max_request_bytes;
+        let Pool { idle, greeting, .. } = &mut *self.pool();
+        *greeting = Some(connection.greeting);
         if idle.len() == MAX_IDLE_CONNECTIONS {
             idle.remove(0);
         }
         idle.push((address, connection, clock::now()));
     }
 
-    fn pool(&self) -> MutexGuard<'_, Pool> {
+    pub(crate) fn pool(&self) -> MutexGuard<'_, Pool> {
         self.0.pool.lock().expect("nothing panics while it holds the pool")
+    }
+}
+
+pub(crate) fn unless_refused(response: Response) -> Result<Response> {
+    match response {
+        Response::Refused(refusal) => Err(Error::refused(refusal)),
+        response => Ok(response),
     }
 }
 

@@ -5,6 +5,7 @@ use std::io;
 use std::time::Duration;
 
 use bytes::BytesMut;
+use chiplog_core::BrokerId;
 use chiplog_core::metadata::Address;
 use chiplog_core::request::{Request, Response};
 use chiplog_net::SendQueue;
@@ -25,6 +26,12 @@ const READ_BYTES: usize = 64 << 10;
 pub(crate) struct Connection {
     pub(crate) reader: Reader,
     pub(crate) writer: Writer,
+    pub(crate) greeting: Greeting,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Greeting {
+    pub(crate) broker: BrokerId,
     /// The largest frame that the broker takes.
     pub(crate) max_request_bytes: usize,
 }
@@ -79,7 +86,12 @@ impl Connection {
         match reader.next().await {
             Ok(ServerMessage::Hello(hello)) => {
                 reader.max_frame_bytes = MAX_FRAME_BYTES;
-                Ok(Self { reader, writer, max_request_bytes: hello.max_frame_bytes as usize })
+                let max_request_bytes = hello.max_frame_bytes as usize;
+                Ok(Self {
+                    reader,
+                    writer,
+                    greeting: Greeting { broker: hello.broker, max_request_bytes },
+                })
             }
             Err(goodbye) if goodbye.code().is_some() => Err(goodbye),
             _ => {

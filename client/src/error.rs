@@ -31,6 +31,9 @@ pub enum ErrorKind {
     AlreadyExists,
     /// The offset is before the partition's start or past its end.
     OffsetOutOfRange,
+    /// Records that the consumer has read are gone from the partition, as after an unclean
+    /// election, and others may have taken their offsets.
+    LogTruncated,
     /// The record is larger than its topic or the broker allows.
     TooLarge,
     /// A batch failed its checksum, or does not decode.
@@ -66,6 +69,7 @@ impl Error {
             ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId => ErrorKind::NotFound,
             ErrorCode::TopicAlreadyExists => ErrorKind::AlreadyExists,
             ErrorCode::OffsetOutOfRange => ErrorKind::OffsetOutOfRange,
+            ErrorCode::LogTruncated => ErrorKind::LogTruncated,
             ErrorCode::MessageTooLarge => ErrorKind::TooLarge,
             ErrorCode::CorruptMessage => ErrorKind::Corrupt,
             ErrorCode::RequestTimedOut => ErrorKind::TimedOut,
@@ -102,6 +106,10 @@ impl Error {
 
     pub(crate) fn timed_out(self, context: impl Display) -> Self {
         Self { kind: ErrorKind::TimedOut, ..self.within(context) }
+    }
+
+    pub(crate) fn with_note(self, note: impl Display) -> Self {
+        Self { message: format!("{}; {note}", self.message).into(), ..self }
     }
 
     pub(crate) fn perhaps_stored(self) -> Self {

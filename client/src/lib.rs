@@ -23,15 +23,18 @@
 #![warn(missing_docs)]
 
 mod admin;
+mod any_broker;
 mod client;
 mod clock;
 mod connection;
 mod consumer;
+mod contacts;
 mod error;
 mod network;
 mod offsets;
 mod producer;
 mod record;
+mod refresh;
 mod routing;
 #[cfg(test)]
 mod testing;

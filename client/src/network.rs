@@ -7,21 +7,20 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use chiplog_core::ProducerId;
-use chiplog_core::request::{Acks, MetadataRequest, MetadataResponse, Request};
+use chiplog_core::metadata::Address;
+use chiplog_core::request::{Acks, BrokerDescription, MetadataRequest, MetadataResponse, Request};
 use chiplog_net::native::{ClientMessage, ServerMessage};
 use rustc_hash::FxHashMap;
 use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
 use tokio::task::JoinHandle;
 
-use crate::connection::{Connection, Reader, Writer, no_reply, request_message};
+use crate::connection::{Connection, Greeting, Reader, Writer, no_reply, request_message};
+use crate::contacts::Whom;
 use crate::routing::{Route, RouteId};
-use crate::{Client, Error, Result};
+use crate::{Client, Error, Result, clock};
 
 pub(crate) enum Event {
-    /// A broker has said how large a request may be.
-    Greeted {
-        max_request_bytes: usize,
-    },
+    Greeted(Greeting),
     Message(RouteId, ServerMessage),
     /// The socket has taken this request, which expects no reply.
     Written(RouteId, u32),
@@ -32,6 +31,8 @@ pub(crate) enum Event {
         had_opened: bool,
     },
     Metadata(Result<MetadataResponse>),
+    /// `None` if no broker answered.
+    LiveBrokers(Option<Vec<BrokerDescription>>),
     ProducerId(Result<ProducerId>),
 }
 
@@ -42,6 +43,7 @@ pub(crate) enum Action {
     /// No event of that connection follows.
     Close(RouteId),
     FetchMetadata(Vec<String>),
+    FetchLiveBrokers,
     FetchProducerId,
 }
 
@@ -65,6 +67,7 @@ impl Drop for Task {
 
 struct Link {
     serial: u64,
+    address: Address,
     outbox: UnboundedSender<ClientMessage>,
     _task: Task,
 }
@@ -96,12 +99,19 @@ impl Network {
                 // If the task has ended, its Closed is on the way and answers for this too.
                 let _ = self.links[&id].outbox.send(message);
             }
-            Action::Close(id) => drop(self.links.remove(&id)),
+            Action::Close(id) => self.give_up(id),
             Action::FetchMetadata(topics) => {
                 let client = self.client.clone();
-                self.look_up(
-                    async move { Event::Metadata(client.metadata(Some(topics), false).await) },
-                );
+                self.look_up(async move {
+                    Event::Metadata(client.metadata(Some(topics), false, Whom::Next).await)
+                });
+            }
+            Action::FetchLiveBrokers => {
+                let client = self.client.clone();
+                self.look_up(async move {
+                    let metadata = client.metadata(Some(Vec::new()), false, Whom::Next).await;
+                    Event::LiveBrokers(metadata.ok().map(|metadata| metadata.brokers))
+                });
             }
             Action::FetchProducerId => {
                 let client = self.client.clone();
@@ -134,10 +144,17 @@ impl Network {
             self.links.get(&id).filter(|link| link.serial == serial)?;
             if let Event::Closed { error, .. } = &event {
                 tracing::debug!(%error, "a connection closed");
-                self.links.remove(&id);
+                self.give_up(id);
             }
         }
         Some(event)
+    }
+
+    /// The next request for metadata then goes to another broker first.
+    fn give_up(&mut self, id: RouteId) {
+        if let Some(link) = self.links.remove(&id) {
+            self.client.pool().contacts.suspect(&link.address, clock::now());
+        }
     }
 
     fn look_up(&mut self, lookup: impl Future<Output = Event> + Send + 'static) {
@@ -151,6 +168,7 @@ impl Network {
     fn open(&mut self, id: RouteId, route: Route) {
         let (outbox, messages) = mpsc::unbounded_channel();
         self.next_serial += 1;
+        let address = route.address.clone();
         let driver = LinkDriver {
             id,
             serial: self.next_serial,
@@ -159,8 +177,12 @@ impl Network {
             probe_outbox: self.probes.then(|| outbox.clone()),
             reports: self.reports.clone(),
         };
-        let link =
-            Link { serial: self.next_serial, outbox, _task: Task::spawn(driver.run(messages)) };
+        let link = Link {
+            serial: self.next_serial,
+            address,
+            outbox,
+            _task: Task::spawn(driver.run(messages)),
+        };
         self.links.insert(id, link);
     }
 }
@@ -179,8 +201,8 @@ impl LinkDriver {
         let opened = Connection::open(&self.route.address, Some(self.route.shard), self.timeout);
         let (error, had_opened) = match opened.await {
             Err(error) => (error, false),
-            Ok(Connection { reader, writer, max_request_bytes }) => {
-                self.report(Event::Greeted { max_request_bytes });
+            Ok(Connection { reader, writer, greeting }) => {
+                self.report(Event::Greeted(greeting));
                 // Reading comes first, so that a Goodbye is preferred to the failed write after it.
                 let Err(error) = tokio::select! {
                     biased;

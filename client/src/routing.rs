@@ -1,21 +1,21 @@
-//! Which connection serves a partition, and when to ask again. No I/O and no clock.
+//! Which connection serves a partition. No I/O and no clock.
 
 use std::time::{Duration, Instant};
 
 use chiplog_core::metadata::Address;
-use chiplog_core::request::PartitionDescription;
-use chiplog_core::request::{BrokerDescription, TopicDescription};
-use chiplog_core::{ErrorCode, Refusal, TopicId};
+use chiplog_core::request::{
+    BrokerDescription, PartitionDescription, TopicDescription, TopicOutcome,
+};
+use chiplog_core::{BrokerId, ErrorCode, LeaderEpoch, TopicId};
 use rustc_hash::FxHashMap;
 
-/// The least time between two tries of the same thing.
-pub(crate) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A broker may lag behind on a new topic, so one that is missing for less is not yet deleted.
 const MISSING_TOPIC_GRACE: Duration = Duration::from_secs(2);
 
 /// One shard of one broker.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Route {
+    pub(crate) broker: BrokerId,
     pub(crate) address: Address,
     pub(crate) shard: u16,
 }
@@ -31,61 +31,67 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    pub(crate) fn leading(
+    pub(crate) fn get(&self, id: RouteId) -> &Route {
+        &self.routes[id.0]
+    }
+
+    fn to(&mut self, broker: &BrokerDescription, partition: &PartitionDescription) -> RouteId {
+        let (address, shard) = (broker.address.clone(), shard_of(partition, broker));
+        *self.ids.entry(Route { broker: broker.id, address, shard }).or_insert_with_key(|route| {
+            self.routes.push(route.clone());
+            RouteId(self.routes.len() - 1)
+        })
+    }
+}
+
+/// Where a partition is, as of the newest leader epoch seen.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Placement {
+    pub(crate) epoch: LeaderEpoch,
+    pub(crate) leader: Option<RouteId>,
+    /// An in-sync follower in the client's rack, unless the leader is there.
+    pub(crate) nearby: Option<RouteId>,
+    pub(crate) is_replicated: bool,
+}
+
+impl Placement {
+    /// Each broker answers from its own view, so what comes later may be older, and is ignored.
+    pub(crate) fn update(
         &mut self,
         partition: &PartitionDescription,
         brokers: &[BrokerDescription],
-    ) -> Option<RouteId> {
-        let (address, shard) = leader_of(partition, brokers)?;
-        let entry = self.ids.entry(Route { address: address.clone(), shard });
-        Some(*entry.or_insert_with_key(|route| {
-            self.routes.push(route.clone());
-            RouteId(self.routes.len() - 1)
-        }))
-    }
-
-    pub(crate) fn get(&self, id: RouteId) -> &Route {
-        &self.routes[id.0]
+        rack: Option<&str>,
+        routes: &mut Routes,
+    ) {
+        if partition.leader_epoch < self.epoch {
+            return;
+        }
+        let leader = leader_of(partition, brokers);
+        let nearby = rack.filter(|rack| leader.is_some_and(|it| it.rack.as_deref() != Some(rack)));
+        // In the order of the replicas, which differs between partitions and so spreads the load.
+        let nearby = nearby.and_then(|rack| {
+            let in_sync = partition.replicas.iter().filter(|id| partition.isr.contains(id));
+            let mut live = in_sync.filter_map(|id| brokers.iter().find(|broker| broker.id == *id));
+            live.find(|broker| broker.rack.as_deref() == Some(rack))
+        });
+        *self = Self {
+            epoch: partition.leader_epoch,
+            leader: leader.map(|broker| routes.to(broker, partition)),
+            nearby: nearby.map(|broker| routes.to(broker, partition)),
+            is_replicated: partition.replicas.len() > 1,
+        };
     }
 }
 
 pub(crate) fn leader_of<'a>(
     partition: &PartitionDescription,
     brokers: &'a [BrokerDescription],
-) -> Option<(&'a Address, u16)> {
-    let leader = brokers.iter().find(|broker| Some(broker.id) == partition.leader)?;
-    Some((&leader.address, partition.slot.shard(leader.shard_count.into()) as u16))
+) -> Option<&'a BrokerDescription> {
+    brokers.iter().find(|broker| Some(broker.id) == partition.leader)
 }
 
-/// Paces requests for metadata: one at a time, soon after a fault, and otherwise by age.
-pub(crate) struct Refresh {
-    max_age: Duration,
-    last_started: Instant,
-    is_running: bool,
-}
-
-impl Refresh {
-    pub(crate) fn new(max_age: Duration, now: Instant) -> Self {
-        Self { max_age: max_age.max(RETRY_PAUSE), last_started: now, is_running: false }
-    }
-
-    pub(crate) fn due(&self, is_urgent: bool) -> Option<Instant> {
-        let pause = if is_urgent { RETRY_PAUSE } else { self.max_age };
-        (!self.is_running).then(|| self.last_started + pause)
-    }
-
-    /// Returns whether the caller is to ask now.
-    pub(crate) fn start_if_due(&mut self, is_urgent: bool, now: Instant) -> bool {
-        let is_due = self.due(is_urgent).is_some_and(|due| due <= now);
-        if is_due {
-            (self.is_running, self.last_started) = (true, now);
-        }
-        is_due
-    }
-
-    pub(crate) fn finish(&mut self) {
-        self.is_running = false;
-    }
+pub(crate) fn shard_of(partition: &PartitionDescription, broker: &BrokerDescription) -> u16 {
+    partition.slot.shard(broker.shard_count.into()) as u16
 }
 
 /// Tells from fresh metadata whether a topic is still the one that it was.
@@ -107,20 +113,22 @@ impl TopicIdentity {
 
     pub(crate) fn judge<'a>(
         &mut self,
-        found: Result<&'a TopicDescription, &Refusal>,
+        found: &'a TopicOutcome,
+        brokers: &[BrokerDescription],
         now: Instant,
     ) -> Sighting<'a> {
-        match found {
+        match &found.result {
             Ok(topic) if topic.id == self.id => {
                 self.missing_since = None;
                 Sighting::Present(topic)
             }
-            Ok(_) => Sighting::Deleted,
-            Err(refusal) if refusal.code == ErrorCode::UnknownTopicOrPartition => {
-                let is_sure = now >= *self.missing_since.get_or_insert(now) + MISSING_TOPIC_GRACE;
-                if is_sure { Sighting::Deleted } else { Sighting::Unsure }
+            Ok(_) if brokers.len() == 1 => Sighting::Deleted,
+            Err(refusal) if refusal.code != ErrorCode::UnknownTopicOrPartition => Sighting::Unsure,
+            // A broker that is behind shows no topic, or an earlier one of the same name.
+            _ if now < *self.missing_since.get_or_insert(now) + MISSING_TOPIC_GRACE => {
+                Sighting::Unsure
             }
-            Err(_) => Sighting::Unsure,
+            _ => Sighting::Deleted,
         }
     }
 }

@@ -30,7 +30,28 @@ pub(crate) fn located(partition_count: u32, shard_count: u16) -> Located {
     }
 }
 
-pub(crate) fn metadata(Located { brokers, topic }: Located) -> Event {
+/// A topic on brokers 1 to 3, each with its id as its port and as its rack.
+pub(crate) fn replicated(partition_count: u32, leader: Option<i32>, epoch: i32) -> Located {
+    let (mut found, ids) = (located(partition_count, 1), [1, 2, 3].map(BrokerId));
+    let broker = |id: BrokerId| BrokerDescription {
+        id,
+        address: format!("broker.invalid:{id}").parse().unwrap(),
+        rack: Some(id.to_string()),
+        shard_count: 1,
+    };
+    found.brokers = ids.map(broker).into();
+    for partition in &mut found.topic.partitions {
+        (partition.replicas, partition.isr) = (ids.into(), ids.into());
+        (partition.leader, partition.leader_epoch) = (leader.map(BrokerId), LeaderEpoch(epoch));
+    }
+    found
+}
+
+pub(crate) fn response(Located { brokers, topic }: Located) -> MetadataResponse {
     let topics = vec![TopicOutcome { name: TOPIC.into(), result: Ok(topic) }];
-    Event::Metadata(Ok(MetadataResponse { cluster_id: ClusterId::default(), brokers, topics }))
+    MetadataResponse { cluster_id: ClusterId::default(), brokers, topics }
+}
+
+pub(crate) fn metadata(found: Located) -> Event {
+    Event::Metadata(Ok(response(found)))
 }

@@ -16,36 +16,20 @@ use chiplog_core::{Offset, PartitionId};
 use chiplog_net::native::{ClientMessage, Pushed, ServerMessage, Subscription};
 use rustc_hash::FxHashMap;
 
+use super::assignment::{Assignment, State};
+use super::roll_call::RollCall;
 use super::run::Run;
+use crate::any_broker::partition_count;
 use crate::client::Located;
 use crate::network::{Action, Event};
-use crate::routing::{Refresh, RouteId, Routes, Sighting, TopicIdentity};
+use crate::refresh::{Need, Refresh};
+use crate::routing::{RouteId, Routes, Sighting, TopicIdentity};
 use crate::{ClientBuilder, ConsumedRecord, Error, ErrorKind, Result};
 
 struct Topic {
     identity: TopicIdentity,
     /// If the whole topic is assigned, how many partitions it is known to have.
     followed_count: Option<u32>,
-}
-
-struct Assignment {
-    topic: Arc<str>,
-    position: Offset,
-    high_watermark: Option<Offset>,
-    state: State,
-    /// Since when it has been failing, and why.
-    trouble: Option<(Instant, Error)>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum State {
-    Subscribed {
-        route: RouteId,
-        token: u32,
-    },
-    /// For fresh metadata.
-    Waiting,
-    Stopped,
 }
 
 /// What is yet to be sent on a connection.
@@ -59,6 +43,7 @@ struct Outbox {
 pub(super) struct Machine {
     window_bytes: u32,
     patience: Duration,
+    rack: Option<String>,
     topics: BTreeMap<Arc<str>, Topic>,
     assignments: FxHashMap<PartitionId, Assignment>,
     routes: Routes,
@@ -66,7 +51,10 @@ pub(super) struct Machine {
     outboxes: BTreeMap<RouteId, Outbox>,
     last_token: u32,
     refresh: Refresh,
-    is_any_waiting: bool,
+    need: Need,
+    roll_call: RollCall,
+    /// When to look whether the followers that failed can be read from again.
+    detours_end: Option<Instant>,
     runs: VecDeque<(PartitionId, u32, Run)>,
     errors: VecDeque<Error>,
 }
@@ -76,13 +64,16 @@ impl Machine {
         Self {
             window_bytes,
             patience: client.request_timeout,
+            rack: client.rack.clone(),
             topics: BTreeMap::new(),
             assignments: FxHashMap::default(),
             routes: Routes::default(),
             outboxes: BTreeMap::new(),
             last_token: 0,
             refresh: Refresh::new(client.metadata_max_age, now),
-            is_any_waiting: false,
+            need: Need::Routine,
+            roll_call: RollCall::new(now),
+            detours_end: None,
             runs: VecDeque::new(),
             errors: VecDeque::new(),
         }
@@ -94,6 +85,7 @@ impl Machine {
         found: &Located,
         offsets: &[(u32, Offset)],
         is_whole_topic: bool,
+        now: Instant,
     ) {
         if self.topics.get(name).is_some_and(|known| known.identity.id != found.topic.id) {
             self.forget(name);
@@ -107,7 +99,7 @@ impl Machine {
         for &(index, position) in offsets {
             let id = PartitionId { topic: found.topic.id, index };
             self.add(&name, id, position);
-            self.follow_leader(id, &found.topic, &found.brokers);
+            self.follow(id, &found.topic, &found.brokers, now);
         }
     }
 
@@ -132,6 +124,7 @@ impl Machine {
                     Ok(None) => {}
                     Ok(Some(record)) => {
                         assignment.position = record.offset + 1;
+                        assignment.last_read = Some(run.epoch);
                         return Some(Ok(ConsumedRecord {
                             topic: assignment.topic.clone(),
                             partition: id.index,
@@ -156,29 +149,31 @@ impl Machine {
     pub(super) fn handle(&mut self, event: Event, now: Instant) {
         match event {
             Event::Message(route, ServerMessage::Push(pushes)) => {
+                self.roll_call.hear(self.routes.get(route).broker);
                 pushes.into_iter().for_each(|push| self.handle_push(route, push, now));
             }
             Event::Closed { route, error, .. } => {
                 self.outboxes.remove(&route);
                 for assignment in self.assignments.values_mut() {
-                    if matches!(assignment.state, State::Subscribed { route: its, .. } if its == route)
-                    {
-                        assignment.wait(error.clone(), now);
-                        self.is_any_waiting = true;
+                    if assignment.route() == Some(route) {
+                        self.detours_end = assignment.wait(error.clone(), now).or(self.detours_end);
+                        self.need = Need::Fault;
                     }
                 }
             }
+            Event::LiveBrokers(live) => {
+                if self.roll_call.finish(live.as_deref()) {
+                    self.need = Need::Fault;
+                }
+            }
             Event::Metadata(metadata) => {
-                self.refresh.finish();
+                self.refresh.finish(metadata.as_ref().map_or(0, partition_count), now);
                 self.report_lasting_trouble(now);
                 if let Ok(metadata) = metadata {
                     self.handle_metadata(&metadata, now);
                 }
             }
-            Event::Greeted { .. }
-            | Event::Message(..)
-            | Event::Written(..)
-            | Event::ProducerId(_) => {}
+            Event::Greeted(_) | Event::Message(..) | Event::Written(..) | Event::ProducerId(_) => {}
         }
     }
 
@@ -198,10 +193,19 @@ impl Machine {
                 send(ClientMessage::Subscribe(part.to_vec()));
             }
         }
-        if self.refresh.start_if_due(self.is_any_waiting, now) {
+        if self.roll_call.start_if_due(now) {
+            act(Action::FetchLiveBrokers);
+        }
+        if self.detours_end.take_if(|end| *end <= now).is_some() {
+            self.need = self.need.max(Need::Doubt);
+        }
+        if self.refresh.start_if_due(self.need, now) {
             act(Action::FetchMetadata(self.topics.keys().map(|name| name.to_string()).collect()));
         }
-        self.refresh.due(self.is_any_waiting)
+        [self.refresh.due(self.need), self.roll_call.due(), self.detours_end]
+            .into_iter()
+            .flatten()
+            .min()
     }
 
     fn handle_push(&mut self, route: RouteId, push: Pushed, now: Instant) {
@@ -223,18 +227,28 @@ impl Machine {
                 }
                 self.runs.push_back((id, push.token, Run::new(fetched.batches)));
             }
-            Err(error) if error.is_retriable() => {
-                assignment.wait(error, now);
-                self.is_any_waiting = true;
+            // Only the leader's word stops a partition: a follower may hold less, or hold it badly.
+            Err(error) if error.is_retriable() || assignment.is_at_follower() => {
+                self.detours_end = assignment.wait(error, now).or(self.detours_end);
+                self.need = Need::Fault;
+            }
+            Err(error) if error.kind() == ErrorKind::LogTruncated => {
+                let note = format!(
+                    "records before offset {} were read and are now lost, so read again from an \
+                     earlier offset or time",
+                    assignment.position
+                );
+                self.stop(id, error.with_note(note));
             }
             Err(error) => self.stop(id, error),
         }
     }
 
     fn handle_metadata(&mut self, metadata: &MetadataResponse, now: Instant) {
+        self.need = Need::Routine;
         for outcome in &metadata.topics {
             let Some(topic) = self.topics.get_mut(outcome.name.as_str()) else { continue };
-            match topic.identity.judge(outcome.result.as_ref(), now) {
+            match topic.identity.judge(outcome, &metadata.brokers, now) {
                 Sighting::Present(found) => {
                     let (name, count) =
                         (outcome.name.as_str().into(), found.partitions.len() as u32);
@@ -245,7 +259,7 @@ impl Machine {
                         if index >= known && !self.assignments.contains_key(&id) {
                             self.add(&name, id, Offset(0));
                         }
-                        self.follow_leader(id, found, &metadata.brokers);
+                        self.follow(id, found, &metadata.brokers, now);
                     }
                 }
                 Sighting::Deleted => {
@@ -253,13 +267,19 @@ impl Machine {
                     let context = format_args!("topic {:?}", outcome.name);
                     self.errors.push_back(Error::topic_deleted().within(context));
                 }
-                Sighting::Unsure => {}
+                Sighting::Unsure => self.need = self.need.max(Need::Doubt),
             }
         }
-        self.is_any_waiting = false;
-        for assignment in self.assignments.values_mut().filter(|it| it.state == State::Waiting) {
-            assignment.trouble.get_or_insert_with(|| (now, Error::no_leader()));
-            self.is_any_waiting = true;
+        self.roll_call.watch_none();
+        for assignment in self.assignments.values_mut() {
+            if assignment.state == State::Waiting {
+                assignment.trouble.get_or_insert_with(|| (now, Error::no_leader()));
+                self.need = Need::Fault;
+            } else if let Some(route) = assignment.route()
+                && assignment.placement.is_replicated
+            {
+                self.roll_call.watch(self.routes.get(route).broker);
+            }
         }
     }
 
@@ -282,36 +302,41 @@ impl Machine {
 
     fn add(&mut self, name: &Arc<str>, id: PartitionId, position: Offset) {
         self.end_subscription(id, State::Stopped);
-        let (topic, state) = (name.clone(), State::Waiting);
-        let assignment = Assignment { topic, position, high_watermark: None, state, trouble: None };
-        self.assignments.insert(id, assignment);
+        let placement = self.assignments.get(&id).map(|known| known.placement).unwrap_or_default();
+        self.assignments.insert(id, Assignment::new(name.clone(), position, placement));
     }
 
-    fn follow_leader(
+    /// Subscribes a partition where it should be read, unless it is read there already.
+    fn follow(
         &mut self,
         id: PartitionId,
         topic: &TopicDescription,
         brokers: &[BrokerDescription],
+        now: Instant,
     ) {
-        let Some(assignment) = self.assignments.get(&id) else { return };
-        let offset = assignment.position;
-        let leader = self.routes.leading(&topic.partitions[id.index as usize], brokers);
-        match (assignment.state, leader) {
-            (State::Stopped, _) | (State::Subscribed { .. }, None) => {}
-            (State::Subscribed { route, .. }, Some(leader)) if route == leader => {}
-            (State::Waiting, None) => self.is_any_waiting = true,
-            (_, Some(route)) => {
+        let Some(assignment) = self.assignments.get_mut(&id) else { return };
+        let partition = &topic.partitions[id.index as usize];
+        assignment.placement.update(partition, brokers, self.rack.as_deref(), &mut self.routes);
+        let (offset, epochs) = (assignment.position, assignment.epochs());
+        let placement = assignment.placement;
+        match assignment.source(now) {
+            _ if assignment.state == State::Stopped => {}
+            None => {
+                self.end_subscription(id, State::Waiting);
+                self.need = Need::Fault;
+            }
+            Some(route) if assignment.route() == Some(route) => {}
+            Some(route) => {
                 self.last_token = self.last_token.wrapping_add(1);
                 let (token, credit_bytes) = (self.last_token, self.window_bytes.into());
-                self.end_subscription(id, State::Subscribed { route, token });
+                let follower_in = (placement.leader != Some(route)).then_some(placement.epoch);
+                self.end_subscription(id, State::Subscribed { route, token, follower_in });
                 let outbox = self.outboxes.entry(route);
                 let outbox = outbox.or_insert_with(|| Outbox { credit_bytes, ..Outbox::default() });
-                outbox.subscribe.push(Subscription {
-                    partition: id,
-                    offset,
-                    token,
-                    epochs: Default::default(),
-                });
+                outbox.subscribe.push(Subscription { partition: id, offset, token, epochs });
+                if placement.is_replicated {
+                    self.roll_call.watch(self.routes.get(route).broker);
+                }
             }
         }
     }
@@ -339,16 +364,5 @@ impl Machine {
 
     fn id_of(&self, name: &str, index: u32) -> Option<PartitionId> {
         Some(PartitionId { topic: self.topics.get(name)?.identity.id, index })
-    }
-}
-
-impl Assignment {
-    fn holds(&self, token: u32) -> bool {
-        matches!(self.state, State::Subscribed { token: its, .. } if its == token)
-    }
-
-    fn wait(&mut self, error: Error, now: Instant) {
-        let since = self.trouble.take().map_or(now, |(since, _)| since);
-        (self.state, self.trouble) = (State::Waiting, Some((since, error)));
     }
 }

@@ -1,6 +1,8 @@
 //! The consumer. It has no task of its own: waiting for a record drives its machine.
 
+mod assignment;
 mod machine;
+mod roll_call;
 mod run;
 #[cfg(test)]
 mod tests;
@@ -79,7 +81,8 @@ impl Consumer {
     ///
     /// The consumer can be used on after an error. A fault that may pass, such as a broker that
     /// is down, is reported once for each request time-out that it lasts, and is retried still.
-    /// Any other, such as an offset out of range, stops its partition until that is assigned anew.
+    /// Any other, such as an offset out of range or a [truncated log](crate::ErrorKind::LogTruncated),
+    /// stops its partition until that is assigned anew.
     pub async fn next(&mut self) -> Result<ConsumedRecord> {
         loop {
             if let Some(record) = self.machine.next_record() {
@@ -121,7 +124,7 @@ impl Consumer {
 
     async fn place(&mut self, topic: &str, partition: Option<u32>, at: Position) -> Result<()> {
         let (located, offsets) = self.client.resolve(topic, partition, at).await?;
-        self.machine.assign(topic, &located, &offsets, partition.is_none());
+        self.machine.assign(topic, &located, &offsets, partition.is_none(), clock::now());
         self.act();
         Ok(())
     }

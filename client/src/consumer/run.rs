@@ -1,19 +1,21 @@
 use std::collections::VecDeque;
 
 use bytes::Bytes;
-use chiplog_core::Offset;
 use chiplog_core::batch::{BatchError, BatchHeader, Record, Records};
+use chiplog_core::{LeaderEpoch, Offset};
 
 /// The batches of one push to one partition, checked and decompressed only as they are read.
 pub(super) struct Run {
     /// Each is one or more whole batches.
     unopened: VecDeque<Bytes>,
     open: Option<Records>,
+    /// Of the batch that the latest record came from.
+    pub(super) epoch: LeaderEpoch,
 }
 
 impl Run {
     pub(super) fn new(batches: Vec<Bytes>) -> Self {
-        Self { unopened: batches.into(), open: None }
+        Self { unopened: batches.into(), open: None, epoch: LeaderEpoch::default() }
     }
 
     /// The next record at or after `position`, since a run begins with a whole batch.
@@ -28,6 +30,7 @@ impl Run {
             let Some(batches) = self.unopened.front_mut() else { return Ok(None) };
             let header = BatchHeader::parse(batches)?;
             header.check_crc(batches)?;
+            self.epoch = header.leader_epoch;
             self.open = Some(Records::new(&batches.split_to(header.size_bytes))?);
         }
     }

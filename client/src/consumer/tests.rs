@@ -2,15 +2,19 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use chiplog_core::batch::{BatchBuilder, BatchHeader, Compression};
-use chiplog_core::request::Fetched;
-use chiplog_core::{ErrorCode, Offset, Refusal, Timestamp};
+use chiplog_core::request::{Fetched, ReaderEpochs};
+use chiplog_core::{BrokerId, ErrorCode, LeaderEpoch, Offset, Refusal, Timestamp};
 use chiplog_net::native::{ClientMessage, Pushed, ServerMessage, Subscription};
 
+use super::assignment::DETOUR_TIME;
 use super::machine::Machine;
+use super::roll_call::ROLL_CALL_EVERY;
+use crate::client::Located;
 use crate::network::{Action, Event};
-use crate::routing::{RETRY_PAUSE, RouteId};
-use crate::testing::{TOPIC, located, metadata};
-use crate::{Client, Error, ErrorKind, clock};
+use crate::refresh::MAX_RETRY_PAUSE;
+use crate::routing::RouteId;
+use crate::testing::{TOPIC, located, metadata, replicated};
+use crate::{Client, ClientBuilder, Error, ErrorKind, clock};
 
 const WINDOW_BYTES: u32 = 200;
 
@@ -20,20 +24,33 @@ struct World {
     /// With the route and shard that each went to.
     subscriptions: Vec<(RouteId, u16, Subscription)>,
     credit_bytes: u32,
+    /// The broker of each subscription.
+    brokers: Vec<i32>,
+    roll_calls: usize,
 }
 
 impl World {
     /// Reads the one partition of a topic from `offset`.
     fn new(offset: i64) -> Self {
+        Self::start(&Client::builder(""), &located(1, 1), offset)
+    }
+
+    /// Reads from the start of a partition that broker 1 leads, and brokers 2 and 3 follow.
+    fn in_rack(rack: &str) -> Self {
+        Self::start(&Client::builder("").rack(rack), &replicated(1, Some(1), 0), 0)
+    }
+
+    fn start(client: &ClientBuilder, found: &Located, offset: i64) -> Self {
         let now = clock::now();
-        let machine = Machine::new(&Client::builder(""), WINDOW_BYTES, now);
-        let mut world = Self { machine, now, subscriptions: Vec::new(), credit_bytes: 0 };
-        world.seek(offset);
+        let machine = Machine::new(client, WINDOW_BYTES, now);
+        let (subscriptions, credit_bytes, brokers, roll_calls) = Default::default();
+        let mut world = Self { machine, now, subscriptions, credit_bytes, brokers, roll_calls };
+        world.seek(found, offset);
         world
     }
 
-    fn seek(&mut self, offset: i64) {
-        self.machine.assign(TOPIC, &located(1, 1), &[(0, Offset(offset))], true);
+    fn seek(&mut self, found: &Located, offset: i64) {
+        self.machine.assign(TOPIC, found, &[(0, Offset(offset))], true, self.now);
         self.pass(Duration::ZERO);
     }
 
@@ -43,10 +60,12 @@ impl World {
         let mut has_asked = false;
         self.machine.poll(self.now, |action| match action {
             Action::Send(route, to, ClientMessage::Subscribe(all)) => {
+                self.brokers.extend(all.iter().map(|_| to.broker.0));
                 self.subscriptions.extend(all.into_iter().map(|each| (route, to.shard, each)));
             }
             Action::Send(.., ClientMessage::Credit { bytes }) => self.credit_bytes += bytes,
             Action::FetchMetadata(_) => has_asked = true,
+            Action::FetchLiveBrokers => self.roll_calls += 1,
             _ => {}
         });
         has_asked
@@ -85,7 +104,8 @@ fn three_from(base_offset: i64) -> Bytes {
     (0..3).for_each(|_| builder.push(Timestamp(0), None, Some(b"v"), &[]));
     let mut batch = builder.finish(Compression::None, None);
     let header = BatchHeader::parse(&batch).unwrap();
-    BatchHeader { base_offset: Offset(base_offset), ..header }.write(&mut batch);
+    BatchHeader { base_offset: Offset(base_offset), leader_epoch: LeaderEpoch(0), ..header }
+        .write(&mut batch);
     batch.into()
 }
 
@@ -96,7 +116,7 @@ fn a_reconnect_resumes_at_the_next_record_with_fresh_credit() {
     assert_eq!(world.read(), [Ok(1), Ok(2)]);
     world.disconnect();
     world.credit_bytes = 0;
-    assert!(world.pass(RETRY_PAUSE));
+    assert!(world.pass(MAX_RETRY_PAUSE));
     world.tell(metadata(located(1, 1)));
     assert_eq!((world.subscriptions[1].2.offset, world.credit_bytes), (Offset(3), WINDOW_BYTES));
     assert_eq!(world.machine.progress(TOPIC, 0), Some((Offset(3), Some(Offset(99)))));
@@ -105,7 +125,7 @@ fn a_reconnect_resumes_at_the_next_record_with_fresh_credit() {
 #[test]
 fn a_push_from_before_a_seek_is_dropped_and_its_credit_returned() {
     let mut world = World::new(0);
-    world.seek(3);
+    world.seek(&located(1, 1), 3);
     world.push(0, Ok(three_from(6)));
     assert_eq!(world.credit_bytes, WINDOW_BYTES + three_from(6).len() as u32);
     world.push(1, Ok(three_from(3)));
@@ -147,5 +167,77 @@ fn an_outage_is_reported_once_it_outlasts_the_request_time_out() {
         assert!(world.pass(Duration::from_secs(seconds)));
         world.tell(Event::Metadata(Err(Error::new(ErrorKind::Connection, "refused"))));
         assert_eq!(world.read(), expected);
+    }
+}
+
+#[test]
+fn v3_a_new_leader_is_told_the_epoch_last_read_and_a_truncation_stops_the_partition() {
+    let mut world = World::in_rack("");
+    world.push(0, Ok(three_from(0)));
+    world.read();
+    world.tell(metadata(replicated(1, Some(2), 4)));
+    let epochs = ReaderEpochs { leader: Some(LeaderEpoch(4)), last_read: Some(LeaderEpoch(0)) };
+    assert_eq!(world.subscriptions[1].2.epochs, epochs);
+    world.push(1, Err(ErrorCode::LogTruncated));
+    world.tell(metadata(replicated(1, Some(2), 4)));
+    assert_eq!((world.read(), world.brokers.len()), (vec![Err(ErrorKind::LogTruncated)], 2));
+    world.seek(&replicated(1, Some(2), 4), 1);
+    assert_eq!(world.subscriptions[2].2.epochs.last_read, None);
+}
+
+#[test]
+fn r11_neither_old_metadata_nor_a_push_from_the_old_leader_counts() {
+    let mut world = World::in_rack("");
+    world.tell(metadata(replicated(1, Some(2), 1)));
+    world.push(1, Err(ErrorCode::UnknownLeaderEpoch));
+    world.tell(metadata(replicated(1, Some(1), 0)));
+    world.push(0, Ok(three_from(0)));
+    assert_eq!((world.read(), world.brokers), (vec![], vec![1, 2, 2]));
+}
+
+#[test]
+fn r11_a_silent_leader_costs_a_roll_call_and_is_left_once_it_is_fenced() {
+    let mut world = World::in_rack("");
+    world.push(0, Ok(three_from(0)));
+    assert!(!world.pass(ROLL_CALL_EVERY));
+    assert_eq!(world.roll_calls, 0);
+    let mut live = replicated(1, None, 0).brokers;
+    for round in 1..4 {
+        assert!(!world.pass(ROLL_CALL_EVERY));
+        assert_eq!(world.roll_calls, round);
+        world.machine.handle(Event::LiveBrokers(Some(live.clone())), world.now);
+    }
+    world.pass(ROLL_CALL_EVERY);
+    live.remove(0);
+    world.machine.handle(Event::LiveBrokers(Some(live)), world.now);
+    assert!(world.pass(Duration::ZERO));
+    world.tell(metadata(replicated(1, None, 1)));
+    assert!(world.pass(MAX_RETRY_PAUSE));
+    world.tell(metadata(replicated(1, Some(3), 2)));
+    assert_eq!(world.brokers, [1, 3]);
+}
+
+#[test]
+fn v1_only_an_in_sync_replica_in_the_rack_is_preferred_to_the_leader() {
+    for (rack, broker) in [("1", 1), ("3", 3), ("elsewhere", 1)] {
+        assert_eq!(World::in_rack(rack).brokers, [broker]);
+    }
+    let (mut world, mut shrunk) = (World::in_rack("3"), replicated(1, Some(1), 0));
+    shrunk.topic.partitions[0].isr.retain(|id| *id != BrokerId(3));
+    world.tell(metadata(shrunk));
+    assert_eq!(world.brokers, [3, 1]);
+}
+
+#[test]
+fn v1_what_a_follower_cannot_serve_is_read_from_the_leader_for_a_while() {
+    for code in [ErrorCode::OffsetNotAvailable, ErrorCode::OffsetOutOfRange] {
+        let mut world = World::in_rack("3");
+        world.push(0, Err(code));
+        world.tell(metadata(replicated(1, Some(1), 0)));
+        world.push(1, Ok(three_from(0)));
+        assert_eq!(world.read(), [Ok(0), Ok(1), Ok(2)]);
+        assert!(world.pass(DETOUR_TIME));
+        world.tell(metadata(replicated(1, Some(1), 0)));
+        assert_eq!((world.brokers, world.subscriptions[2].2.offset), (vec![3, 1, 3], Offset(3)));
     }
 }

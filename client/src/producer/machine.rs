@@ -4,6 +4,9 @@
 //! much in flight, so under load batches grow while their lanes wait. After a fault a lane is
 //! parked until fresh metadata arrives, which also paces its retries. Nothing here visits a lane
 //! that has no records, except to apply metadata.
+//!
+//! A broker that has stopped breaks no connection. So a reply that is overdue also brings fresh
+//! metadata, and its connection is left as soon as that shows another leader.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::mem;
@@ -23,13 +26,15 @@ use super::batch::Batch;
 use super::delivery::{BatchId, Delivery, Ledger};
 use super::lane::{Attempt, Lane};
 use super::pipeline::{Pipeline, Sent};
-use super::request_limit::RequestLimit;
+use super::request_limit::{RequestLimit, RequestLimits};
 use super::topic::{LaneId, Topic};
+use crate::any_broker::partition_count;
 use crate::client::Located;
-use crate::connection::{no_reply, request_message};
+use crate::connection::{Greeting, no_reply, request_message};
 use crate::network::{Action, Event};
-use crate::routing::{Refresh, RouteId, Routes, Sighting, TopicIdentity};
-use crate::{Error, Record, Result};
+use crate::refresh::{DOUBT_TIME, Need, Refresh};
+use crate::routing::{Placement, RouteId, Routes, Sighting, TopicIdentity};
+use crate::{Error, ErrorKind, Record, Result};
 
 /// How often time-outs are checked while anything is unsettled.
 const TICK: Duration = Duration::from_millis(100);
@@ -46,7 +51,7 @@ pub(super) enum Appended {
 
 struct Slot {
     lane: Lane,
-    route: Option<RouteId>,
+    placement: Placement,
     is_queued: bool,
     is_parked: bool,
 }
@@ -59,16 +64,15 @@ pub(super) struct Machine {
     topics: FxHashMap<Arc<str>, Topic>,
     slots: Vec<Slot>,
     routes: Routes,
-    /// From the latest greeting of any broker.
-    request_limit: RequestLimit,
+    request_limits: RequestLimits,
     pipelines: BTreeMap<RouteId, Pipeline>,
     parked: Vec<LaneId>,
     lingering: VecDeque<(Instant, LaneId)>,
     /// Batches below this linger no longer.
     hurried_below: BatchId,
     refresh: Refresh,
-    /// A connection closed, so its broker may come back with other shards.
-    is_stale: bool,
+    /// For fresh metadata, besides that of parked lanes.
+    need: Need,
     next_tick: Option<Instant>,
     actions: Vec<Action>,
 }
@@ -84,12 +88,12 @@ impl Machine {
             topics: FxHashMap::default(),
             slots: Vec::new(),
             routes: Routes::default(),
-            request_limit: RequestLimit(usize::MAX),
+            request_limits: RequestLimits::new(),
             pipelines: BTreeMap::new(),
             parked: Vec::new(),
             lingering: VecDeque::new(),
             hurried_below: 0,
-            is_stale: false,
+            need: Need::Routine,
             next_tick: None,
             actions: Vec::new(),
         }
@@ -106,10 +110,13 @@ impl Machine {
         if self.ledger.buffered_bytes >= self.settings.buffer_bytes {
             return Ok(Appended::BufferFull);
         }
-        topic.check_size(record, self.request_limit)?;
-        let id = topic.choose_lane(record)?;
+        let (id, limits) = (topic.choose_lane(record)?, &self.request_limits);
+        topic.check_size(record, limits.smallest).or_else(|_| {
+            let leader = self.slots[id].placement.leader.map(|route| self.routes.get(route).broker);
+            topic.check_size(record, limits.utmost_for(leader))
+        })?;
         let Settings { batch_bytes, compression, .. } = self.settings;
-        let limit = topic.batch_limit(batch_bytes, compression, self.request_limit);
+        let limit = topic.batch_limit(batch_bytes, compression, limits.smallest);
         let lane = &mut self.slots[id].lane;
         let (delivery, began_batch) = lane.append(record, timestamp, limit, &mut self.ledger, now);
         if began_batch {
@@ -147,14 +154,16 @@ impl Machine {
 
     pub(super) fn handle(&mut self, event: Event, now: Instant) {
         match event {
-            Event::Greeted { max_request_bytes } => {
-                self.request_limit = RequestLimit(max_request_bytes)
+            Event::Greeted(Greeting { broker, max_request_bytes }) => {
+                self.request_limits.set(broker, RequestLimit(max_request_bytes));
             }
             Event::Message(route, ServerMessage::Reply { correlation, response, .. }) => {
                 self.handle_reply(route, correlation, response, now);
             }
-            Event::Message(..) => {}
+            Event::Message(..) | Event::LiveBrokers(_) => {}
             Event::Written(route, correlation) => {
+                // Without acks, nothing else would tell that the broker has ceased to lead.
+                self.need = self.need.max(Need::Doubt);
                 if let Some(sent) = self.pipelines.get_mut(&route).and_then(|p| p.take(correlation))
                 {
                     self.conclude_all(sent, &Attempt::Stored(None), now);
@@ -162,8 +171,8 @@ impl Machine {
             }
             Event::Closed { route, error, had_opened } => self.lose(route, error, had_opened, now),
             Event::Metadata(result) => {
-                self.refresh.finish();
-                self.is_stale = false;
+                self.refresh.finish(result.as_ref().map_or(0, partition_count), now);
+                self.need = Need::Routine;
                 match result {
                     Ok(metadata) => self.handle_metadata(&metadata, now),
                     Err(error) => tracing::debug!(%error, "no fresh metadata"),
@@ -188,8 +197,8 @@ impl Machine {
         while let Some((&route, _)) = self.pipelines.iter().find(has_work) {
             self.send_requests(route, now);
         }
-        let is_urgent = self.is_stale || !self.parked.is_empty();
-        if self.refresh.start_if_due(is_urgent, now) {
+        let need = if self.parked.is_empty() { self.need } else { Need::Fault };
+        if self.refresh.start_if_due(need, now) {
             let names = self.topics.keys().map(|name| name.to_string());
             self.actions.push(Action::FetchMetadata(names.collect()));
         }
@@ -198,7 +207,7 @@ impl Machine {
         }
         actions.append(&mut self.actions);
         let linger = self.lingering.front().map(|(until, _)| *until);
-        [linger, self.next_tick, self.refresh.due(is_urgent)].into_iter().flatten().min()
+        [linger, self.next_tick, self.refresh.due(need)].into_iter().flatten().min()
     }
 
     fn has_lingered(&self, now: Instant) -> impl Fn(&Batch) -> bool + use<> {
@@ -218,7 +227,7 @@ impl Machine {
         if let Some(producer) = self.id {
             slot.lane.offer_id(producer);
         }
-        match slot.route {
+        match slot.placement.leader {
             _ if slot.lane.needs_new_id() => {
                 if !mem::replace(&mut self.is_fetching_id, true) {
                     self.actions.push(Action::FetchProducerId);
@@ -245,25 +254,27 @@ impl Machine {
 
     fn send_requests(&mut self, route: RouteId, now: Instant) {
         let has_lingered = self.has_lingered(now);
+        let (limits, broker) = (&self.request_limits, self.routes.get(route).broker);
+        let (safe, utmost) = (limits.safe_for(broker), limits.utmost_for(Some(broker)));
         let (mut sent, mut batches) = (Sent::new(now), Vec::new());
         while let Some(id) = self.pipelines.get_mut(&route).and_then(|it| it.next_lane(&sent)) {
             let slot = &mut self.slots[id];
             slot.is_queued = false;
             slot.lane.expire(self.settings.delivery_timeout, &mut self.ledger, now);
-            if slot.route == Some(route)
+            if slot.placement.leader == Some(route)
                 && !slot.is_parked
                 && let Some(place) = slot.lane.sendable(&has_lingered)
             {
                 let (batch, bytes) = slot.lane.send(place, self.settings.compression, now);
-                let (partition, limit) = (slot.lane.partition, self.request_limit);
+                let partition = slot.lane.partition;
                 // Compression, or a limit that has fallen, can do this to records that were taken.
-                if bytes.len() > limit.room_for(1) {
-                    let error = limit.refuse(bytes.len());
+                if bytes.len() > utmost.room_for(1) {
+                    let error = utmost.refuse(bytes.len());
                     let attempt = Attempt::Failed { error, may_be_stored: false, may_retry: false };
                     self.conclude(id, batch, attempt, now);
                     continue;
                 }
-                if !sent.has_room(bytes.len(), limit) {
+                if !sent.has_room(bytes.len(), safe) {
                     let full = mem::replace(&mut sent, Sent::new(now));
                     self.launch(route, full, mem::take(&mut batches));
                 }
@@ -319,7 +330,8 @@ impl Machine {
     }
 
     fn lose(&mut self, route: RouteId, error: Error, had_opened: bool, now: Instant) {
-        self.is_stale = true;
+        // Its broker may come back with other shards.
+        self.need = Need::Fault;
         let Some(pipeline) = self.pipelines.remove(&route) else { return };
         for &id in &pipeline.ready {
             self.slots[id].is_queued = false;
@@ -333,14 +345,33 @@ impl Machine {
         }
     }
 
+    fn leave(&mut self, route: RouteId, error: Error, now: Instant) {
+        self.actions.push(Action::Close(route));
+        self.lose(route, error, true, now);
+    }
+
+    /// A former leader that still runs answers at once, so only a silent one is left.
+    fn leave_former_leaders(&mut self, now: Instant) {
+        let is_former = |(route, pipeline): &(&RouteId, &Pipeline)| {
+            pipeline.is_owed_for(DOUBT_TIME, now)
+                && pipeline.lanes().any(|id| self.slots[id].placement.leader != Some(**route))
+        };
+        let former: Vec<_> = self.pipelines.iter().filter(is_former).map(|(id, _)| *id).collect();
+        for route in former {
+            let address = &self.routes.get(route).address;
+            let cause = format!("{address} ceased to lead, and did not reply");
+            self.leave(route, Error::new(ErrorKind::Connection, cause), now);
+        }
+    }
+
     fn check_time_outs(&mut self, now: Instant) {
         let timeout = self.settings.request_timeout.min(self.settings.delivery_timeout);
-        let is_silent = |(_, pipeline): &(&RouteId, &Pipeline)| {
-            pipeline.oldest_sent_at().is_some_and(|sent_at| now >= sent_at + timeout)
-        };
+        let is_silent = |(_, it): &(&RouteId, &Pipeline)| it.is_owed_for(timeout, now);
         while let Some((&route, _)) = self.pipelines.iter().find(is_silent) {
-            self.actions.push(Action::Close(route));
-            self.lose(route, no_reply(&self.routes.get(route).address, timeout), true, now);
+            self.leave(route, no_reply(&self.routes.get(route).address, timeout), now);
+        }
+        if self.pipelines.values().any(|pipeline| pipeline.is_owed_for(DOUBT_TIME, now)) {
+            self.need = self.need.max(Need::Doubt);
         }
         self.parked.retain(|&id| {
             let slot = &mut self.slots[id];
@@ -353,14 +384,15 @@ impl Machine {
     fn handle_metadata(&mut self, metadata: &MetadataResponse, now: Instant) {
         for outcome in &metadata.topics {
             let Some(topic) = self.topics.get_mut(outcome.name.as_str()) else { continue };
-            match topic.identity.judge(outcome.result.as_ref(), now) {
+            match topic.identity.judge(outcome, &metadata.brokers, now) {
                 Sighting::Present(found) => {
                     self.update(&outcome.name, found, &metadata.brokers, now)
                 }
                 Sighting::Deleted => self.forget(&outcome.name),
-                Sighting::Unsure => {}
+                Sighting::Unsure => self.need = Need::Doubt,
             }
         }
+        self.leave_former_leaders(now);
         for id in mem::take(&mut self.parked) {
             self.slots[id].is_parked = false;
             self.schedule(id, now);
@@ -378,11 +410,13 @@ impl Machine {
         topic.max_batch_bytes = found.max_batch_bytes as usize;
         let mut moved = Vec::new();
         for (index, partition) in found.partitions.iter().enumerate() {
-            let route = self.routes.leading(partition, brokers);
-            match topic.lanes.get(index) {
-                Some(&id) if self.slots[id].route == route => {}
-                Some(&id) => {
-                    self.slots[id].route = route;
+            let known = topic.lanes.get(index).copied();
+            let mut placement = known.map(|id| self.slots[id].placement).unwrap_or_default();
+            placement.update(partition, brokers, None, &mut self.routes);
+            match known {
+                Some(id) if self.slots[id].placement == placement => {}
+                Some(id) => {
+                    self.slots[id].placement = placement;
                     self.slots[id].lane.shut_window();
                     moved.push(id);
                 }
@@ -390,7 +424,7 @@ impl Machine {
                     let partition = PartitionId { topic: found.id, index: index as u32 };
                     let lane = Lane::new(topic.name.clone(), partition, self.id);
                     topic.lanes.push(self.slots.len());
-                    self.slots.push(Slot { lane, route, is_queued: false, is_parked: false });
+                    self.slots.push(Slot { lane, placement, is_queued: false, is_parked: false });
                 }
             }
         }
@@ -410,10 +444,15 @@ impl Machine {
 }
 
 fn refused(refusal: Refusal) -> Attempt {
-    use ErrorCode::{NotLeaderOrFollower, RequestTimedOut, StorageError, Unknown};
     Attempt::Failed {
-        may_be_stored: [NotLeaderOrFollower, RequestTimedOut, StorageError, Unknown]
-            .contains(&refusal.code),
+        may_be_stored: matches!(
+            refusal.code,
+            ErrorCode::NotLeaderOrFollower
+                | ErrorCode::NotEnoughReplicasAfterAppend
+                | ErrorCode::RequestTimedOut
+                | ErrorCode::StorageError
+                | ErrorCode::Unknown
+        ),
         may_retry: refusal.code.is_retriable(),
         error: Error::refused(refusal),
     }

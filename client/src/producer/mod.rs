@@ -96,8 +96,10 @@ impl Producer {
         // Short-lived producers would otherwise all begin with the same partition.
         let turn = rand::random_range(0..located.topic.partitions.len());
         // Batches are filled before their own connection opens, so the limit must be known by then.
-        let greeted = Event::Greeted { max_request_bytes: self.client.max_request_bytes() };
-        self.shared.machine().handle(greeted, clock::now());
+        let greeting = self.client.pool().greeting;
+        if let Some(greeting) = greeting {
+            self.shared.machine().handle(Event::Greeted(greeting), clock::now());
+        }
         self.shared.machine().learn(topic, &located, turn, clock::now());
         self.shared.work.notify_one();
         self.shared.progress.notify_waiters();

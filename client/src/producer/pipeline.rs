@@ -1,7 +1,7 @@
 //! What one connection has in flight, and which lanes wait for it.
 
 use std::collections::VecDeque;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::delivery::BatchId;
 use super::request_limit::RequestLimit;
@@ -78,8 +78,15 @@ impl Pipeline {
         Some(sent)
     }
 
-    pub(super) fn oldest_sent_at(&self) -> Option<Instant> {
-        self.unanswered.front().map(|sent| sent.at)
+    /// Whether a request has been without its reply for so long.
+    pub(super) fn is_owed_for(&self, time: Duration, now: Instant) -> bool {
+        self.unanswered.front().is_some_and(|sent| now >= sent.at + time)
+    }
+
+    /// Those that wait for it or on it, perhaps more than once.
+    pub(super) fn lanes(&self) -> impl Iterator<Item = LaneId> {
+        let in_flight = self.unanswered.iter().flat_map(|sent| &sent.batches);
+        in_flight.map(|(lane, _)| *lane).chain(self.ready.iter().copied())
     }
 
     pub(super) fn into_unanswered(self) -> impl Iterator<Item = Sent> {

@@ -7,7 +7,7 @@ use bytes::Buf;
 use chiplog_core::batch::{BatchHeader, Records};
 use chiplog_core::replica::{Admission, ProducerTable};
 use chiplog_core::request::{Outcome, ProduceBatch, Produced, Request, Response};
-use chiplog_core::{ErrorCode, Offset, ProducerId, Refusal, Timestamp, TopicId};
+use chiplog_core::{BrokerId, ErrorCode, Offset, ProducerId, Refusal, Timestamp, TopicId};
 use chiplog_net::SendQueue;
 use chiplog_net::native::{ClientMessage, Encoder, RecordFormat, ServerMessage};
 use rand::rngs::StdRng;
@@ -16,14 +16,17 @@ use rand::{Rng, SeedableRng};
 use super::machine::{Appended, Machine};
 use super::{Delivery, Settings};
 use crate::client::Located;
+use crate::connection::Greeting;
 use crate::network::{Action, Event};
-use crate::routing::{RETRY_PAUSE, RouteId};
-use crate::testing::{TOPIC, located, metadata};
+use crate::refresh::MAX_RETRY_PAUSE;
+use crate::routing::RouteId;
+use crate::testing::{TOPIC, located, metadata, replicated};
 use crate::{Acks, Client, Error, ErrorKind, Record, clock};
 
 #[derive(Clone)]
 struct Sent {
     route: RouteId,
+    broker: i32,
     shard: u16,
     correlation: u32,
     frame_bytes: usize,
@@ -50,6 +53,20 @@ impl World {
         machine.learn(TOPIC, &cluster, 0, now);
         let (wire, logs, deliveries) = Default::default();
         Self { machine, now, cluster, wire, logs, deliveries }
+    }
+
+    /// Broker 1 leads one partition of three replicas, and has acknowledged a first record.
+    fn replicated(adjust: impl FnOnce(&mut Settings)) -> Self {
+        let mut world = Self::new(1, adjust);
+        world.cluster = replicated(1, Some(1), 0);
+        world.tell(metadata(world.cluster.clone()));
+        world.send(1);
+        world.answer(|| None);
+        world
+    }
+
+    fn brokers_asked(&self) -> Vec<i32> {
+        self.wire.iter().map(|sent| sent.broker).collect()
     }
 
     fn append(&mut self, record: Record<'_>) -> crate::Result<Appended> {
@@ -85,11 +102,19 @@ impl World {
                     else {
                         panic!("a producer only produces");
                     };
-                    let (shard, batches) = (to.shard, it.batches);
-                    self.wire.push_back(Sent { route, shard, correlation, frame_bytes, batches });
+                    let (broker, shard, batches) = (to.broker.0, to.shard, it.batches);
+                    self.wire.push_back(Sent {
+                        route,
+                        broker,
+                        shard,
+                        correlation,
+                        frame_bytes,
+                        batches,
+                    });
                 }
                 Action::Close(route) => self.wire.retain(|sent| sent.route != route),
                 Action::FetchMetadata(_) => events.push(metadata(self.cluster.clone())),
+                Action::FetchLiveBrokers => panic!("a producer needs no roll call"),
                 Action::FetchProducerId => events.push(Event::ProducerId(Ok(ProducerId(8)))),
             }
         }
@@ -148,7 +173,7 @@ impl World {
             while !self.wire.is_empty() {
                 self.answer(|| None);
             }
-            self.pass(RETRY_PAUSE);
+            self.pass(MAX_RETRY_PAUSE);
         }
         assert_eq!(self.machine.ledger.buffered_bytes, 0);
     }
@@ -164,6 +189,10 @@ impl World {
     fn failure(&self, record: usize) -> Error {
         self.deliveries[record].result().unwrap().unwrap_err()
     }
+}
+
+fn greeted(broker: i32, max_request_bytes: usize) -> Event {
+    Event::Greeted(Greeting { broker: BrokerId(broker), max_request_bytes })
 }
 
 fn refuse_first(code: ErrorCode) -> impl FnMut() -> Option<ErrorCode> {
@@ -194,6 +223,70 @@ fn i1_five_batches_whose_replies_are_lost_are_stored_once() {
 }
 
 #[test]
+fn i1_a_stopped_leader_is_left_for_its_successor_and_what_it_replicated_is_stored_once() {
+    let mut world = World::replicated(|_| {});
+    world.send(7);
+    for sent in world.wire.clone() {
+        world.serve(&sent, || None);
+    }
+    (0..20).for_each(|_| world.pass(MAX_RETRY_PAUSE));
+    assert!(world.brokers_asked().iter().all(|broker| *broker == 1), "it may only be slow");
+    world.cluster = replicated(1, Some(2), 1);
+    (0..3).for_each(|_| world.pass(MAX_RETRY_PAUSE));
+    assert_eq!(world.brokers_asked(), [2]);
+    world.settle();
+    assert_eq!(world.log(), [0, 1, 2, 3, 4, 5, 6, 7]);
+}
+
+#[test]
+fn i2_after_a_hand_over_the_refused_batch_goes_first_and_alone_within_milliseconds() {
+    let mut world = World::replicated(|_| {});
+    (0..4).for_each(|_| world.send(1));
+    world.answer(|| Some(ErrorCode::NotLeaderOrFollower));
+    (0..3).for_each(|_| world.answer(|| None));
+    world.cluster = replicated(1, Some(2), 1);
+    world.pass(Duration::from_millis(2));
+    assert_eq!((world.brokers_asked(), world.in_flight()), (vec![2], 1));
+    world.settle();
+    assert_eq!(world.log(), [0, 1, 2, 3, 4]);
+}
+
+#[test]
+fn r11_metadata_from_a_broker_that_is_behind_brings_back_no_old_leader_and_no_old_topic() {
+    let mut world = World::replicated(|_| {});
+    world.tell(metadata(replicated(1, Some(2), 1)));
+    world.tell(metadata(replicated(1, Some(1), 0)));
+    let mut earlier_topic = replicated(1, Some(3), 9);
+    earlier_topic.topic.id = TopicId([2; 16]);
+    world.tell(metadata(earlier_topic));
+    world.send(1);
+    assert_eq!(world.brokers_asked(), [2]);
+}
+
+#[test]
+fn v5_too_few_replicas_is_a_sure_failure_only_before_the_append() {
+    use ErrorCode::{NotEnoughReplicas, NotEnoughReplicasAfterAppend};
+    for (code, may_be_stored) in [(NotEnoughReplicas, false), (NotEnoughReplicasAfterAppend, true)]
+    {
+        let mut world = World::replicated(|it| it.delivery_timeout = MAX_RETRY_PAUSE);
+        world.send(1);
+        world.answer(|| Some(code));
+        world.pass(MAX_RETRY_PAUSE);
+        assert_eq!(world.failure(1).may_be_stored(), may_be_stored);
+    }
+}
+
+#[test]
+fn each_broker_has_its_own_limit_on_a_request() {
+    let mut world = World::replicated(|_| {});
+    world.tell(greeted(1, 5000));
+    world.tell(greeted(2, 500));
+    assert!(world.append(Record::new(&[0; 800])).is_ok());
+    world.tell(metadata(replicated(1, Some(2), 1)));
+    assert_eq!(world.append(Record::new(&[0; 800])).err().unwrap().kind(), ErrorKind::TooLarge);
+}
+
+#[test]
 fn a_refused_batch_fails_alone_even_when_the_epochs_have_run_out() {
     for is_last_epoch in [false, true] {
         let mut world = World::new(1, |_| {});
@@ -211,11 +304,11 @@ fn a_refused_batch_fails_alone_even_when_the_epochs_have_run_out() {
 
 #[test]
 fn a_full_disk_is_retried_until_the_time_out_which_names_it() {
-    let mut world = World::new(1, |it| it.delivery_timeout = RETRY_PAUSE * 5);
+    let mut world = World::new(1, |it| it.delivery_timeout = MAX_RETRY_PAUSE * 5);
     world.send(1);
     while world.deliveries[0].result().is_none() {
         world.answer(|| Some(ErrorCode::DiskFull));
-        world.pass(RETRY_PAUSE);
+        world.pass(MAX_RETRY_PAUSE);
     }
     let error = world.failure(0);
     assert_eq!((error.kind(), error.code()), (ErrorKind::TimedOut, Some(1000)));
@@ -263,7 +356,7 @@ fn the_buffer_and_the_topics_limit_hold() {
 fn no_frame_is_larger_than_the_broker_takes_whatever_the_size_of_its_batches() {
     for (max_request_bytes, batch_bytes) in (300..3000).step_by(37).zip([0, 1000].repeat(50)) {
         let mut world = World::new(40, |it| it.batch_bytes = batch_bytes);
-        world.tell(Event::Greeted { max_request_bytes });
+        world.tell(greeted(1, max_request_bytes));
         world.send(2000);
         while let Some(sent) = world.wire.front() {
             assert!(sent.frame_bytes <= max_request_bytes, "{} bytes", sent.frame_bytes);
@@ -280,7 +373,7 @@ fn a_batch_that_no_request_can_hold_any_more_fails_alone_and_names_the_setting()
     let Ok(Appended::Yes { delivery, .. }) = world.append(Record::new(&[0; 800])) else { panic!() };
     world.deliveries.push(delivery);
     world.send(1);
-    world.tell(Event::Greeted { max_request_bytes: 500 });
+    world.tell(greeted(1, 500));
     world.settle();
     assert_eq!(world.log(), [0, 2]);
     for error in [world.failure(1), world.append(Record::new(&[0; 800])).err().unwrap()] {
@@ -300,7 +393,7 @@ fn a_grown_topic_is_noticed_and_a_recreated_one_fails_what_was_waiting() {
     world.send(1);
     world.cluster.topic.id = TopicId([2; 16]);
     world.answer(|| Some(ErrorCode::UnknownTopicId));
-    world.pass(RETRY_PAUSE);
+    world.pass(MAX_RETRY_PAUSE);
     assert_eq!(world.failure(3).kind(), ErrorKind::NotFound);
     assert!(matches!(world.append(Record::new("")), Ok(Appended::UnknownTopic)));
 }
@@ -322,7 +415,8 @@ fn under_random_faults_no_record_is_lost_doubled_or_reordered() {
     for seed in 0..300 {
         let random = &mut StdRng::seed_from_u64(seed);
         let mut world = World::new(3, |it| {
-            (it.batch_bytes, it.delivery_timeout) = (110, RETRY_PAUSE * random.random_range(2..20));
+            (it.batch_bytes, it.delivery_timeout) =
+                (110, MAX_RETRY_PAUSE * random.random_range(2..20));
         });
         // Another producer has written, so the broker accepts any first sequence.
         world.logs.entry(0).or_default().1.push(u32::MAX);
@@ -374,7 +468,7 @@ fn run_with_faults(world: &mut World, random: &mut StdRng) {
             17 if !stragglers.is_empty() => {
                 drop(world.serve(&stragglers.pop_front().unwrap(), || None))
             }
-            18 if replies.is_empty() => world.pass(RETRY_PAUSE),
+            18 if replies.is_empty() => world.pass(MAX_RETRY_PAUSE),
             _ => {}
         }
     }
