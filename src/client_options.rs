@@ -40,6 +40,7 @@ pub(crate) struct ClientSettings {
     bootstrap: Option<String>,
     request_timeout: Option<Duration>,
     metadata_max_age: Option<Duration>,
+    rack: Option<String>,
     pub(crate) acks: Option<Acks>,
     pub(crate) compression: Option<Compression>,
     pub(crate) linger: Option<Duration>,
@@ -99,7 +100,7 @@ impl ClientSettings {
         if let Some(age) = self.metadata_max_age {
             builder = builder.metadata_max_age(age);
         }
-        builder
+        builder.rack(self.rack.clone().unwrap_or_default())
     }
 
     pub(crate) async fn connect(&self) -> Result<Client, Failure> {
@@ -117,6 +118,7 @@ impl ClientSettings {
             "bootstrap.servers" => self.bootstrap = Some(value.to_owned()),
             "request.timeout.ms" => self.request_timeout = millis()?,
             "metadata.max.age.ms" => self.metadata_max_age = millis()?,
+            "client.rack" => self.rack = Some(value.to_owned()),
             "acks" => self.acks = Some(values::acks(value)?),
             "compression.type" => self.compression = Some(value.parse()?),
             "linger.ms" => self.linger = millis()?,

@@ -2,7 +2,9 @@
 
 mod bench;
 mod client_options;
+mod cluster;
 mod consume;
+mod dev;
 mod doctor;
 mod failure;
 mod lines;
@@ -32,6 +34,13 @@ struct Cli {
 enum Command {
     /// Run a broker
     Serve(serve::Args),
+    /// Run a local cluster of real brokers, until Ctrl-C
+    Dev(dev::Args),
+    /// How `dev` starts each of its brokers
+    #[command(hide = true)]
+    DevBroker(dev::BrokerArgs),
+    /// Show the cluster's health
+    Cluster(cluster::Args),
     /// Create, list, describe, alter, trim and delete topics
     Topic(topic::Args),
     /// Send each line of standard input as a record
@@ -49,6 +58,9 @@ enum Command {
 fn run(command: Command) -> Result<(), Failure> {
     match command {
         Command::Serve(args) => serve::run(args),
+        Command::Dev(args) => dev::run(args),
+        Command::DevBroker(args) => dev::become_broker(args),
+        Command::Cluster(args) => cluster::run(args),
         Command::Topic(args) => topic::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),

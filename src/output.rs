@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use serde_json::Value;
 
 /// Writes one line to standard error.
 pub(crate) fn note(message: impl Display) {
@@ -46,9 +47,20 @@ pub(crate) fn table<const COLUMNS: usize>(
     out.flush()
 }
 
+/// A JSON value as a table shows it, with a dash for none.
+pub(crate) fn cell(value: &Value) -> String {
+    match value {
+        Value::Array(ids) if !ids.is_empty() => ids.iter().map(cell).collect::<Vec<_>>().join(","),
+        Value::Number(number) => number.to_string(),
+        Value::String(text) => text.clone(),
+        Value::Bool(holds) => if *holds { "yes" } else { "no" }.to_owned(),
+        _ => "-".to_owned(),
+    }
+}
+
 /// Text is a string, and other bytes are an object, so that neither can pass for the other.
-pub(crate) fn json_bytes(bytes: Option<&[u8]>) -> serde_json::Value {
-    bytes.map_or(serde_json::Value::Null, |bytes| match str::from_utf8(bytes) {
+pub(crate) fn json_bytes(bytes: Option<&[u8]>) -> Value {
+    bytes.map_or(Value::Null, |bytes| match str::from_utf8(bytes) {
         Ok(text) => text.into(),
         Err(_) => serde_json::json!({ "base64": STANDARD.encode(bytes) }),
     })

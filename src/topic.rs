@@ -1,5 +1,7 @@
 //! `chiplog topic`
 
+use std::time::Duration;
+
 use chiplog_client::{Client, Error, ErrorKind, NewTopic, Position, TopicInfo};
 use clap::ArgGroup;
 use serde_json::{Map, Value, json};
@@ -8,6 +10,9 @@ use crate::client_options::{ClientOptions, block_on};
 use crate::failure::Failure;
 use crate::output;
 use crate::values::{self, Assignment};
+
+/// How long `describe` waits for a partition that has no leader, or no end yet.
+const OFFSET_PATIENCE: Duration = Duration::from_secs(2);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -175,25 +180,21 @@ async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure
     let topic = client.describe_topic(name).await?;
     let configs = client.topic_configs(name).await?;
     // A topic that is in trouble is the one that people most need to see.
-    let (mut starts, mut ends) = (Vec::new(), Vec::new());
-    if topic.partitions.iter().all(|partition| partition.leader.is_some()) {
-        match tokio::try_join!(
-            client.offsets(name, Position::Start),
-            client.offsets(name, Position::End)
-        ) {
-            Ok(offsets) => (starts, ends) = offsets,
-            Err(error) => output::note(format_args!("warning: no offsets: {error}")),
-        }
+    let offsets = |position| client.offsets_within(name, position, OFFSET_PATIENCE);
+    let (starts, ends) = tokio::try_join!(offsets(Position::Start), offsets(Position::End))?;
+    if let Some(error) = starts.iter().chain(&ends).find_map(|offset| offset.as_ref().err()) {
+        output::note(format_args!("warning: some offsets are missing: {error}"));
     }
     let partitions = topic.partitions.iter().enumerate().map(|(index, partition)| {
         json!({
             "partition": index,
             "leader": partition.leader,
+            "leader_epoch": partition.leader_epoch,
             "core": partition.shard,
             "replicas": partition.replicas,
             "isr": partition.isr,
-            "start_offset": starts.get(index),
-            "end_offset": ends.get(index),
+            "start_offset": starts.get(index).and_then(|start| start.as_ref().ok()),
+            "end_offset": ends.get(index).and_then(|end| end.as_ref().ok()),
         })
     });
     let overridden = configs.iter().filter(|config| config.overridden);
@@ -211,16 +212,8 @@ async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure
         output::line(output::printable(&format!("  {}={}", config.key, config.value)))?;
     }
     let fields = ["partition", "leader", "core", "replicas", "isr", "start_offset", "end_offset"];
-    let rows = partitions.map(|partition| fields.map(|field| cell(&partition[field])));
+    let rows = partitions.map(|partition| fields.map(|field| output::cell(&partition[field])));
     Ok(output::table(["PARTITION", "LEADER", "CORE", "REPLICAS", "ISR", "START", "END"], rows)?)
-}
-
-fn cell(value: &Value) -> String {
-    match value {
-        Value::Array(ids) if !ids.is_empty() => ids.iter().map(cell).collect::<Vec<_>>().join(","),
-        Value::Number(number) => number.to_string(),
-        _ => "-".to_owned(),
-    }
 }
 
 async fn trim(client: &Client, args: &Trim, json: bool) -> Result<(), Failure> {

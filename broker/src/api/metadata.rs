@@ -1,7 +1,7 @@
 //! Describing the cluster, and passing changes on to the controller.
 
 use chiplog_core::controller::{Answer, Command, check_topic_name};
-use chiplog_core::metadata::{Broker, Protocol, View};
+use chiplog_core::metadata::{Address, Broker, Protocol, View};
 use chiplog_core::request::{
     BrokerDescription, ControlRequest, CreateTopic, MetadataRequest, MetadataResponse, Permission,
     Response, TopicDescription, TopicOutcome,
@@ -63,15 +63,17 @@ async fn create_missing<E: Env>(shard: &Shard<E>, names: &[String]) -> FxHashMap
     refusals
 }
 
+pub(super) fn native_address<'a>(broker: &'a Broker, listener: &str) -> Option<&'a Address> {
+    let mut endpoints = broker.profile.endpoints.iter();
+    Some(&endpoints.find(|e| e.protocol == Protocol::Native && e.listener == listener)?.address)
+}
+
 fn describe_brokers(view: &View, listener: &str) -> Vec<BrokerDescription> {
     let describe = |broker: &Broker| {
-        let broker = &broker.profile;
-        let mut endpoints = broker.endpoints.iter();
-        let endpoint =
-            endpoints.find(|e| e.protocol == Protocol::Native && e.listener == listener)?;
+        let (address, broker) = (native_address(broker, listener)?.clone(), &broker.profile);
         Some(BrokerDescription {
             id: broker.id,
-            address: endpoint.address.clone(),
+            address,
             rack: broker.rack.clone(),
             shard_count: broker.shard_count,
         })

@@ -1,6 +1,7 @@
 //! The handlers that every protocol shares.
 
 mod answers;
+mod cluster;
 mod fetch;
 mod metadata;
 mod offsets;
@@ -72,6 +73,7 @@ pub(crate) async fn dispatch<E: Env>(
             Request::Trim(trims) => reply(Response::Trim(offsets::trim(&shard, trims).await)),
             Request::Metadata(request) => reply(metadata::describe(&shard, &caller, request).await),
             Request::DescribeConfig { topic } => reply(metadata::describe_config(&shard, &topic)),
+            Request::DescribeCluster => reply(cluster::describe(&shard, &caller).await),
             Request::Control(request) => reply(metadata::change(&shard, request).await),
         }
         drop(place);

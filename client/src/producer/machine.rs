@@ -162,8 +162,6 @@ impl Machine {
             }
             Event::Message(..) | Event::LiveBrokers(_) => {}
             Event::Written(route, correlation) => {
-                // Without acks, nothing else would tell that the broker has ceased to lead.
-                self.need = self.need.max(Need::Doubt);
                 if let Some(sent) = self.pipelines.get_mut(&route).and_then(|p| p.take(correlation))
                 {
                     self.conclude_all(sent, &Attempt::Stored(None), now);

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::{Address, Partition};
-use crate::{BrokerId, ClusterId, LeaderEpoch, Refusal, Slot, TopicId};
+use crate::metadata::{Address, Partition, Standing};
+use crate::{BrokerId, ClusterId, FeatureLevel, LeaderEpoch, Refusal, Slot, TopicId};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct MetadataRequest {
@@ -105,4 +105,35 @@ pub struct Quorum {
     /// `None` while this node knows of no leader of the quorum.
     pub controller: Option<BrokerId>,
     pub voters: Vec<BrokerId>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ClusterDescription {
+    pub id: ClusterId,
+    pub feature_level: FeatureLevel,
+    pub quorum: Quorum,
+    /// Every registered broker, live or not, in order of id.
+    pub brokers: Vec<BrokerStatus>,
+    pub partitions: PartitionCounts,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct BrokerStatus {
+    pub id: BrokerId,
+    /// As advertised for the listener that the request came in on, if it has one of that name.
+    pub address: Option<Address>,
+    pub rack: Option<String>,
+    pub shard_count: u16,
+    pub standing: Standing,
+    pub leader_count: u32,
+    pub replica_count: u32,
+}
+
+/// A partition counts under every heading that fits it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct PartitionCounts {
+    pub total: u32,
+    pub under_replicated: u32,
+    pub below_minimum: u32,
+    pub offline: u32,
 }

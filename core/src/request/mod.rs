@@ -19,6 +19,7 @@ pub enum Request {
     ListOffsets(Vec<OffsetLookup>),
     Trim(Vec<TrimPartition>),
     DescribeConfig { topic: String },
+    DescribeCluster,
     Control(ControlRequest),
 }
 
@@ -34,6 +35,7 @@ pub enum Response {
     /// Each partition's new start, which is on disk.
     Trim(Vec<Outcome<crate::Offset>>),
     Config(Vec<ConfigEntry>),
+    Cluster(ClusterDescription),
     ProducerId(crate::ProducerId),
     /// A change of metadata is committed, and this broker acts on it.
     Done,
@@ -61,7 +63,9 @@ pub enum Permission {
 impl Request {
     pub fn permission(&self) -> Permission {
         match self {
-            Self::Metadata(_) | Self::ListOffsets(_) => Permission::Describe,
+            Self::Metadata(_) | Self::ListOffsets(_) | Self::DescribeCluster => {
+                Permission::Describe
+            }
             Self::DescribeConfig { .. } => Permission::DescribeConfigs,
             Self::Fetch(_) => Permission::Read,
             Self::Produce(_) | Self::Control(ControlRequest::InitProducer) => Permission::Write,

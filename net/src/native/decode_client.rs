@@ -99,6 +99,8 @@ fn request_without_records(root: wire::ClientFrame<'_>) -> Result<Request> {
         })?)
     } else if let Some(table) = root.body_as_describe_config() {
         Request::DescribeConfig { topic: text(table.topic())? }
+    } else if root.body_as_describe_cluster().is_some() {
+        Request::DescribeCluster
     } else {
         Request::Control(control(root)?)
     })

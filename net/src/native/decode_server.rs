@@ -13,7 +13,7 @@ use chiplog_core::{
 
 use super::fields::{Tables, brokers, partition, refusal, status};
 use super::frame::{self, Limits, Payload};
-use super::{Hello, Pushed, RecordFormat, ServerMessage, plain, wire};
+use super::{Hello, Pushed, RecordFormat, ServerMessage, cluster, plain, wire};
 use crate::WireError;
 
 /// Wider than a client's, since one reply may describe every partition of a cluster.
@@ -70,6 +70,8 @@ fn response(root: wire::ServerFrame<'_>, payload: &mut Payload) -> Result<Respon
         })
     } else if let Some(reply) = root.body_as_config_reply() {
         Response::Config(reply.configs().iter().map(config).collect())
+    } else if let Some(reply) = root.body_as_cluster_reply() {
+        Response::Cluster(cluster::read(reply))
     } else if let Some(reply) = root.body_as_producer_reply() {
         Response::ProducerId(ProducerId(reply.producer_id()))
     } else if let Some(refused) = root.body_as_refused() {

@@ -62,6 +62,10 @@ fn put_request<'a>(
             let args = wire::DescribeConfigArgs { topic: put_text(b, topic) };
             (ClientBody::DescribeConfig, wire::DescribeConfig::create(b, &args).as_union_value())
         }
+        Request::DescribeCluster => {
+            let table = wire::DescribeCluster::create(b, &wire::DescribeClusterArgs {});
+            (ClientBody::DescribeCluster, table.as_union_value())
+        }
         Request::Control(request) => put_control(b, request),
     }
 }

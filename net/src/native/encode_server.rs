@@ -13,7 +13,7 @@ use super::fields::{
 };
 use super::plain::Unpacker;
 use super::wire::{self, ServerBody};
-use super::{Hello, RecordFormat, ServerMessage};
+use super::{Hello, RecordFormat, ServerMessage, cluster};
 
 type Body = (ServerBody, WIPOffset<UnionWIPOffset>);
 
@@ -89,6 +89,9 @@ fn put_response<'a>(
             let configs = put_each(b, entries, put_config);
             let table = wire::ConfigReply::create(b, &wire::ConfigReplyArgs { configs });
             (ServerBody::ConfigReply, table.as_union_value())
+        }
+        Response::Cluster(cluster) => {
+            (ServerBody::ClusterReply, cluster::put(b, cluster).as_union_value())
         }
         Response::ProducerId(id) => {
             let args = wire::ProducerReplyArgs { producer_id: id.0 };

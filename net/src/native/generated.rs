@@ -424,10 +424,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Target {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CLIENT_BODY: u8 = 14;
+pub const ENUM_MAX_CLIENT_BODY: u8 = 15;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 15] = [
+pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 16] = [
   ClientBody::NONE,
   ClientBody::Metadata,
   ClientBody::Produce,
@@ -443,6 +443,7 @@ pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 15] = [
   ClientBody::Subscribe,
   ClientBody::Unsubscribe,
   ClientBody::Credit,
+  ClientBody::DescribeCluster,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -465,9 +466,10 @@ impl ClientBody {
   pub const Subscribe: Self = Self(12);
   pub const Unsubscribe: Self = Self(13);
   pub const Credit: Self = Self(14);
+  pub const DescribeCluster: Self = Self(15);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 14;
+  pub const ENUM_MAX: u8 = 15;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Metadata,
@@ -484,6 +486,7 @@ impl ClientBody {
     Self::Subscribe,
     Self::Unsubscribe,
     Self::Credit,
+    Self::DescribeCluster,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -503,6 +506,7 @@ impl ClientBody {
       Self::Subscribe => Some("Subscribe"),
       Self::Unsubscribe => Some("Unsubscribe"),
       Self::Credit => Some("Credit"),
+      Self::DescribeCluster => Some("DescribeCluster"),
       _ => None,
     }
   }
@@ -560,12 +564,104 @@ impl ::flatbuffers::SimpleToVerifyInSlice for ClientBody {}
 pub struct ClientBodyUnionTableOffset {}
 
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_SERVER_BODY: u8 = 0;
+pub const ENUM_MIN_STANDING: i8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_SERVER_BODY: u8 = 12;
+pub const ENUM_MAX_STANDING: i8 = 2;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 13] = [
+pub const ENUM_VALUES_STANDING: [Standing; 3] = [
+  Standing::Fenced,
+  Standing::Live,
+  Standing::Stopped,
+];
+
+/// Treat a number that is not listed as Fenced.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Standing(pub i8);
+#[allow(non_upper_case_globals)]
+impl Standing {
+  /// Silent. Its next heartbeat makes it live again.
+  pub const Fenced: Self = Self(0);
+  /// Only such a broker leads, or is in an ISR.
+  pub const Live: Self = Self(1);
+  /// It said that it was leaving.
+  pub const Stopped: Self = Self(2);
+
+  pub const ENUM_MIN: i8 = 0;
+  pub const ENUM_MAX: i8 = 2;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Fenced,
+    Self::Live,
+    Self::Stopped,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Fenced => Some("Fenced"),
+      Self::Live => Some("Live"),
+      Self::Stopped => Some("Stopped"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Standing {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Standing {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<i8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Standing {
+    type Output = Standing;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<i8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Standing {
+  type Scalar = i8;
+  #[inline]
+  fn to_little_endian(self) -> i8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: i8) -> Self {
+    let b = i8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Standing {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    i8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Standing {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_SERVER_BODY: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_SERVER_BODY: u8 = 13;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 14] = [
   ServerBody::NONE,
   ServerBody::Hello,
   ServerBody::Goodbye,
@@ -579,6 +675,7 @@ pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 13] = [
   ServerBody::ConfigReply,
   ServerBody::ProducerReply,
   ServerBody::Push,
+  ServerBody::ClusterReply,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -599,9 +696,10 @@ impl ServerBody {
   pub const ConfigReply: Self = Self(10);
   pub const ProducerReply: Self = Self(11);
   pub const Push: Self = Self(12);
+  pub const ClusterReply: Self = Self(13);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 12;
+  pub const ENUM_MAX: u8 = 13;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Hello,
@@ -616,6 +714,7 @@ impl ServerBody {
     Self::ConfigReply,
     Self::ProducerReply,
     Self::Push,
+    Self::ClusterReply,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -633,6 +732,7 @@ impl ServerBody {
       Self::ConfigReply => Some("ConfigReply"),
       Self::ProducerReply => Some("ProducerReply"),
       Self::Push => Some("Push"),
+      Self::ClusterReply => Some("ClusterReply"),
       _ => None,
     }
   }
@@ -3716,6 +3816,85 @@ impl ::core::fmt::Debug for Credit<'_> {
       ds.finish()
   }
 }
+pub enum DescribeClusterOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by ClusterReply.
+pub struct DescribeCluster<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DescribeCluster<'a> {
+  type Inner = DescribeCluster<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DescribeCluster<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DescribeCluster { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args DescribeClusterArgs
+  ) -> ::flatbuffers::WIPOffset<DescribeCluster<'bldr>> {
+    let mut builder = DescribeClusterBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for DescribeCluster<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DescribeClusterArgs {
+}
+impl<'a> Default for DescribeClusterArgs {
+  #[inline]
+  fn default() -> Self {
+    DescribeClusterArgs {
+    }
+  }
+}
+
+pub struct DescribeClusterBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DescribeClusterBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DescribeClusterBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DescribeClusterBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DescribeCluster<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DescribeCluster<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DescribeCluster");
+      ds.finish()
+  }
+}
 pub enum ClientFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -3985,6 +4164,21 @@ impl<'a> ClientFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_describe_cluster(&self) -> Option<DescribeCluster<'a>> {
+    if self.body_type() == ClientBody::DescribeCluster {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { DescribeCluster::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ClientFrame<'_> {
@@ -4010,6 +4204,7 @@ impl ::flatbuffers::Verifiable for ClientFrame<'_> {
           ClientBody::Subscribe => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Subscribe>>("ClientBody::Subscribe", pos),
           ClientBody::Unsubscribe => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Unsubscribe>>("ClientBody::Unsubscribe", pos),
           ClientBody::Credit => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Credit>>("ClientBody::Credit", pos),
+          ClientBody::DescribeCluster => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeCluster>>("ClientBody::DescribeCluster", pos),
           _ => Ok(()),
         }
      })?
@@ -4164,6 +4359,13 @@ impl ::core::fmt::Debug for ClientFrame<'_> {
         },
         ClientBody::Credit => {
           if let Some(x) = self.body_as_credit() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::DescribeCluster => {
+          if let Some(x) = self.body_as_describe_cluster() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -5168,6 +5370,7 @@ impl ::core::fmt::Debug for Topic<'_> {
 pub enum MetadataReplyOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
+/// From this broker's own view, which may be behind: keep the highest `leader_epoch` seen.
 pub struct MetadataReply<'a> {
   pub _tab: ::flatbuffers::Table<'a>,
 }
@@ -5209,6 +5412,7 @@ impl<'a> MetadataReply<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<Id>(MetadataReply::VT_CLUSTER, None).unwrap()}
   }
+  /// The live ones only.
   #[inline]
   pub fn brokers(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Broker<'a>>> {
     // Safety:
@@ -6382,6 +6586,461 @@ impl ::core::fmt::Debug for ProducerReply<'_> {
       ds.finish()
   }
 }
+pub enum BrokerStatusOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct BrokerStatus<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for BrokerStatus<'a> {
+  type Inner = BrokerStatus<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> BrokerStatus<'a> {
+  pub const VT_ID: ::flatbuffers::VOffsetT = 4;
+  pub const VT_HOST: ::flatbuffers::VOffsetT = 6;
+  pub const VT_PORT: ::flatbuffers::VOffsetT = 8;
+  pub const VT_RACK: ::flatbuffers::VOffsetT = 10;
+  pub const VT_SHARD_COUNT: ::flatbuffers::VOffsetT = 12;
+  pub const VT_STANDING: ::flatbuffers::VOffsetT = 14;
+  pub const VT_LEADER_COUNT: ::flatbuffers::VOffsetT = 16;
+  pub const VT_REPLICA_COUNT: ::flatbuffers::VOffsetT = 18;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    BrokerStatus { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args BrokerStatusArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<BrokerStatus<'bldr>> {
+    let mut builder = BrokerStatusBuilder::new(_fbb);
+    builder.add_replica_count(args.replica_count);
+    builder.add_leader_count(args.leader_count);
+    if let Some(x) = args.rack { builder.add_rack(x); }
+    if let Some(x) = args.host { builder.add_host(x); }
+    builder.add_id(args.id);
+    builder.add_shard_count(args.shard_count);
+    builder.add_port(args.port);
+    builder.add_standing(args.standing);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn id(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(BrokerStatus::VT_ID, Some(0)).unwrap()}
+  }
+  /// Absent if it has no listener of the name that the request came in on.
+  #[inline]
+  pub fn host(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(BrokerStatus::VT_HOST, None)}
+  }
+  #[inline]
+  pub fn port(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(BrokerStatus::VT_PORT, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn rack(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(BrokerStatus::VT_RACK, None)}
+  }
+  #[inline]
+  pub fn shard_count(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(BrokerStatus::VT_SHARD_COUNT, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn standing(&self) -> Standing {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Standing>(BrokerStatus::VT_STANDING, Some(Standing::Fenced)).unwrap()}
+  }
+  #[inline]
+  pub fn leader_count(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(BrokerStatus::VT_LEADER_COUNT, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn replica_count(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(BrokerStatus::VT_REPLICA_COUNT, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for BrokerStatus<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i32>("id", Self::VT_ID, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("host", Self::VT_HOST, false)?
+     .visit_field::<u16>("port", Self::VT_PORT, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("rack", Self::VT_RACK, false)?
+     .visit_field::<u16>("shard_count", Self::VT_SHARD_COUNT, false)?
+     .visit_field::<Standing>("standing", Self::VT_STANDING, false)?
+     .visit_field::<u32>("leader_count", Self::VT_LEADER_COUNT, false)?
+     .visit_field::<u32>("replica_count", Self::VT_REPLICA_COUNT, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct BrokerStatusArgs<'a> {
+    pub id: i32,
+    pub host: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub port: u16,
+    pub rack: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub shard_count: u16,
+    pub standing: Standing,
+    pub leader_count: u32,
+    pub replica_count: u32,
+}
+impl<'a> Default for BrokerStatusArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    BrokerStatusArgs {
+      id: 0,
+      host: None,
+      port: 0,
+      rack: None,
+      shard_count: 0,
+      standing: Standing::Fenced,
+      leader_count: 0,
+      replica_count: 0,
+    }
+  }
+}
+
+pub struct BrokerStatusBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BrokerStatusBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_id(&mut self, id: i32) {
+    self.fbb_.push_slot::<i32>(BrokerStatus::VT_ID, id, 0);
+  }
+  #[inline]
+  pub fn add_host(&mut self, host: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(BrokerStatus::VT_HOST, host);
+  }
+  #[inline]
+  pub fn add_port(&mut self, port: u16) {
+    self.fbb_.push_slot::<u16>(BrokerStatus::VT_PORT, port, 0);
+  }
+  #[inline]
+  pub fn add_rack(&mut self, rack: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(BrokerStatus::VT_RACK, rack);
+  }
+  #[inline]
+  pub fn add_shard_count(&mut self, shard_count: u16) {
+    self.fbb_.push_slot::<u16>(BrokerStatus::VT_SHARD_COUNT, shard_count, 0);
+  }
+  #[inline]
+  pub fn add_standing(&mut self, standing: Standing) {
+    self.fbb_.push_slot::<Standing>(BrokerStatus::VT_STANDING, standing, Standing::Fenced);
+  }
+  #[inline]
+  pub fn add_leader_count(&mut self, leader_count: u32) {
+    self.fbb_.push_slot::<u32>(BrokerStatus::VT_LEADER_COUNT, leader_count, 0);
+  }
+  #[inline]
+  pub fn add_replica_count(&mut self, replica_count: u32) {
+    self.fbb_.push_slot::<u32>(BrokerStatus::VT_REPLICA_COUNT, replica_count, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BrokerStatusBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    BrokerStatusBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<BrokerStatus<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for BrokerStatus<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("BrokerStatus");
+      ds.field("id", &self.id());
+      ds.field("host", &self.host());
+      ds.field("port", &self.port());
+      ds.field("rack", &self.rack());
+      ds.field("shard_count", &self.shard_count());
+      ds.field("standing", &self.standing());
+      ds.field("leader_count", &self.leader_count());
+      ds.field("replica_count", &self.replica_count());
+      ds.finish()
+  }
+}
+pub enum ClusterReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct ClusterReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ClusterReply<'a> {
+  type Inner = ClusterReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ClusterReply<'a> {
+  pub const VT_CLUSTER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_FEATURE_LEVEL: ::flatbuffers::VOffsetT = 6;
+  pub const VT_CONTROLLER: ::flatbuffers::VOffsetT = 8;
+  pub const VT_VOTERS: ::flatbuffers::VOffsetT = 10;
+  pub const VT_BROKERS: ::flatbuffers::VOffsetT = 12;
+  pub const VT_PARTITION_COUNT: ::flatbuffers::VOffsetT = 14;
+  pub const VT_UNDER_REPLICATED_COUNT: ::flatbuffers::VOffsetT = 16;
+  pub const VT_BELOW_MINIMUM_COUNT: ::flatbuffers::VOffsetT = 18;
+  pub const VT_OFFLINE_COUNT: ::flatbuffers::VOffsetT = 20;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ClusterReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ClusterReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<ClusterReply<'bldr>> {
+    let mut builder = ClusterReplyBuilder::new(_fbb);
+    builder.add_offline_count(args.offline_count);
+    builder.add_below_minimum_count(args.below_minimum_count);
+    builder.add_under_replicated_count(args.under_replicated_count);
+    builder.add_partition_count(args.partition_count);
+    if let Some(x) = args.brokers { builder.add_brokers(x); }
+    if let Some(x) = args.voters { builder.add_voters(x); }
+    builder.add_controller(args.controller);
+    if let Some(x) = args.cluster { builder.add_cluster(x); }
+    builder.add_feature_level(args.feature_level);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn cluster(&self) -> &'a Id {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Id>(ClusterReply::VT_CLUSTER, None).unwrap()}
+  }
+  #[inline]
+  pub fn feature_level(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(ClusterReply::VT_FEATURE_LEVEL, Some(0)).unwrap()}
+  }
+  /// -1 while this broker knows of none.
+  #[inline]
+  pub fn controller(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(ClusterReply::VT_CONTROLLER, Some(-1)).unwrap()}
+  }
+  #[inline]
+  pub fn voters(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(ClusterReply::VT_VOTERS, None)}
+  }
+  /// Every registered broker, live or not.
+  #[inline]
+  pub fn brokers(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<BrokerStatus<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<BrokerStatus>>>>(ClusterReply::VT_BROKERS, None).unwrap()}
+  }
+  #[inline]
+  pub fn partition_count(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(ClusterReply::VT_PARTITION_COUNT, Some(0)).unwrap()}
+  }
+  /// Partitions with a replica that is not in the ISR.
+  #[inline]
+  pub fn under_replicated_count(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(ClusterReply::VT_UNDER_REPLICATED_COUNT, Some(0)).unwrap()}
+  }
+  /// Partitions whose ISR is smaller than their `min.insync.replicas`.
+  #[inline]
+  pub fn below_minimum_count(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(ClusterReply::VT_BELOW_MINIMUM_COUNT, Some(0)).unwrap()}
+  }
+  /// Partitions with no leader.
+  #[inline]
+  pub fn offline_count(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(ClusterReply::VT_OFFLINE_COUNT, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for ClusterReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<Id>("cluster", Self::VT_CLUSTER, true)?
+     .visit_field::<u16>("feature_level", Self::VT_FEATURE_LEVEL, false)?
+     .visit_field::<i32>("controller", Self::VT_CONTROLLER, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("voters", Self::VT_VOTERS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<BrokerStatus>>>>("brokers", Self::VT_BROKERS, true)?
+     .visit_field::<u32>("partition_count", Self::VT_PARTITION_COUNT, false)?
+     .visit_field::<u32>("under_replicated_count", Self::VT_UNDER_REPLICATED_COUNT, false)?
+     .visit_field::<u32>("below_minimum_count", Self::VT_BELOW_MINIMUM_COUNT, false)?
+     .visit_field::<u32>("offline_count", Self::VT_OFFLINE_COUNT, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ClusterReplyArgs<'a> {
+    pub cluster: Option<&'a Id>,
+    pub feature_level: u16,
+    pub controller: i32,
+    pub voters: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+    pub brokers: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<BrokerStatus<'a>>>>>,
+    pub partition_count: u32,
+    pub under_replicated_count: u32,
+    pub below_minimum_count: u32,
+    pub offline_count: u32,
+}
+impl<'a> Default for ClusterReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ClusterReplyArgs {
+      cluster: None, // required field
+      feature_level: 0,
+      controller: -1,
+      voters: None,
+      brokers: None, // required field
+      partition_count: 0,
+      under_replicated_count: 0,
+      below_minimum_count: 0,
+      offline_count: 0,
+    }
+  }
+}
+
+pub struct ClusterReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ClusterReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_cluster(&mut self, cluster: &Id) {
+    self.fbb_.push_slot_always::<&Id>(ClusterReply::VT_CLUSTER, cluster);
+  }
+  #[inline]
+  pub fn add_feature_level(&mut self, feature_level: u16) {
+    self.fbb_.push_slot::<u16>(ClusterReply::VT_FEATURE_LEVEL, feature_level, 0);
+  }
+  #[inline]
+  pub fn add_controller(&mut self, controller: i32) {
+    self.fbb_.push_slot::<i32>(ClusterReply::VT_CONTROLLER, controller, -1);
+  }
+  #[inline]
+  pub fn add_voters(&mut self, voters: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ClusterReply::VT_VOTERS, voters);
+  }
+  #[inline]
+  pub fn add_brokers(&mut self, brokers: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<BrokerStatus<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ClusterReply::VT_BROKERS, brokers);
+  }
+  #[inline]
+  pub fn add_partition_count(&mut self, partition_count: u32) {
+    self.fbb_.push_slot::<u32>(ClusterReply::VT_PARTITION_COUNT, partition_count, 0);
+  }
+  #[inline]
+  pub fn add_under_replicated_count(&mut self, under_replicated_count: u32) {
+    self.fbb_.push_slot::<u32>(ClusterReply::VT_UNDER_REPLICATED_COUNT, under_replicated_count, 0);
+  }
+  #[inline]
+  pub fn add_below_minimum_count(&mut self, below_minimum_count: u32) {
+    self.fbb_.push_slot::<u32>(ClusterReply::VT_BELOW_MINIMUM_COUNT, below_minimum_count, 0);
+  }
+  #[inline]
+  pub fn add_offline_count(&mut self, offline_count: u32) {
+    self.fbb_.push_slot::<u32>(ClusterReply::VT_OFFLINE_COUNT, offline_count, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ClusterReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ClusterReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ClusterReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, ClusterReply::VT_CLUSTER,"cluster");
+    self.fbb_.required(o, ClusterReply::VT_BROKERS,"brokers");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ClusterReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ClusterReply");
+      ds.field("cluster", &self.cluster());
+      ds.field("feature_level", &self.feature_level());
+      ds.field("controller", &self.controller());
+      ds.field("voters", &self.voters());
+      ds.field("brokers", &self.brokers());
+      ds.field("partition_count", &self.partition_count());
+      ds.field("under_replicated_count", &self.under_replicated_count());
+      ds.field("below_minimum_count", &self.below_minimum_count());
+      ds.field("offline_count", &self.offline_count());
+      ds.finish()
+  }
+}
 pub enum ServerFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -6621,6 +7280,21 @@ impl<'a> ServerFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_cluster_reply(&self) -> Option<ClusterReply<'a>> {
+    if self.body_type() == ServerBody::ClusterReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { ClusterReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ServerFrame<'_> {
@@ -6644,6 +7318,7 @@ impl ::flatbuffers::Verifiable for ServerFrame<'_> {
           ServerBody::ConfigReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ConfigReply>>("ServerBody::ConfigReply", pos),
           ServerBody::ProducerReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ProducerReply>>("ServerBody::ProducerReply", pos),
           ServerBody::Push => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Push>>("ServerBody::Push", pos),
+          ServerBody::ClusterReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ClusterReply>>("ServerBody::ClusterReply", pos),
           _ => Ok(()),
         }
      })?
@@ -6784,6 +7459,13 @@ impl ::core::fmt::Debug for ServerFrame<'_> {
         },
         ServerBody::Push => {
           if let Some(x) = self.body_as_push() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::ClusterReply => {
+          if let Some(x) = self.body_as_cluster_reply() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")

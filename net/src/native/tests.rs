@@ -1,6 +1,7 @@
 use bytes::{Buf, Bytes};
 use chiplog_core::batch::{BatchBuilder, Compression, Header, Records};
 
+use chiplog_core::metadata::Standing;
 use chiplog_core::request::*;
 use chiplog_core::*;
 use proptest::prelude::*;
@@ -98,6 +99,7 @@ fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage>
             [None, Some(offset)].map(|before| TrimPartition { partition, before }).into(),
         ),
         Request::DescribeConfig { topic: topic() },
+        Request::DescribeCluster,
     ];
     let requests = requests.into_iter().chain(control.map(Request::Control));
     let others = [
@@ -137,7 +139,29 @@ fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ServerMessage>
         }],
         topics: topics.map(|result| TopicOutcome { name: text.into(), result }).into(),
     };
+    let status = |standing| BrokerStatus {
+        id: broker,
+        address: (standing == Standing::Live).then(|| metadata.brokers[0].address.clone()),
+        rack: Some(text.into()),
+        shard_count: 3,
+        standing,
+        leader_count: 1,
+        replica_count: number,
+    };
+    let cluster = ClusterDescription {
+        id: metadata.cluster_id,
+        feature_level: FeatureLevel(7),
+        quorum: Quorum { controller: (number % 2 == 1).then_some(broker), voters: vec![broker] },
+        brokers: [Standing::Live, Standing::Fenced, Standing::Stopped].map(status).into(),
+        partitions: PartitionCounts {
+            total: number,
+            under_replicated: 3,
+            below_minimum: 2,
+            offline: 1,
+        },
+    };
     let responses = [
+        Response::Cluster(cluster),
         Response::Refused(refusal.clone()),
         Response::Metadata(metadata),
         Response::Produce(both(Produced { base_offset: offset, append_time: None }, &refusal)),

@@ -1,0 +1,95 @@
+//! `chiplog cluster`
+
+use chiplog_client::{BrokerInfo, ClusterInfo};
+use serde_json::{Value, json};
+
+use crate::client_options::{ClientOptions, block_on};
+use crate::failure::Failure;
+use crate::output;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    client: ClientOptions,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Print the controller, the brokers, and how many partitions are in trouble
+    Status,
+}
+
+pub(crate) fn run(Args { action: Action::Status, client }: Args) -> Result<(), Failure> {
+    let settings = client.settings()?;
+    block_on(async {
+        let cluster = settings.connect().await?.describe_cluster().await?;
+        Ok(if client.json { output::line(to_json(&cluster)) } else { print(&cluster) }?)
+    })
+}
+
+fn notes(cluster: &ClusterInfo) -> Vec<&'static str> {
+    let mut notes = Vec::new();
+    if cluster.controller.is_none() {
+        notes.push(
+            "this broker knows of no controller, so nothing fails over, topics cannot change, and \
+             the rest may be out of date; a majority of the voters must be up and in touch",
+        );
+    }
+    if cluster.voters.len() == 2 {
+        notes.push("with two voters the controller goes when either does; failover needs three");
+    }
+    notes
+}
+
+fn broker_json(cluster: &ClusterInfo, broker: &BrokerInfo) -> Value {
+    json!({
+        "id": broker.id,
+        "address": broker.address,
+        "rack": broker.rack,
+        "shards": broker.shards,
+        "state": broker.state.to_string(),
+        "voter": cluster.voters.contains(&broker.id),
+        "leaders": broker.leaders,
+        "replicas": broker.replicas,
+    })
+}
+
+fn to_json(cluster: &ClusterInfo) -> Value {
+    json!({
+        "cluster_id": cluster.id,
+        "controller": cluster.controller,
+        "voters": cluster.voters,
+        "feature_level": cluster.feature_level,
+        "brokers": cluster.brokers.iter().map(|it| broker_json(cluster, it)).collect::<Value>(),
+        "partitions": {
+            "total": cluster.partitions,
+            "under_replicated": cluster.under_replicated,
+            "below_minimum": cluster.below_minimum,
+            "offline": cluster.offline,
+        },
+        "notes": notes(cluster),
+    })
+}
+
+fn print(cluster: &ClusterInfo) -> std::io::Result<()> {
+    let ClusterInfo {
+        id, feature_level, partitions, under_replicated, below_minimum, offline, ..
+    } = cluster;
+    let controller = cluster.controller.map_or("none".to_owned(), |id| id.to_string());
+    output::line(format_args!(
+        "cluster {id}: controller {controller}, feature level {feature_level}"
+    ))?;
+    let fields = ["id", "address", "rack", "shards", "state", "voter", "leaders", "replicas"];
+    let brokers = cluster.brokers.iter().map(|broker| broker_json(cluster, broker));
+    output::table(
+        ["BROKER", "ADDRESS", "RACK", "SHARDS", "STATE", "VOTER", "LEADERS", "REPLICAS"],
+        brokers.map(|broker| fields.map(|field| output::cell(&broker[field]))),
+    )?;
+    output::line(format_args!(
+        "partitions: {partitions} in all, {under_replicated} under-replicated, {below_minimum} \
+         below their minimum, {offline} offline"
+    ))?;
+    notes(cluster).iter().try_for_each(|note| output::line(format_args!("note: {note}")))
+}
