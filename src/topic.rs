@@ -190,6 +190,7 @@ async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure
             "partition": index,
             "leader": partition.leader,
             "leader_epoch": partition.leader_epoch,
+            "version": partition.version,
             "core": partition.shard,
             "replicas": partition.replicas,
             "isr": partition.isr,

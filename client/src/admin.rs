@@ -76,6 +76,8 @@ pub struct PartitionInfo {
     pub leader: Option<i32>,
     /// Rises with every change of leader.
     pub leader_epoch: i32,
+    /// Rises with every change of leader or of the in-sync replicas.
+    pub version: u32,
     /// The leader's shard that holds the partition.
     pub shard: Option<u16>,
     /// The brokers that hold a copy, with the preferred leader first.
@@ -182,6 +184,7 @@ pub(crate) fn topic_info(name: String, Located { brokers, topic }: &Located) -> 
         index,
         leader: partition.leader.map(|id| id.0),
         leader_epoch: partition.leader_epoch.0,
+        version: partition.version.0,
         shard: leader_of(partition, brokers).map(|leader| shard_of(partition, leader)),
         replicas: numbers(&partition.replicas),
         isr: numbers(&partition.isr),

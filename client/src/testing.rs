@@ -18,6 +18,7 @@ pub(crate) fn located(partition_count: u32, shard_count: u16) -> Located {
         isr: vec![id],
         leader: Some(id),
         leader_epoch: LeaderEpoch(0),
+        version: Default::default(),
     };
     let address = "broker.invalid:9192".parse().unwrap();
     Located {

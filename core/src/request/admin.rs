@@ -3,7 +3,9 @@
 use serde::{Deserialize, Serialize};
 
 use crate::metadata::{Address, Partition, Standing};
-use crate::{BrokerId, ClusterId, FeatureLevel, LeaderEpoch, Refusal, Slot, TopicId};
+use crate::{
+    BrokerId, ClusterId, FeatureLevel, LeaderEpoch, PartitionVersion, Refusal, Slot, TopicId,
+};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct MetadataRequest {
@@ -51,12 +53,13 @@ pub struct PartitionDescription {
     pub isr: Vec<BrokerId>,
     pub leader: Option<BrokerId>,
     pub leader_epoch: LeaderEpoch,
+    pub version: PartitionVersion,
 }
 
 impl From<&Partition> for PartitionDescription {
     fn from(partition: &Partition) -> Self {
-        let Partition { slot, replicas, roles, leader_epoch, .. } = partition.clone();
-        Self { slot, replicas, isr: roles.isr, leader: roles.leader, leader_epoch }
+        let Partition { slot, replicas, roles, leader_epoch, version, .. } = partition.clone();
+        Self { slot, replicas, isr: roles.isr, leader: roles.leader, leader_epoch, version }
     }
 }
 

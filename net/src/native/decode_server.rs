@@ -8,7 +8,8 @@ use chiplog_core::request::{
     Response, TopicDescription, TopicOutcome,
 };
 use chiplog_core::{
-    BrokerId, ClusterId, LeaderEpoch, Offset, ProducerId, Slot, Timestamp, TopicId,
+    BrokerId, ClusterId, LeaderEpoch, Offset, PartitionVersion, ProducerId, Slot, Timestamp,
+    TopicId,
 };
 
 use super::fields::{Tables, brokers, partition, refusal, status};
@@ -143,6 +144,7 @@ fn topic(table: wire::Topic<'_>) -> TopicOutcome {
         isr: brokers(table.isr()),
         leader: (table.leader() >= 0).then(|| BrokerId(table.leader())),
         leader_epoch: LeaderEpoch(table.leader_epoch()),
+        version: PartitionVersion(table.version()),
     };
     let result = status(table.error(), table.message()).map(|()| TopicDescription {
         id: table.id().map(|id| TopicId(id.0)).unwrap_or_default(),

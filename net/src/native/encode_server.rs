@@ -212,6 +212,7 @@ fn put_partition(
         leader_epoch: partition.leader_epoch.0,
         replicas: put_brokers(b, &partition.replicas),
         isr: put_brokers(b, &partition.isr),
+        version: partition.version.0,
     };
     wire::Partition::create(b, &args)
 }

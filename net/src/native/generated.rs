@@ -5038,6 +5038,7 @@ impl<'a> Partition<'a> {
   pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 8;
   pub const VT_REPLICAS: ::flatbuffers::VOffsetT = 10;
   pub const VT_ISR: ::flatbuffers::VOffsetT = 12;
+  pub const VT_VERSION: ::flatbuffers::VOffsetT = 14;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -5049,6 +5050,7 @@ impl<'a> Partition<'a> {
     args: &'args PartitionArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Partition<'bldr>> {
     let mut builder = PartitionBuilder::new(_fbb);
+    builder.add_version(args.version);
     if let Some(x) = args.isr { builder.add_isr(x); }
     if let Some(x) = args.replicas { builder.add_replicas(x); }
     builder.add_leader_epoch(args.leader_epoch);
@@ -5095,6 +5097,14 @@ impl<'a> Partition<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Partition::VT_ISR, None)}
   }
+  /// Rises with every change of the leader or the ISR.
+  #[inline]
+  pub fn version(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Partition::VT_VERSION, Some(0)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Partition<'_> {
@@ -5108,6 +5118,7 @@ impl ::flatbuffers::Verifiable for Partition<'_> {
      .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("replicas", Self::VT_REPLICAS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("isr", Self::VT_ISR, false)?
+     .visit_field::<u32>("version", Self::VT_VERSION, false)?
      .finish();
     Ok(())
   }
@@ -5118,6 +5129,7 @@ pub struct PartitionArgs<'a> {
     pub leader_epoch: i32,
     pub replicas: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
     pub isr: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+    pub version: u32,
 }
 impl<'a> Default for PartitionArgs<'a> {
   #[inline]
@@ -5128,6 +5140,7 @@ impl<'a> Default for PartitionArgs<'a> {
       leader_epoch: 0,
       replicas: None,
       isr: None,
+      version: 0,
     }
   }
 }
@@ -5158,6 +5171,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> PartitionBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Partition::VT_ISR, isr);
   }
   #[inline]
+  pub fn add_version(&mut self, version: u32) {
+    self.fbb_.push_slot::<u32>(Partition::VT_VERSION, version, 0);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> PartitionBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     PartitionBuilder {
@@ -5180,6 +5197,7 @@ impl ::core::fmt::Debug for Partition<'_> {
       ds.field("leader_epoch", &self.leader_epoch());
       ds.field("replicas", &self.replicas());
       ds.field("isr", &self.isr());
+      ds.field("version", &self.version());
       ds.finish()
   }
 }

@@ -1,6 +1,5 @@
 use bytes::{Buf, Bytes};
 use chiplog_core::batch::{BatchBuilder, Compression, Header, Records};
-
 use chiplog_core::metadata::Standing;
 use chiplog_core::request::*;
 use chiplog_core::*;
@@ -125,6 +124,7 @@ fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ServerMessage>
         isr: vec![broker],
         leader,
         leader_epoch: LeaderEpoch(4),
+        version: PartitionVersion(9),
     };
     let partitions = vec![partition(None), partition(Some(broker))];
     let topic = TopicDescription { id: PARTITION.topic, max_batch_bytes: number, partitions };
