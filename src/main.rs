@@ -78,7 +78,8 @@ fn main() -> ExitCode {
 
 fn start_logging() {
     let filter = EnvFilter::try_from_env("CHIPLOG_LOG");
-    let filter = filter.unwrap_or_else(|_| EnvFilter::new("info,openraft=warn"));
+    // openraft logs each heartbeat that a dead node misses. The broker reports what matters.
+    let filter = filter.unwrap_or_else(|_| EnvFilter::new("info,openraft=off"));
     // Each start makes glommio's probe for polled I/O fail on purpose, which it logs as an error.
     let no_probe_error = "glommio::reactor=off".parse().expect("the directive is valid");
     // It also warns when it cannot lock its buffers, though it works as well without. The limit is

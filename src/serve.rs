@@ -1,5 +1,8 @@
 use std::path::PathBuf;
+use std::thread;
 
+use chiplog_broker::Error;
+use chiplog_broker::control::Shutdown;
 use chiplog_broker::node::Broker;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -23,13 +26,24 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     let (mut terminate, mut interrupt) =
         (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
 
-    let broker = Broker::start(settings)?;
-    runtime.block_on(async {
+    let shutdown = Shutdown::default();
+    let on_signal = shutdown.clone();
+    let await_signal = async move {
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-    });
-    tracing::info!("stopping");
-    Ok(broker.stop()?)
+        tracing::info!("stopping");
+        on_signal.request();
+    };
+    thread::Builder::new()
+        .name("signals".to_owned())
+        .spawn(move || runtime.block_on(await_signal))?;
+
+    let broker = match Broker::start(settings, shutdown.clone()) {
+        Err(Error::Interrupted) => return Ok(()),
+        started => started?,
+    };
+    let verdict = shutdown.wait_blocking();
+    Ok(verdict.and(broker.stop())?)
 }

@@ -26,6 +26,11 @@ pub enum Error {
     Thread { name: &'static str, cause: io::Error },
     #[error("the metadata cannot be changed: {0}")]
     Control(String),
+    /// The cluster does not take this node, or no longer does.
+    #[error("{0}")]
+    Quorum(String),
+    #[error("stopped before the start was complete")]
+    Interrupted,
 }
 
 pub(crate) trait IoContext<T> {

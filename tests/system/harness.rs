@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::fs::{self, File};
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
+use std::ops::{Index, IndexMut};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
@@ -105,6 +106,7 @@ fn take_turn() -> Rc<MutexGuard<'static, ()>> {
 
 pub struct Broker {
     child: Option<Child>,
+    is_frozen: bool,
     pub dir: TempDir,
     pub native: Port,
     pub admin: Port,
@@ -116,8 +118,15 @@ impl Broker {
     /// Not yet started.
     pub fn new(shards: usize) -> Self {
         let (_turn, dir, native, admin) = (take_turn(), temp_dir(), Port::lease(), Port::lease());
-        let mut broker =
-            Self { child: None, dir, native, admin, settings: Default::default(), _turn };
+        let mut broker = Self {
+            child: None,
+            is_frozen: false,
+            dir,
+            native,
+            admin,
+            settings: Default::default(),
+            _turn,
+        };
         broker.set("log.dirs", broker.data_dir().display());
         broker.set("native.listeners", format!("PLAINTEXT://{}", broker.bootstrap()));
         broker.set("admin.listener", broker.admin.address());
@@ -161,10 +170,23 @@ impl Broker {
     }
 
     /// `serve` must listen on this broker's admin port.
-    pub fn start_with(&mut self, mut serve: Command) {
+    pub fn start_with(&mut self, serve: Command) {
+        self.spawn_with(serve);
+        self.wait_until_ready();
+    }
+
+    /// Returns at once, for a broker that has to wait for others.
+    pub fn spawn(&mut self) {
+        self.spawn_with(self.serve_command());
+    }
+
+    fn spawn_with(&mut self, mut serve: Command) {
         assert!(self.child.is_none(), "it is running");
         let log = File::options().create(true).append(true).open(self.dir.path().join("log"));
         self.child = Some(serve.stderr(log.unwrap()).spawn().unwrap());
+    }
+
+    pub fn wait_until_ready(&mut self) {
         wait_until("the broker is ready", || {
             assert_eq!(self.child.as_mut().unwrap().try_wait().unwrap(), None, "the broker exited");
             self.http_get("/readyz").is_some_and(|(status, _)| status == 200)
@@ -179,6 +201,31 @@ impl Broker {
         kill_process(Pid::from_raw(self.pid() as i32).unwrap(), signal).unwrap();
     }
 
+    /// SIGSTOP.
+    pub fn freeze(&mut self) {
+        self.signal(Signal::STOP);
+        self.is_frozen = true;
+    }
+
+    /// SIGCONT.
+    pub fn thaw(&mut self) {
+        self.signal(Signal::CONT);
+        self.is_frozen = false;
+    }
+
+    /// Started, and not frozen.
+    pub fn is_running(&self) -> bool {
+        self.child.is_some() && !self.is_frozen
+    }
+
+    /// Kills it if it runs, and removes its data.
+    pub fn wipe(&mut self) {
+        if self.child.is_some() {
+            self.kill();
+        }
+        fs::remove_dir_all(self.data_dir()).unwrap();
+    }
+
     /// SIGKILL.
     pub fn kill(&mut self) {
         self.end_with(Signal::KILL);
@@ -191,8 +238,13 @@ impl Broker {
 
     pub fn end_with(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
+        self.wait_for_exit()
+    }
+
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
         let child = self.child.as_mut().unwrap();
         wait_until("the broker has ended", || child.try_wait().unwrap().is_some());
+        self.is_frozen = false;
         self.child.take().unwrap().wait().unwrap()
     }
 
@@ -232,7 +284,102 @@ impl Drop for Broker {
             let _ = child.wait();
         }
         if std::thread::panicking() {
-            eprintln!("--- the broker's log ---\n{}", self.log());
+            let id = self.settings.get("node.id").map_or("1", String::as_str);
+            eprintln!("--- the log of broker {id} ---\n{}", self.log());
         }
+    }
+}
+
+/// Brokers with the node ids 1, 2 and so on, by which it is indexed.
+pub struct Cluster {
+    pub brokers: Vec<Broker>,
+    /// Of the controller listeners.
+    pub peer_ports: Vec<Port>,
+}
+
+impl Cluster {
+    /// Not yet started. A broker for each count of shards, of which the first `voters` vote.
+    pub fn new(shards: &[usize], voters: usize) -> Self {
+        let mut brokers: Vec<_> = shards.iter().map(|shards| Broker::new(*shards)).collect();
+        let peer_ports: Vec<_> = shards.iter().map(|_| Port::lease()).collect();
+        let listed = (1..=voters).zip(&peer_ports).map(|(id, at)| format!("{id}@{}", at.address()));
+        let listed = listed.collect::<Vec<_>>().join(",");
+        for (id, (broker, port)) in (1..).zip(brokers.iter_mut().zip(&peer_ports)) {
+            broker.set("node.id", id).set("controller.quorum.voters", &listed);
+            broker.set("listeners", format!("CONTROLLER://{}", port.address()));
+        }
+        Self { brokers, peer_ports }
+    }
+
+    pub fn started(shards: &[usize], voters: usize) -> Self {
+        let mut cluster = Self::new(shards, voters);
+        cluster.start_all();
+        cluster
+    }
+
+    /// On every broker, for its next start.
+    pub fn set(&mut self, key: &str, value: impl ToString) -> &mut Self {
+        for broker in &mut self.brokers {
+            broker.set(key, value.to_string());
+        }
+        self
+    }
+
+    /// Starts those that are down, side by side, and returns once all are ready.
+    pub fn start_all(&mut self) {
+        self.brokers.iter_mut().filter(|broker| broker.child.is_none()).for_each(Broker::spawn);
+        self.brokers.iter_mut().for_each(Broker::wait_until_ready);
+    }
+
+    /// SIGTERM to all at once, which must end in status 0 everywhere.
+    pub fn stop_all(&mut self) {
+        let mut running: Vec<_> = self.brokers.iter_mut().filter(|b| b.is_running()).collect();
+        running.iter().for_each(|broker| broker.signal(Signal::TERM));
+        running.iter_mut().for_each(|broker| assert_eq!(broker.wait_for_exit().code(), Some(0)));
+    }
+
+    /// Every broker's native address.
+    pub fn bootstrap(&self) -> String {
+        self.brokers.iter().map(Broker::bootstrap).collect::<Vec<_>>().join(",")
+    }
+
+    /// Every broker's log, one after the other.
+    pub fn log(&self) -> String {
+        self.brokers.iter().map(Broker::log).collect()
+    }
+
+    /// The node id of the latest controller. If that is down, waits for the next.
+    pub fn controller(&self) -> usize {
+        let latest = || {
+            let terms = (1..=self.brokers.len()).filter_map(|id| {
+                let log = self[id].log();
+                let (_, rest) = log.rsplit_once(" controller, in term ")?;
+                let term: u64 = rest.lines().next()?.parse().ok()?;
+                let has_ended = rest.contains("no longer the controller");
+                Some((term, id, has_ended))
+            });
+            let (_, id, has_ended) = terms.max()?;
+            (self[id].is_running() && !has_ended).then_some(id)
+        };
+        let mut found = None;
+        wait_until("there is a controller", || {
+            found = latest();
+            found.is_some()
+        });
+        found.unwrap()
+    }
+}
+
+impl Index<usize> for Cluster {
+    type Output = Broker;
+
+    fn index(&self, node_id: usize) -> &Broker {
+        &self.brokers[node_id - 1]
+    }
+}
+
+impl IndexMut<usize> for Cluster {
+    fn index_mut(&mut self, node_id: usize) -> &mut Broker {
+        &mut self.brokers[node_id - 1]
     }
 }

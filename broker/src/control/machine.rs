@@ -85,7 +85,7 @@ impl RaftStateMachine<Types> for StateMachine {
         view: Arc<View>,
     ) -> io::Result<()> {
         let snapshot = Snapshot { meta: meta.clone(), snapshot: view };
-        self.store.save_snapshot(&snapshot).await.map_err(io::Error::other)?;
+        self.store.outwait_full_disk(|| self.store.save_snapshot(&snapshot)).await?;
         self.applied = snapshot;
         self.publish();
         Ok(())

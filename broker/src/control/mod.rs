@@ -1,36 +1,59 @@
-//! The control thread, the only writer of metadata. It runs Raft and the controller.
+//! The control thread, the only writer of metadata. It runs Raft, the controller and heartbeats.
 //!
 //! A start reads the Raft log and compares it with the log directories before it writes anything.
-//! Then it leads the group of one, forms the cluster if it is new, stamps the directories, and
-//! registers the broker. From there on the thread answers calls in order and publishes each view.
+//! Then it forms or joins the cluster, catches up, stamps the directories and, once the shards have
+//! recovered, registers the broker (`join`). From there on the thread publishes each view, takes
+//! calls to the controller (`forward`) and, while this node leads Raft, is the controller (`office`).
 
+mod commit;
+mod forward;
+mod heartbeat;
+mod join;
+mod leave;
 mod machine;
 mod member;
+mod membership;
+mod office;
+mod peer;
 mod raft;
+mod shutdown;
 mod store;
 #[cfg(test)]
 mod tests;
 
-use std::sync::Arc;
+use std::io;
+use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
+use std::time::Duration;
 
-use chiplog_core::controller::{
-    Answer, Command, LastStop, Registration, check_directories, form_cluster,
-};
-use chiplog_core::metadata::{Endpoint, Profile, Protocol, View};
-
+use chiplog_core::controller::{Answer, Command, LastStop, check_directories};
+use chiplog_core::metadata::{Endpoint, Profile, Protocol, Session, View};
+use chiplog_core::request::Quorum;
 use chiplog_core::settings::BrokerSettings;
-use chiplog_core::{ClusterId, ErrorCode, FeatureLevel, Refusal};
-use futures::StreamExt;
+use chiplog_core::{FeatureLevel, Refusal};
 use futures::channel::{mpsc, oneshot};
+use futures::executor::block_on;
 use tokio::sync::watch;
+use tokio::time::timeout;
 
+use self::join::Start;
 use self::member::Member;
+#[allow(unused_imports, reason = "followers open their pipelines with it")]
+pub(crate) use self::peer::preamble;
+use self::peer::{Greeting, Resolver};
+use self::raft::MemberId;
+pub use self::shutdown::Shutdown;
 use self::store::{Recovered, Store};
 use crate::admin::Readiness;
 use crate::directories::Directories;
 use crate::error::Error;
 use crate::host;
+
+const THREAD_NAME: &str = "control";
+/// Raft does not stop while it waits for room on the disk.
+const RAFT_STOP_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// Committed metadata.
 #[derive(Clone, Debug)]
@@ -43,59 +66,129 @@ pub struct Published {
 #[derive(Debug)]
 pub struct ControlCall {
     pub command: Command,
-    /// With a published version that includes the change.
+    /// With a version that includes the change. It is the controller's, so this node may publish it
+    /// only later.
     pub reply: oneshot::Sender<(Result<Answer, Refusal>, u64)>,
 }
 
-/// The thread ends when this is dropped; `stop` also waits for that.
-#[derive(Debug)]
+/// Dropping it ends the thread, and the calls that are open.
 pub struct Control {
-    views: watch::Receiver<Published>,
+    member: Arc<Member>,
     calls: mpsc::UnboundedSender<ControlCall>,
-    failure: watch::Receiver<Option<String>>,
+    session: OnceLock<Session>,
+    shutdown: Shutdown,
     runtime: tokio::runtime::Handle,
-    stop: oneshot::Sender<()>,
-    thread: JoinHandle<()>,
+    thread: Option<(oneshot::Sender<()>, JoinHandle<()>)>,
+}
+
+/// What a start has checked and opened before it speaks to anyone.
+struct Prepared {
+    settings: Arc<BrokerSettings>,
+    profile: Profile,
+    own: Greeting,
+    listener: Option<TcpListener>,
+    store: Store,
+    resolver: Resolver,
 }
 
 impl Control {
-    /// Blocks until this broker's registration is committed.
+    /// Blocks until this node has joined its cluster, has caught up with the controller, and has
+    /// stamped its directories. A `shutdown` ends the wait with [`Error::Interrupted`].
     pub fn start(
         settings: Arc<BrokerSettings>,
         directories: &Directories,
         shard_count: u16,
+        shutdown: Shutdown,
     ) -> Result<Self, Error> {
-        let broker = describe_broker(&settings, directories, shard_count);
-        let store = open_store(&settings, directories, &broker)?;
-        Self::start_on(store, settings, directories, broker)
+        let control = Self::spawn(Prepared::new(settings, directories, shard_count)?, shutdown)?;
+        control.join(directories)?;
+        Ok(control)
     }
 
-    fn start_on(
-        store: Store,
-        settings: Arc<BrokerSettings>,
-        directories: &Directories,
-        broker: Profile,
-    ) -> Result<Self, Error> {
-        let name = "control";
-        let no_thread = |cause| Error::Thread { name, cause };
+    fn spawn(prepared: Prepared, shutdown: Shutdown) -> Result<Self, Error> {
+        let Prepared { settings, profile, own, listener, store, resolver } = prepared;
+        let no_thread = |cause| Error::Thread { name: THREAD_NAME, cause };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
+            .thread_name("control-helper")
             .build()
             .map_err(no_thread)?;
-        let member = runtime.block_on(join(store, settings, directories, broker))?;
-
-        let views = member.views.clone();
+        let member = runtime.block_on(Member::new(settings, profile, own, store, resolver));
+        let member = Arc::new(member?);
         let (calls, queue) = mpsc::unbounded();
+        let tasks = runtime.block_on(async { spawn_tasks(&member, listener, queue) });
+        let mut tasks = tasks.map_err(no_thread)?;
+
         let (stop, stopped) = oneshot::channel();
-        let (fail, failure) = watch::channel(None);
-        let (serving, handle) = (serve(member, queue, stopped, fail), runtime.handle().clone());
-        let thread = thread::Builder::new().name(name.to_owned());
-        let thread = thread.spawn(move || runtime.block_on(serving)).map_err(no_thread)?;
-        Ok(Self { views, calls, failure, runtime: handle, stop, thread })
+        let (handle, shared) = (runtime.handle().clone(), member.clone());
+        let run = move || {
+            runtime.block_on(async {
+                let _ = stopped.await;
+                tasks.shutdown().await;
+                let _ = timeout(RAFT_STOP_TIMEOUT, shared.raft.shutdown()).await;
+                shared.store.idle().await;
+            });
+            // A helper may be waiting for a name server.
+            runtime.shutdown_background();
+        };
+        let thread = thread::Builder::new().name(THREAD_NAME.to_owned()).spawn(run);
+        let thread = Some((stop, thread.map_err(no_thread)?));
+        Ok(Self { member, calls, session: OnceLock::new(), shutdown, runtime: handle, thread })
+    }
+
+    fn join(&self, directories: &Directories) -> Result<(), Error> {
+        let Member { settings, profile, .. } = &*self.member;
+        self.wait_for(Start::new(self.member.clone()).join())?;
+        let view = self.member.view();
+        // A wiped node learns only now what it had.
+        if !settings.accept_data_loss {
+            check_directories(&view, profile).map_err(|lost| directories.report_lost(&lost))?;
+        }
+        // Before the registration, which must name no directory that a crash could leave without its id.
+        directories.stamp(view.cluster_id)
+    }
+
+    /// Blocks until the local view includes the registration. Heartbeats go on from there, and
+    /// `stuck_shards` is called for each, on the control thread.
+    pub fn register(
+        &self,
+        last_stop: LastStop,
+        stuck_shards: impl Fn() -> Vec<u16> + Send + Sync + 'static,
+    ) -> Result<Session, Error> {
+        let session = self.wait_for(Start::new(self.member.clone()).register(last_stop))?;
+        self.session.set(session).expect("a broker registers once");
+        let heartbeats = heartbeat::send_heartbeats(self.member.clone(), session, stuck_shards);
+        let shutdown = self.shutdown.clone();
+        self.runtime.spawn(async move { shutdown.force(heartbeats.await) });
+        self.wait_for(Start::new(self.member.clone()).until_registered(session))?;
+        Ok(session)
+    }
+
+    /// `handler` gets each follower's connection, non-blocking and read up to the end of its
+    /// preamble, with the shard that it asks for, which may not exist. It runs on the control
+    /// thread, so it must not block. Until there is one, such connections are closed.
+    pub fn on_follower(&self, handler: impl Fn(u16, OwnedFd) + Send + Sync + 'static) {
+        assert!(self.member.on_follower.set(Box::new(handler)).is_ok(), "there is one handler");
+    }
+
+    /// Blocks until the local view shows that others have taken over from this broker, and another
+    /// node is the controller, or for `patience`.
+    pub fn leave(&self, patience: Duration) {
+        let Some(session) = self.session.get() else { return };
+        let leaving = leave::leave(self.member.clone(), *session);
+        let outcome = self.run(async move { timeout(patience, leaving).await });
+        if let Err(cause) = outcome.unwrap_or_else(|_| Err("no controller answered".to_owned())) {
+            tracing::warn!("stopping without a hand-over: {cause}");
+        }
     }
 
     pub fn views(&self) -> watch::Receiver<Published> {
-        self.views.clone()
+        self.member.views.clone()
+    }
+
+    /// The controller is the one that answered the last heartbeat.
+    pub fn quorum(&self) -> watch::Receiver<Quorum> {
+        self.member.quorum.subscribe()
     }
 
     /// The queue has no bound of its own: each caller bounds the calls that it has open.
@@ -105,18 +198,88 @@ impl Control {
 
     /// Has `/readyz` give the reason once metadata can no longer be changed.
     pub fn report_failure_to(&self, readiness: Readiness) {
-        let mut failure = self.failure.clone();
-        self.runtime.spawn(async move {
-            if let Ok(Some(reason)) = failure.wait_for(Option::is_some).await.as_deref() {
-                readiness.set_unready(reason.clone());
-            }
-        });
+        let member = self.member.clone();
+        self.runtime.spawn(async move { readiness.set_unready(member.until_failed().await) });
     }
 
-    /// Calls that have not been started are dropped.
-    pub fn stop(self) {
-        drop(self.stop);
-        self.thread.join().expect("the control thread does not panic");
+    pub fn stop(self) {}
+
+    fn run<T: Send + 'static>(&self, job: impl Future<Output = T> + Send + 'static) -> T {
+        block_on(self.runtime.spawn(job)).expect("the control thread runs until it is dropped")
+    }
+
+    fn wait_for<T: Send + 'static>(
+        &self,
+        step: impl Future<Output = Result<T, Error>> + Send + 'static,
+    ) -> Result<T, Error> {
+        let (member, shutdown) = (self.member.clone(), self.shutdown.clone());
+        self.run(async move {
+            tokio::select! {
+                outcome = step => outcome,
+                verdict = shutdown.wait() => verdict.and(Err(Error::Interrupted)),
+                reason = member.until_failed() => Err(Error::Quorum(reason)),
+            }
+        })
+    }
+}
+
+impl Drop for Control {
+    fn drop(&mut self) {
+        if let Some((stop, thread)) = self.thread.take() {
+            drop(stop);
+            thread.join().expect("the control thread does not panic");
+        }
+    }
+}
+
+fn spawn_tasks(
+    member: &Arc<Member>,
+    listener: Option<TcpListener>,
+    calls: mpsc::UnboundedReceiver<ControlCall>,
+) -> io::Result<tokio::task::JoinSet<()>> {
+    let mut tasks = tokio::task::JoinSet::new();
+    if let Some(listener) = listener {
+        listener.set_nonblocking(true)?;
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        tasks.spawn(peer::accept_for_ever(member.clone(), listener));
+    }
+    tasks.spawn(member.clone().follow_raft());
+    tasks.spawn(office::hold_office_when_leading(member.clone()));
+    tasks.spawn(forward::forward_calls(member.clone(), calls));
+    tasks.spawn(forward::search_while_lost(member.clone()));
+    Ok(tasks)
+}
+
+impl Prepared {
+    /// Writes nothing unless the settings, the metadata and the directories agree.
+    fn new(
+        settings: Arc<BrokerSettings>,
+        directories: &Directories,
+        shard_count: u16,
+    ) -> Result<Self, Error> {
+        let profile = describe_broker(&settings, directories, shard_count);
+        let (path, directory) = directories.metadata();
+        let recovered = Recovered::read(&path).map_err(|error| directories.with_way_back(error))?;
+        let view = recovered.expected_view();
+        directories.check_cluster(view.cluster_id)?;
+        join::check_voters(&settings, &recovered.voters())?;
+        if let Err(lost) = check_directories(&view, &profile) {
+            if !settings.accept_data_loss {
+                return Err(directories.report_lost(&lost));
+            }
+            tracing::error!("going on without the log directories {lost:?} and their records");
+        }
+        let listener = settings.peer_listener.as_ref().map(|peer| host::bind(&peer.bind));
+        let listener = listener.transpose()?;
+        if view.cluster_id.is_none() {
+            // A voter's directory id is durable before it speaks.
+            directories.stamp(None)?;
+        }
+        let member = MemberId { node: settings.node_id, directory };
+        let own =
+            Greeting { cluster: directories.cluster(), member, incarnation: profile.incarnation };
+        let (store, resolver) = (recovered.into_store(&path)?, peer::system_resolver());
+        Ok(Self { settings, profile, own, listener, store, resolver })
     }
 }
 
@@ -125,8 +288,11 @@ fn describe_broker(
     directories: &Directories,
     shard_count: u16,
 ) -> Profile {
-    let endpoints = settings.native_listeners.iter().map(|listener| Endpoint {
-        protocol: Protocol::Native,
+    let native = settings.native_listeners.iter().map(|listener| (Protocol::Native, listener));
+    let peer = settings.replication_listener.iter().chain(&settings.peer_listener);
+    let listeners = native.chain(peer.map(|listener| (Protocol::Peer, listener)));
+    let endpoints = listeners.map(|(protocol, listener)| Endpoint {
+        protocol,
         listener: listener.name.clone(),
         address: listener.advertised.clone(),
     });
@@ -139,98 +305,4 @@ fn describe_broker(
         endpoints: endpoints.collect(),
         directories: directories.ids(),
     }
-}
-
-/// Writes nothing unless the metadata and the directories agree.
-fn open_store(
-    settings: &BrokerSettings,
-    directories: &Directories,
-    broker: &Profile,
-) -> Result<Store, Error> {
-    let (path, _) = directories.metadata();
-    let recovered = Recovered::read(&path)?;
-    let view = recovered.expected_view();
-    directories.check_cluster(view.cluster_id)?;
-    if let Err(lost) = check_directories(&view, broker) {
-        if !settings.accept_data_loss {
-            return Err(directories.report_lost(&lost));
-        }
-        tracing::error!("going on without the log directories {lost:?} and their records");
-    }
-    if view.cluster_id.is_none() {
-        // A voter's directory id is durable before its log names it.
-        directories.stamp(None)?;
-    }
-    recovered.into_store(&path)
-}
-
-async fn join(
-    store: Store,
-    settings: Arc<BrokerSettings>,
-    directories: &Directories,
-    broker: Profile,
-) -> Result<Member, Error> {
-    let refused = |refusal: Refusal| Error::Control(refusal.message);
-    let accept_data_loss = settings.accept_data_loss;
-    let mut member =
-        Member::start(settings, store, directories.metadata().1).await.map_err(refused)?;
-    let new_id = ClusterId(host::random());
-    if let Some(forming) = form_cluster(&member.view(), new_id) {
-        member.commit(vec![forming]).await.map_err(refused)?;
-        // A disk that is not mounted looks like a first start, and this is the only sign of it.
-        tracing::info!("formed the new cluster {new_id} in {:?}", directories.paths());
-    }
-    // Before the registration, which must name no directory that a crash could leave without its id.
-    directories.stamp(member.view().cluster_id)?;
-    let last_stop = if accept_data_loss { LastStop::LossAccepted } else { LastStop::Unclean };
-    let registration = Command::Register(Registration { profile: broker, last_stop });
-    member.handle(&registration).await.map_err(refused)?;
-    Ok(member)
-}
-
-async fn serve(
-    mut member: Member,
-    mut calls: mpsc::UnboundedReceiver<ControlCall>,
-    mut stop: oneshot::Receiver<()>,
-    failure: watch::Sender<Option<String>>,
-) {
-    let fail = |cause: String| {
-        let message = format!("{}; restart the broker once that is mended", Error::Control(cause));
-        if failure.borrow().is_none() {
-            tracing::error!("{message}");
-            failure.send_replace(Some(message));
-        }
-    };
-    loop {
-        let raft = member.raft.wait(None);
-        let call = tokio::select! {
-            biased;
-            _ = &mut stop => break,
-            // Nothing meets the condition, so this resolves only once Raft has stopped.
-            Err(error) = raft.metrics(|_| false, "run"), if failure.borrow().is_none() => {
-                fail(error.to_string());
-                continue;
-            }
-            () = member.store.snapshot_due() => {
-                member.raft.trigger().snapshot().await.unwrap_or_else(|error| fail(error.to_string()));
-                continue;
-            }
-            Some(call) = calls.next() => call,
-        };
-        let failed = failure.borrow().clone();
-        let outcome = match failed {
-            Some(message) => Err(member::failed(message)),
-            None => member.handle(&call.command).await,
-        };
-        if let Err(Refusal { code: ErrorCode::StorageError, message }) = &outcome {
-            fail(message.clone());
-        }
-
-        // The caller may have gone.
-        let _ = call.reply.send((outcome, member.views.borrow().version));
-    }
-    if let Err(error) = member.raft.shutdown().await {
-        tracing::error!("Raft did not stop cleanly: {error}");
-    }
-    member.store.idle().await;
 }

@@ -3,24 +3,31 @@
 use std::fmt;
 use std::sync::Arc;
 
-use chiplog_core::DirectoryId;
-use chiplog_core::metadata::{Record, View};
-use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
-use openraft::network::RPCOption;
-use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, VoteRequest, VoteResponse,
-};
-use openraft::type_config::alias::{SnapshotOf, VoteOf};
-use openraft::{AnyError, Config, RaftNetworkFactory, RaftNetworkV2, SnapshotPolicy};
+use chiplog_core::metadata::Record;
+use chiplog_core::{BrokerId, DirectoryId};
+use openraft::{Config, SnapshotPolicy};
+use serde::{Deserialize, Serialize};
 
 use super::machine::StateMachine;
 
-openraft::declare_raft_types!(
-    /// A node's id is its `node.id`. It is that voter only with the directory that holds its log.
-    pub(super) Types: D = Change, R = (), Node = DirectoryId
-);
+openraft::declare_raft_types!(pub(super) Types: D = Change, R = (), NodeId = MemberId, Node = ());
 
 pub(super) type Raft = openraft::Raft<Types, StateMachine>;
+pub(super) type Metrics = openraft::RaftMetrics<Types>;
+
+/// A node, with the directory that holds its log. To Raft a wiped node is thus a stranger, and can
+/// never vote in place of the one that it was.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub(super) struct MemberId {
+    pub node: BrokerId,
+    pub directory: DirectoryId,
+}
+
+impl fmt::Display for MemberId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "node {} with directory {}", self.node, self.directory)
+    }
+}
 
 /// Records that are committed and applied together.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,64 +49,12 @@ pub(super) fn config() -> Arc<Config> {
         enable_pre_vote: Some(true),
         // The commit point is not stored, so a restarted leader must learn it by a new election.
         enable_leader_restore: Some(false),
+        // A follower that was restored from a backup would otherwise make its leader panic.
+        allow_log_reversion: Some(true),
         // The store asks for snapshots, by bytes.
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 64,
         ..Config::default()
     };
     Arc::new(config.validate().expect("the timing is consistent"))
-}
-
-/// The network of a group of one, in which no other node can be reached.
-pub(super) struct NoPeers;
-
-fn unreachable() -> Unreachable<Types> {
-    Unreachable::new(&AnyError::error("this release runs a single voter"))
-}
-
-impl RaftNetworkFactory<Types> for NoPeers {
-    type Network = Self;
-
-    async fn new_client(&mut self, _: u64, _: &DirectoryId) -> Self {
-        Self
-    }
-}
-
-impl RaftNetworkV2<Types> for NoPeers {
-    type SnapshotData = Arc<View>;
-
-    async fn append_entries(
-        &mut self,
-        _: AppendEntriesRequest<Types>,
-        _: RPCOption,
-    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
-    }
-
-    async fn vote(
-        &mut self,
-        _: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
-    }
-
-    // The default would grant the vote unasked.
-    async fn pre_vote(
-        &mut self,
-        _: VoteRequest<Types>,
-        _: RPCOption,
-    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Err(unreachable().into())
-    }
-
-    async fn full_snapshot(
-        &mut self,
-        _: VoteOf<Types>,
-        _: SnapshotOf<Types, Arc<View>>,
-        _: impl Future<Output = ReplicationClosed> + Send + 'static,
-        _: RPCOption,
-    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        Err(unreachable().into())
-    }
 }

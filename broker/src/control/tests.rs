@@ -6,7 +6,8 @@ use chiplog_core::request::CreateTopic;
 use tempfile::TempDir;
 
 use super::*;
-use chiplog_core::controller::{Controller, Moment};
+use chiplog_core::ErrorCode;
+use chiplog_core::controller::{Controller, Moment, Registration};
 use chiplog_core::request::ControlRequest;
 
 struct Node {
@@ -43,10 +44,14 @@ impl Node {
         settings.log_dirs = vec![root.path().join("a"), root.path().join("b")];
         adjust(&mut settings);
         let directories = Directories::open(&settings)?;
-        let broker = describe_broker(&settings, &directories, 2);
-        let store = open_store(&settings, &directories, &broker)?;
+        let last_stop =
+            if settings.accept_data_loss { LastStop::LossAccepted } else { LastStop::Unclean };
+        let prepared = Prepared::new(settings.into(), &directories, 2)?;
+        let store = prepared.store.clone();
         wait(store.inject(disk_full, false));
-        let control = Control::start_on(store.clone(), settings.into(), &directories, broker)?;
+        let control = Control::spawn(prepared, Shutdown::default())?;
+        control.join(&directories)?;
+        control.register(last_stop, Vec::new)?;
         Ok(Self { control, store, _directories: directories })
     }
 
@@ -70,7 +75,7 @@ impl Node {
     }
 
     fn has_failed(&self) -> bool {
-        self.control.failure.borrow().is_some()
+        self.control.member.failure.borrow().is_some()
     }
 
     fn stop(self) {

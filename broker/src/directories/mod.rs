@@ -12,7 +12,7 @@ mod tests;
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use chiplog_core::settings::BrokerSettings;
+use chiplog_core::settings::{BrokerSettings, Voter};
 use chiplog_core::{BrokerId, ClusterId, DirectoryId};
 
 use self::identity::Identity;
@@ -26,6 +26,7 @@ const METADATA: &str = "metadata";
 #[derive(Debug)]
 pub struct Directories {
     node_id: BrokerId,
+    has_peers: bool,
     /// Never empty.
     all: Vec<Directory>,
 }
@@ -45,11 +46,15 @@ impl Directories {
             locks.push(lock(&found.path)?);
         }
         // Again, since another broker may have been at work until the locks were ours.
-        let all = survey_all(settings)?.into_iter().zip(locks).map(|(found, lock)| {
-            let id = found.identity.map_or_else(|| DirectoryId(host::random()), |known| known.id);
+        let surveys = survey_all(settings)?;
+        // An id that has outlived its Raft log may be that of a voter, which has forgotten its votes.
+        let keeps_ids = surveys.iter().any(|found| found.has_metadata);
+        let all = surveys.into_iter().zip(locks).map(|(found, lock)| {
+            let known = found.identity.filter(|_| keeps_ids);
+            let id = known.map_or_else(|| DirectoryId(host::random()), |known| known.id);
             Directory { found, id, _lock: lock }
         });
-        Ok(Self { node_id: settings.node_id, all: all.collect() })
+        Ok(Self { node_id: settings.node_id, has_peers: has_peers(settings), all: all.collect() })
     }
 
     /// Absolute, in the order of `log.dirs`.
@@ -96,7 +101,18 @@ impl Directories {
 
     /// Refuses metadata of any cluster, or of none, other than the one that the data belongs to.
     pub(crate) fn check_cluster(&self, of_metadata: Option<ClusterId>) -> Result<(), Error> {
-        self.all.iter().try_for_each(|directory| directory.found.check_cluster(of_metadata))
+        let check = |directory: &Directory| directory.found.check_cluster(of_metadata);
+        self.all.iter().try_for_each(check).map_err(|error| self.with_way_back(error))
+    }
+
+    /// The one that they named when they were opened.
+    pub(crate) fn cluster(&self) -> Option<ClusterId> {
+        self.all.iter().find_map(|directory| directory.found.identity?.cluster)
+    }
+
+    /// For metadata that is missing or damaged.
+    pub(crate) fn with_way_back(&self, error: Error) -> Error {
+        with_way_back(error, self.has_peers)
     }
 
     /// The error for directories that the last start had and this one lacks.
@@ -132,6 +148,33 @@ impl Directories {
 /// Whether `path` is a log directory that a broker has used.
 pub fn is_stamped(path: &Path) -> bool {
     path.join(identity::FILE).is_file()
+}
+
+fn has_peers(settings: &BrokerSettings) -> bool {
+    let is_other = |voter: &Voter| voter.id.is_some_and(|id| id != settings.node_id);
+    settings.voters.len() > 1 || settings.voters.iter().any(is_other)
+}
+
+/// An older copy of a voter's log would have forgotten votes and entries, and could elect a leader
+/// that lacks them. With new directories it is known to be new.
+fn with_way_back(error: Error, has_peers: bool) -> Error {
+    let fix = |problem: String| {
+        let cause = problem.split(": nothing was changed").next().unwrap_or_default();
+        if cause == problem {
+            return problem;
+        }
+        format!(
+            "{cause}: nothing was changed; mount the directory that has its metadata, or move all of \
+             log.dirs aside and start empty, to copy everything from the other brokers"
+        )
+    };
+    match error {
+        Error::Directory { path, problem } if has_peers => refuse(&path, fix(problem)),
+        Error::Unreadable { path, offset, problem } if has_peers => {
+            Error::Unreadable { path, offset, problem: fix(problem) }
+        }
+        other => other,
+    }
 }
 
 fn refuse(path: &Path, problem: impl Into<String>) -> Error {

@@ -8,7 +8,7 @@ use chiplog_core::controller::check_topic_name;
 use chiplog_core::settings::BrokerSettings;
 
 use super::identity::{self, Identity};
-use super::{METADATA, refuse};
+use super::{METADATA, has_peers, refuse, with_way_back};
 use crate::error::{Error, IoContext};
 
 const KAFKA_IDENTITY: &str = "meta.properties";
@@ -45,7 +45,8 @@ pub(crate) fn survey_all(settings: &BrokerSettings) -> Result<Vec<Survey>, Error
         surveys[..index].iter().try_for_each(|other| survey.check_belongs_with(other))?;
     }
     if !surveys.iter().any(|survey| survey.has_metadata) {
-        surveys.iter().try_for_each(|survey| survey.check_cluster(None))?;
+        let checked = surveys.iter().try_for_each(|survey| survey.check_cluster(None));
+        checked.map_err(|error| with_way_back(error, has_peers(settings)))?;
     }
     Ok(surveys)
 }

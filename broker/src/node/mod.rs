@@ -1,7 +1,8 @@
 //! Starting and stopping a broker.
 //!
-//! Whatever can be refused is checked before anything is written. Then the control thread starts,
-//! the shards recover side by side, they adopt the metadata, and only then are clients accepted.
+//! Whatever can be refused is checked before anything is written. Then the control thread joins
+//! the cluster, the shards recover side by side, the broker registers, the shards adopt the metadata,
+//! and only then are clients accepted.
 
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -9,21 +10,23 @@ mod wiring;
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
-use chiplog_core::request::Quorum;
+use chiplog_core::controller::LastStop;
 use chiplog_core::settings::BrokerSettings;
 use chiplog_storage::disk::UringDisk;
 use futures::executor::block_on;
 use futures::stream;
-use tokio::sync::watch;
 
 use crate::admin::{Admin, Readiness};
-use crate::control::Control;
+use crate::control::{Control, Shutdown};
 use crate::directories::Directories;
 use crate::error::IoContext;
 use crate::runtime::{Native, ShardThread};
 use crate::shard::{Limits, Node, Router, Shard};
 use crate::{Error, host};
+
+const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Broker {
     node: Arc<Node<Native>>,
@@ -33,8 +36,9 @@ pub struct Broker {
 }
 
 impl Broker {
-    /// Returns once it serves clients.
-    pub fn start(settings: BrokerSettings) -> Result<Self, Error> {
+    /// Returns once it serves clients. A `shutdown` ends a wait for other nodes with
+    /// [`Error::Interrupted`].
+    pub fn start(settings: BrokerSettings, shutdown: Shutdown) -> Result<Self, Error> {
         let settings = Arc::new(settings);
         let open_file_limit = host::raise_open_file_limit();
         host::check_io_uring()?;
@@ -47,26 +51,23 @@ impl Broker {
         let admin = settings.admin_listener.as_ref().map(|at| Admin::start(at, readiness.clone()));
         let admin = admin.transpose()?;
 
-        let control = Control::start(settings.clone(), &directories, shard_count as u16)?;
+        let control = Control::start(settings.clone(), &directories, shard_count as u16, shutdown)?;
         let mut views = control.views();
-        let first = views.borrow_and_update().clone();
         let (router, mailboxes) = Router::new(shard_count);
         let limits = Limits::new(&settings, shard_count, plan.shard_memory_bytes, open_file_limit);
-        let (controller, voters) = (Some(settings.node_id), vec![settings.node_id]);
-        let (_, quorum) = watch::channel(Quorum { controller, voters });
         let node = Arc::new(Node {
             settings,
             limits,
             router,
             control: control.calls(),
-            quorum,
+            quorum: control.quorum(),
             readiness,
         });
 
         let threads = start_threads(&plan, &directories)?;
         let had_journals = directories.identities().into_iter().map(|(_, had)| had);
         let log_dirs: Vec<_> = directories.paths().into_iter().zip(had_journals).collect();
-        let (shared, view) = (node.clone(), first.view.clone());
+        let (shared, view) = (node.clone(), views.borrow().view.clone());
         let lanes =
             threads[0].run(async move |env| shared.prepare_lanes(&env, log_dirs, &view).await);
         for (place, _) in lanes[0].iter().enumerate().filter(|(_, lane)| lane.is_ok()) {
@@ -81,6 +82,10 @@ impl Broker {
             .collect();
         recovering.into_iter().try_for_each(|wait| wait())?;
 
+        let accepts_loss = node.settings.accept_data_loss;
+        let last_stop = if accepts_loss { LastStop::LossAccepted } else { LastStop::Unclean };
+        control.register(last_stop, Vec::new)?;
+        let first = views.borrow_and_update().clone();
         let later = stream::unfold(views, async |mut views| {
             views.changed().await.ok()?;
             let next = views.borrow_and_update().clone();
@@ -98,6 +103,7 @@ impl Broker {
     /// Acknowledges what has been appended, and leaves every segment complete.
     pub fn stop(self) -> Result<(), Error> {
         self.node.readiness.set_unready("the broker is stopping".to_owned());
+        self.control.leave(HAND_OVER_TIMEOUT);
         self.control.stop();
         let stopped = block_on(self.node.stop());
         self.admin.into_iter().for_each(Admin::stop);

@@ -160,8 +160,16 @@ fn check_counts(view: &View, topic_total: usize, added: usize) -> Result<(), Ref
 fn default_factor(view: &View, settings: &BrokerSettings) -> Result<usize, Refusal> {
     let factor = match settings.default_replication_factor {
         Some(factor) => factor.into(),
-        None => DEFAULT_REPLICATION_FACTOR.min(view.brokers.len()),
+        None => DEFAULT_REPLICATION_FACTOR.min(view.brokers.len().max(settings.voter_count)),
     };
+    let (registered, listed) = (view.brokers.len(), settings.voter_count);
+    if registered < factor && factor <= listed {
+        let message = format!(
+            "a topic gets {factor} replicas, and only {registered} of the {listed} listed voters \
+             have registered yet: start the others and try again"
+        );
+        return Err(Refusal::new(ErrorCode::LeaderNotAvailable, message));
+    }
     check_factor(view, "default.replication.factor", factor)
 }
 

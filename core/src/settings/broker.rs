@@ -4,10 +4,11 @@ use std::time::Duration;
 
 use super::catalog::{self, MAX_SHARDS, Setting};
 use super::listeners::{Listener, Listeners};
+use super::quorum::{Quorum, Voter};
 use super::sources::{SettingsError, Sources, Values};
 use super::topic::TopicDefaults;
+use super::unknown;
 use super::value::items;
-use super::{quorum, unknown};
 use crate::metadata::Address;
 use crate::{BrokerId, quoted};
 
@@ -23,6 +24,12 @@ pub struct BrokerSettings {
     pub log_dirs: Vec<PathBuf>,
     pub native_listeners: Vec<Listener>,
     pub admin_listener: Option<Address>,
+    /// As listed. A broker with none is a cluster by itself.
+    pub voters: Vec<Voter>,
+    /// For Raft and replication. A broker that is by itself needs none.
+    pub peer_listener: Option<Listener>,
+    /// The peer listener as followers are to reach it, where that differs.
+    pub replication_listener: Option<Listener>,
     pub cores: Option<usize>,
     /// In rising order.
     pub cores_list: Option<Vec<usize>>,
@@ -37,12 +44,15 @@ pub struct BrokerSettings {
     pub producer_expiration: Duration,
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
+    /// What a topic has unless it sets its own.
+    pub replica_lag: Duration,
     /// How often leadership goes back to preferred replicas, if it does.
     pub rebalance_interval: Option<Duration>,
     pub auto_create_topics: bool,
     pub disk_reserve_bytes: u64,
     pub accept_data_loss: bool,
     pub allow_ack_before_sync: bool,
+    pub(crate) voter_count: usize,
     pub(crate) delete_topics: bool,
     pub(crate) default_partitions: u32,
     pub(crate) default_replication_factor: Option<u16>,
@@ -60,8 +70,9 @@ impl BrokerSettings {
         notices.extend(unknown::review(sources)?);
         let values = sources.values()?;
         let listeners = Listeners::read(&values, host_name)?;
-        quorum::check(&values, &listeners.kafka)?;
-        let settings = Self::read(&values, listeners)?;
+        let quorum = Quorum::read(&values, &listeners.kafka)?;
+        notices.extend(unbound_listeners(&values, &listeners, &quorum));
+        let settings = Self::read(&values, listeners, quorum)?;
         notices.extend(settings.surprises(&values));
         Ok((settings, notices))
     }
@@ -76,7 +87,7 @@ impl BrokerSettings {
     }
 
     /// No cast here loses anything: each setting's declared limits fit its field.
-    fn read(values: &Values, listeners: Listeners) -> Result<Self, SettingsError> {
+    fn read(values: &Values, listeners: Listeners, quorum: Quorum) -> Result<Self, SettingsError> {
         let duration = |setting: &Setting| {
             let millis = u64::try_from(values.number(setting));
             millis.map_or(CENTURY, Duration::from_millis).min(CENTURY)
@@ -87,6 +98,10 @@ impl BrokerSettings {
             log_dirs: log_dirs(values)?,
             native_listeners: listeners.native,
             admin_listener: listeners.admin,
+            voter_count: quorum.voters.len(),
+            voters: quorum.voters,
+            peer_listener: quorum.peer_listener,
+            replication_listener: quorum.replication_listener,
             cores: values.optional_number(catalog::CORES).map(|cores| cores as usize),
             cores_list: cores_list(values)?,
             cores_pin: values.flag(catalog::CORES_PIN),
@@ -101,6 +116,7 @@ impl BrokerSettings {
             session_timeout: duration(catalog::SESSION_TIMEOUT),
             heartbeat_interval: duration(catalog::HEARTBEAT_INTERVAL)
                 .min(duration(catalog::SESSION_TIMEOUT) / 4),
+            replica_lag: duration(catalog::REPLICA_LAG),
             rebalance_interval: (values.flag(catalog::REBALANCE_LEADERS))
                 .then(|| Duration::from_secs(values.number(catalog::REBALANCE_INTERVAL) as u64)),
             auto_create_topics: values.flag(catalog::AUTO_CREATE_TOPICS),
@@ -119,21 +135,24 @@ impl BrokerSettings {
     fn surprises(&self, values: &Values) -> Vec<String> {
         let mut notices = Vec::new();
         let mut note = |setting, text: &str| notices.push(values.error(setting, text).to_string());
-        let kafka = [catalog::KAFKA_LISTENERS, catalog::KAFKA_ADVERTISED];
-        if let Some(setting) = kafka.into_iter().find(|setting| values.is_set(setting)) {
+        let has_ids = self.voters.iter().any(|voter| voter.id.is_some());
+        if has_ids && !values.text(catalog::BOOTSTRAP_VOTERS).is_empty() {
+            note(catalog::BOOTSTRAP_VOTERS, "controller.quorum.voters counts in its place");
+        }
+        if self.voter_count == 2 {
             note(
-                setting,
-                "not bound: this release serves neither Kafka's protocol nor other brokers, and \
-                 clients connect to native.listeners",
+                if has_ids { catalog::VOTERS } else { catalog::BOOTSTRAP_VOTERS },
+                "failover needs three voters: with two, no leader can change while either is down",
             );
         }
         if values.number(catalog::FLUSH_MESSAGES) > 1 && !self.allow_ack_before_sync {
             note(catalog::FLUSH_MESSAGES, "every record is synced before its ack all the same");
         }
-        if self.default_replication_factor > Some(1) {
+        let stays_alone = self.peer_listener.is_none();
+        if stays_alone && self.default_replication_factor > Some(1) {
             note(catalog::REPLICATION_FACTOR, "one broker cannot create such topics: set it to 1");
         }
-        if values.optional_number(catalog::MIN_INSYNC) > Some(1) {
+        if stays_alone && values.optional_number(catalog::MIN_INSYNC) > Some(1) {
             note(
                 catalog::MIN_INSYNC,
                 "counts as 1 with one replica, so no write is refused for it",
@@ -147,6 +166,20 @@ impl BrokerSettings {
         }
         notices
     }
+}
+
+fn unbound_listeners(values: &Values, listeners: &Listeners, quorum: &Quorum) -> Option<String> {
+    let is_bound = |name: &str| quorum.peer_listener.as_ref().is_some_and(|peer| peer.name == name);
+    let setting = match listeners.kafka.iter().find(|listener| !is_bound(&listener.name)) {
+        Some(_) => catalog::KAFKA_LISTENERS,
+        None if listeners.kafka.is_empty() && values.is_set(catalog::KAFKA_ADVERTISED) => {
+            catalog::KAFKA_ADVERTISED
+        }
+        None => return None,
+    };
+    let text = "not bound, but for the controller's: this release does not serve Kafka's protocol, \
+                and clients connect to native.listeners";
+    Some(values.error(setting, text).to_string())
 }
 
 fn log_dirs(values: &Values) -> Result<Vec<PathBuf>, SettingsError> {

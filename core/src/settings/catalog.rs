@@ -125,19 +125,23 @@ settings! { NETWORK:
 }
 
 settings! { QUORUM:
-    /// Every node is a broker, so `controller` alone is refused.
+    /// Every node is a broker, so `controller` alone is refused. The list of voters decides who votes.
     PROCESS_ROLES = named("process.roles", Kind::Text("broker or broker,controller"));
-    /// Must name this node alone.
-    VOTERS = named("controller.quorum.voters", Kind::Text("ID@HOST:PORT"));
-    /// Must name this node's own controller listener alone.
-    BOOTSTRAP_VOTERS = named("controller.quorum.bootstrap.servers", Kind::Text("HOST:PORT"));
-    /// Listeners for Kafka's clients and for the controller.
+    /// The controller listeners of the nodes that vote, at most 9, and the same on every node. A node
+    /// that is not listed follows them. With no list, a broker is a cluster by itself.
+    VOTERS = named("controller.quorum.voters", Kind::Text("ID@HOST:PORT,..."));
+    /// The same list without ids, which are learned by asking.
+    BOOTSTRAP_VOTERS = named("controller.quorum.bootstrap.servers", Kind::Text("HOST:PORT,..."));
+    /// Only the controller listener is bound. A voter that has none binds its entry in
+    /// `controller.quorum.voters`.
     KAFKA_LISTENERS = named("listeners", LISTENER_LIST);
-    /// The advertised addresses of `listeners`.
+    /// The advertised addresses of `listeners`. For the controller listener, by default this node's
+    /// entry in `controller.quorum.voters`, or else the bound address.
     KAFKA_ADVERTISED = named("advertised.listeners", LISTENER_LIST);
-    /// Which of `listeners` are the controller's.
+    /// The first of these that is in `listeners` is the controller listener, for Raft and replication.
     CONTROLLER_NAMES = named("controller.listener.names", Kind::Text("NAME,...")).or("CONTROLLER");
-    /// Must be one of `listeners`.
+    /// One of `listeners`. Followers connect to its advertised host, on the controller listener's
+    /// port, if that port is bound there.
     INTER_BROKER_NAME = named("inter.broker.listener.name", Kind::Text("NAME"));
     /// The protocol between brokers.
     INTER_BROKER_PROTOCOL = named("security.inter.broker.protocol", Kind::Choice(&["PLAINTEXT"]));
@@ -164,8 +168,8 @@ settings! { TOPIC_POLICY:
     /// The partitions of a new topic that names no number.
     PARTITIONS = named("num.partitions", between(1, crate::controller::MAX_TOPIC_PARTITIONS as i64))
         .or("1");
-    /// The replicas of a new topic that names no number. By default 3, or the number of brokers if
-    /// that is fewer.
+    /// The replicas of a new topic that names no number. By default 3, or the number of brokers
+    /// (registered, or listed as voters) if that is fewer.
     REPLICATION_FACTOR = named("default.replication.factor", between(1, i16::MAX as i64));
 }
 

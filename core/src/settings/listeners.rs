@@ -67,7 +67,7 @@ impl Listeners {
     }
 }
 
-pub(super) fn is_controller(values: &Values, name: &str) -> bool {
+fn is_controller(values: &Values, name: &str) -> bool {
     items(&values.text(catalog::CONTROLLER_NAMES)).any(|item| item.eq_ignore_ascii_case(name))
 }
 
@@ -104,11 +104,15 @@ fn read_listeners(
         }
     }
     for Listener { advertised, .. } in &mut listeners {
-        if advertised.host.is_empty() || is_unspecified(&advertised.host) {
+        if is_every_interface(&advertised.host) {
             host_name.clone_into(&mut advertised.host);
         }
     }
     Ok(listeners)
+}
+
+pub(super) fn is_every_interface(host: &str) -> bool {
+    host.is_empty() || is_unspecified(host)
 }
 
 fn is_unspecified(host: &str) -> bool {

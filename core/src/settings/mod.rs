@@ -20,6 +20,7 @@ mod value;
 pub use broker::BrokerSettings;
 pub use catalog::MAX_SHARDS;
 pub use listeners::Listener;
+pub use quorum::Voter;
 pub use sources::{SettingsError, Sources};
 pub use topic::TopicSettings;
 pub(crate) use topic::{check_topic_key, check_topic_value};

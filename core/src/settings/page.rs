@@ -28,9 +28,8 @@ fn tables() -> String {
         table("The node", "", catalog::NODE),
         table("Connections", "", catalog::NETWORK),
         table(
-            "Kafka's listeners and the quorum",
-            "These are checked, so that a Kafka file works or is told the line to change. Nothing \
-             is bound for them.\n\n",
+            "The quorum",
+            "[quorum.md](quorum.md) shows how they fit together.\n\n",
             catalog::QUORUM,
         ),
         table("Failover", "", catalog::FAILOVER),

@@ -153,11 +153,13 @@ fn no_security_or_quorum_setting_is_ignored_and_no_password_is_shown() {
         "SASL.enabled.mechanisms=PLAIN",
         "listener.name.inside.plain.sasl.jaas.config=secret",
         "authoriser.class.name=Acl",
-        "controller.quorum.voters=1@a:1,2@b:1",
+        "controller.quorum.voters=1@a:1,1@b:1",
+        "controller.quorum.voters=1@a:1,2@0.0.0.0:1",
+        "controller.quorum.election.timeout.ms=1",
         "controller.quorum.voters=2@b:1",
         "controler.quorum.voters=1@a:1,2@b:1",
         "controller.quorum.bootstrap.servers=localhost:9093",
-        "controller.quorum.bootstrap.servers=other:9093\nlisteners=CONTROLLER://:9093",
+        "controller.quorum.bootstrap.servers=1@other:9093\nlisteners=CONTROLLER://:9093",
     ] {
         let message = refusal(line);
         assert!(message.contains("line 1") && !message.contains("secret"), "{message}");
@@ -173,6 +175,35 @@ fn every_interface_is_advertised_as_the_machine_unless_told_otherwise() {
     let listeners = resolve(&file(text)).0.native_listeners;
     let advertised: Vec<_> = listeners.iter().map(|l| l.advertised.to_string()).collect();
     assert_eq!(advertised, ["machine:1", "machine:2", "[::1]:3", "outside:40"]);
+}
+
+#[test]
+fn the_peer_listener_falls_back_to_the_list_of_voters() {
+    let peer = |text: &str| {
+        let voters = "controller.quorum.voters=1@a:1,2@b:2,3@[::1]:3";
+        let settings = resolve(&file(&format!("{voters}\n{text}"))).0;
+        let peer = settings.peer_listener.unwrap();
+        let for_followers = settings.replication_listener.unwrap_or(peer.clone());
+        format!("{} {} {}", peer.bind, peer.advertised, for_followers.advertised)
+    };
+    assert_eq!(peer(""), "a:1 a:1 a:1");
+    assert_eq!(peer("listeners=CONTROLLER://:9"), ":9 a:1 a:1");
+    assert_eq!(peer("listeners=CONTROLLER://:9\nnode.id=4"), ":9 machine:9 machine:9");
+    assert_eq!(
+        peer("listeners=CONTROLLER://:9\nadvertised.listeners=controller://x:8"),
+        ":9 x:8 x:8"
+    );
+    let inside = "inter.broker.listener.name=PLAINTEXT\nlisteners=PLAINTEXT://fast:7";
+    assert_eq!(peer(&format!("{inside},CONTROLLER://:1")), ":1 a:1 fast:1");
+    assert_eq!(peer(&format!("{inside},CONTROLLER://a:1")), "a:1 a:1 a:1");
+    assert_eq!(resolve(&Sources::default()).0.peer_listener, None);
+}
+
+#[test]
+fn two_voters_are_told_that_failover_needs_three() {
+    let notices = |text| resolve(&file(text)).1.concat();
+    assert!(notices("controller.quorum.voters=1@a:1,2@b:1").contains("failover needs three"));
+    assert_eq!(notices("controller.quorum.voters=1@a:1,2@b:1,3@c:1\nmin.insync.replicas=2"), "");
 }
 
 #[test]

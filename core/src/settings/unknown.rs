@@ -10,8 +10,8 @@ const MAX_COMPARED_BYTES: usize = 64;
 const NO_SECURITY: &str = "TLS, SASL and authorization are not supported in this release, and a \
     security setting is never ignored: remove it to run without them";
 const NO_ZOOKEEPER: &str = "Chiplog keeps its own metadata and uses no ZooKeeper: remove it";
-const NO_QUORUM: &str = "this release runs a single voter, and a quorum setting is never ignored: \
-    remove it";
+const NO_QUORUM: &str = "Chiplog's quorum has no such setting, and a quorum setting is never \
+    ignored: remove it";
 
 /// A key that starts with one of these, or misspells it, is refused for the reason beside it.
 const REFUSED: &[(&str, &str)] = &[

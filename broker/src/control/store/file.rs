@@ -8,6 +8,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use chiplog_core::{ErrorCode, Refusal};
 use rustix::fs::{Advice, fadvise};
 
 use super::frame::{self, BLOCK_BYTES, Salt};
@@ -29,6 +30,17 @@ pub(in crate::control) enum WriteError {
     /// What is on the disk is unknown, so every later write fails too.
     #[error("{0}")]
     Failed(String),
+}
+
+impl From<WriteError> for Refusal {
+    fn from(error: WriteError) -> Self {
+        match error {
+            WriteError::NoRoom(cause) => {
+                Self::new(ErrorCode::DiskFull, format!("{cause}: free some space and try again"))
+            }
+            WriteError::Failed(cause) => Self::new(ErrorCode::StorageError, cause),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -211,7 +223,7 @@ impl LogFile {
         file.sync_data().map_err(|cause| self.failed("sync", cause))
     }
 
-    fn check_not_failed(&self) -> Result<(), WriteError> {
+    pub(super) fn check_not_failed(&self) -> Result<(), WriteError> {
         self.failure.clone().map_or(Ok(()), |cause| Err(WriteError::Failed(cause)))
     }
 

@@ -1,18 +1,17 @@
 //! What the metadata log stores, in postcard, and how that maps to openraft's types.
 //!
-//! This is a stored format, and so are [`Record`] and [`View`]: add variants at the end, and give any
-//! other change a new version in `frame`.
+//! Peers send each other the same types. This is a stored format, and so are [`Record`] and [`View`]:
+//! add variants at the end, and give any other change a new version in `frame`.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use chiplog_core::DirectoryId;
 use chiplog_core::metadata::{Record, View};
 use openraft::type_config::alias::{EntryOf, LeaderIdOf, LogIdOf, SnapshotOf, VoteOf};
 use openraft::{EntryPayload, SnapshotMeta, StoredMembership};
 use serde::{Deserialize, Serialize};
 
-use crate::control::raft::{Change, Types};
+use crate::control::raft::{Change, MemberId, Types};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) enum Item {
@@ -25,54 +24,54 @@ pub(super) enum Item {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct LogId {
+pub(in crate::control) struct LogId {
     term: u64,
-    leader: u64,
+    leader: MemberId,
     pub index: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Vote {
+pub(in crate::control) struct Vote {
     term: u64,
-    candidate: u64,
+    candidate: MemberId,
     elected: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) struct Entry {
+pub(in crate::control) struct Entry {
     pub id: LogId,
     pub payload: Payload,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(super) enum Payload {
+pub(in crate::control) enum Payload {
     Blank,
     Records(Arc<[Record]>),
     Membership(Membership),
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Membership {
+pub(in crate::control) struct Membership {
     /// Two sets while the voters are changing.
-    voters: Vec<BTreeSet<u64>>,
-    nodes: BTreeMap<u64, DirectoryId>,
+    pub voters: Vec<BTreeSet<MemberId>>,
+    nodes: BTreeSet<MemberId>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Snapshot {
+pub(in crate::control) struct Snapshot {
     /// `None` in the empty snapshot that a new log starts from.
     pub last: Option<LogId>,
     membership_id: Option<LogId>,
-    membership: Membership,
+    pub membership: Membership,
     pub view: Arc<View>,
 }
 
 impl LogId {
-    pub(super) fn of(id: LogIdOf<Types>) -> Self {
+    pub(in crate::control) fn of(id: LogIdOf<Types>) -> Self {
         Self { term: id.leader_id.term, leader: id.leader_id.node_id, index: id.index }
     }
 
-    pub(super) fn to_raft(self) -> LogIdOf<Types> {
+    pub(in crate::control) fn to_raft(self) -> LogIdOf<Types> {
         openraft::LogId::new(
             LeaderIdOf::<Types> { term: self.term, node_id: self.leader },
             self.index,
@@ -81,7 +80,7 @@ impl LogId {
 }
 
 impl Vote {
-    pub(super) fn of(vote: &VoteOf<Types>) -> Self {
+    pub(in crate::control) fn of(vote: &VoteOf<Types>) -> Self {
         Self {
             term: vote.leader_id.term,
             candidate: vote.leader_id.node_id,
@@ -89,13 +88,13 @@ impl Vote {
         }
     }
 
-    pub(super) fn to_raft(self) -> VoteOf<Types> {
+    pub(in crate::control) fn to_raft(self) -> VoteOf<Types> {
         openraft::Vote { committed: self.elected, ..openraft::Vote::new(self.term, self.candidate) }
     }
 }
 
 impl Entry {
-    pub(super) fn of(entry: EntryOf<Types>) -> Self {
+    pub(in crate::control) fn of(entry: EntryOf<Types>) -> Self {
         let payload = match entry.payload {
             EntryPayload::Blank => Payload::Blank,
             EntryPayload::Normal(Change(records)) => Payload::Records(records),
@@ -106,7 +105,7 @@ impl Entry {
         Self { id: LogId::of(entry.log_id), payload }
     }
 
-    pub(super) fn to_raft(&self) -> EntryOf<Types> {
+    pub(in crate::control) fn to_raft(&self) -> EntryOf<Types> {
         let payload = match &self.payload {
             Payload::Blank => EntryPayload::Blank,
             Payload::Records(records) => EntryPayload::Normal(Change(records.clone())),
@@ -117,19 +116,20 @@ impl Entry {
 }
 
 impl Membership {
-    fn of(membership: &openraft::Membership<u64, DirectoryId>) -> Self {
-        let nodes = membership.nodes().map(|(id, directory)| (*id, *directory)).collect();
+    fn of(membership: &openraft::Membership<MemberId, ()>) -> Self {
+        let nodes = membership.nodes().map(|(id, ())| *id).collect();
         Self { voters: membership.get_joint_config().clone(), nodes }
     }
 
-    fn to_raft(&self) -> openraft::Membership<u64, DirectoryId> {
+    fn to_raft(&self) -> openraft::Membership<MemberId, ()> {
+        let nodes = self.nodes.iter().map(|id| (*id, ())).collect::<BTreeMap<_, _>>();
         // Only the membership from before the cluster formed has no voters, which `new` refuses.
-        openraft::Membership::new(self.voters.clone(), self.nodes.clone()).unwrap_or_default()
+        openraft::Membership::new(self.voters.clone(), nodes).unwrap_or_default()
     }
 }
 
 impl Snapshot {
-    pub(super) fn of(snapshot: &SnapshotOf<Types, Arc<View>>) -> Self {
+    pub(in crate::control) fn of(snapshot: &SnapshotOf<Types, Arc<View>>) -> Self {
         let SnapshotMeta { last_log_id, last_membership } = &snapshot.meta;
         Self {
             last: last_log_id.map(LogId::of),
@@ -139,7 +139,7 @@ impl Snapshot {
         }
     }
 
-    pub(super) fn to_raft(&self) -> SnapshotOf<Types, Arc<View>> {
+    pub(in crate::control) fn to_raft(&self) -> SnapshotOf<Types, Arc<View>> {
         let last_membership = StoredMembership::new(
             self.membership_id.map(LogId::to_raft),
             self.membership.to_raft(),
@@ -149,7 +149,7 @@ impl Snapshot {
     }
 
     /// The index of the first entry that it does not cover.
-    pub(super) fn end(&self) -> u64 {
+    pub(in crate::control) fn end(&self) -> u64 {
         self.last.map_or(0, |last| last.index + 1)
     }
 }

@@ -5,34 +5,42 @@
 //! disk. Raft's own limits on unacknowledged writes bound the queue.
 
 mod file;
-mod format;
+pub(super) mod format;
 mod frame;
 mod state;
 #[cfg(test)]
 mod tests;
 
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::ops::RangeBounds;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, mpsc};
+use std::time::Duration;
 use std::{io, thread};
 
 use chiplog_core::metadata::{Record, View};
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotOf, VoteOf};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
+use serde::Serialize;
 use tokio::sync::{Notify, oneshot};
 
 use self::file::LogFile;
 pub(super) use self::file::{RESERVE_BYTES, WriteError};
 use self::format::{Entry, Item, LogId, Snapshot, Vote};
 use self::state::State;
-use super::raft::Types;
+use super::raft::{MemberId, Types};
 use crate::directories::durable;
 use crate::error::{Error, IoContext};
 
 /// More than an entry adds around its records.
 const ENTRY_OVERHEAD_BYTES: usize = 64;
+/// For what Raft writes unasked: a new leader's first entry, and a membership of 2,000 nodes twice.
+const UNASKED_BYTES: usize = 128 << 10;
+/// An append to a peer ends with the entry that passes this.
+const MAX_APPEND_BYTES: usize = 1 << 20;
+const ROOM_RETRY_PAUSE: Duration = Duration::from_millis(250);
 
 type Job = Box<dyn FnOnce(&mut LogFile) + Send>;
 
@@ -58,9 +66,13 @@ impl Recovered {
         Ok(Self { state, file })
     }
 
-    /// The metadata as it will be if every entry here commits, which with one voter they do.
+    /// The metadata as it will be if every entry here commits, as with one voter they do.
     pub(super) fn expected_view(&self) -> View {
         self.state.view_if_all_commits()
+    }
+
+    pub(super) fn voters(&self) -> BTreeSet<MemberId> {
+        self.state.voters()
     }
 
     pub(super) fn into_store(self, directory: &Path) -> Result<Store, Error> {
@@ -97,10 +109,46 @@ impl Store {
         records: &[Record],
         spare_bytes: usize,
     ) -> Result<(), WriteError> {
-        let size = postcard::ser_flavors::Size::default();
-        let bytes = postcard::serialize_with_flavor(records, size).expect("plain data encodes");
-        let bytes = frame::padded_bytes(bytes + ENTRY_OVERHEAD_BYTES) + spare_bytes;
-        self.on_file(move |file| file.make_room(bytes)).await
+        let bytes = frame::padded_bytes(encoded_bytes(records) + ENTRY_OVERHEAD_BYTES);
+        self.on_file(move |file| file.make_room(bytes + spare_bytes + UNASKED_BYTES)).await
+    }
+
+    /// A follower keeps its reserve whole if it can. If not it uses it, since the entries that free
+    /// its disk come after these.
+    pub(super) async fn make_room_to_follow(&self, entries: &[Entry]) -> Result<(), WriteError> {
+        let entries = entries.to_vec();
+        self.on_file(move |file| {
+            let bytes =
+                frame::padded_bytes(encoded_bytes(&entries) + entries.len()) + UNASKED_BYTES;
+            file.make_room(bytes + RESERVE_BYTES).or_else(|_| file.make_room(bytes))
+        })
+        .await
+    }
+
+    /// For a write that Raft cannot be refused: the node stands still until there is room.
+    pub(super) async fn outwait_full_disk<F>(&self, write: impl Fn() -> F) -> io::Result<()>
+    where
+        F: Future<Output = Result<(), WriteError>>,
+    {
+        let mut has_warned = false;
+        loop {
+            match write().await {
+                Err(WriteError::NoRoom(cause)) if !std::mem::replace(&mut has_warned, true) => {
+                    tracing::warn!("{cause}: the metadata stands still until some space is freed");
+                }
+                Err(WriteError::NoRoom(_)) => tokio::time::sleep(ROOM_RETRY_PAUSE).await,
+                outcome => return outcome.map_err(io::Error::other),
+            }
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.state().end() == 0
+    }
+
+    /// Resolves once every write queued so far is durable.
+    pub(super) async fn synced(&self) -> Result<(), WriteError> {
+        self.on_file(|file| file.check_not_failed()).await
     }
 
     /// Resolves when the log has grown enough that a snapshot should replace it.
@@ -151,6 +199,7 @@ impl Store {
     }
 
     async fn write_and_wait(&self, item: Item) -> io::Result<()> {
+        self.outwait_full_disk(|| self.on_file(|file| file.make_room(UNASKED_BYTES / 2))).await?;
         let (done, outcome) = oneshot::channel();
         self.write(vec![item], |result| drop(done.send(result)));
         outcome.await.map_err(io::Error::other)?
@@ -176,6 +225,11 @@ fn encode(items: &[Item]) -> Vec<u8> {
     postcard::to_stdvec(items).expect("plain data encodes")
 }
 
+fn encoded_bytes(value: &(impl Serialize + ?Sized)) -> usize {
+    let size = postcard::ser_flavors::Size::default();
+    postcard::serialize_with_flavor(value, size).expect("plain data encodes")
+}
+
 impl RaftLogReader<Types> for Store {
     async fn try_get_log_entries<R>(&mut self, range: R) -> io::Result<Vec<EntryOf<Types>>>
     where
@@ -187,6 +241,21 @@ impl RaftLogReader<Types> for Store {
         let entries =
             state.entries.range(from_start).take_while(|(index, _)| range.contains(index));
         Ok(entries.map(|(_, entry)| entry.to_raft()).collect())
+    }
+
+    async fn limited_get_log_entries(
+        &mut self,
+        start: u64,
+        end: u64,
+    ) -> io::Result<Vec<EntryOf<Types>>> {
+        let (state, mut bytes) = (self.state(), 0);
+        let entries = state.entries.range(start..end.max(start)).map(|(_, entry)| entry);
+        let has_room = |entry: &&Entry| {
+            let had_room = bytes < MAX_APPEND_BYTES;
+            bytes += if had_room { encoded_bytes(entry) } else { 0 };
+            had_room
+        };
+        Ok(entries.take_while(has_room).map(Entry::to_raft).collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {

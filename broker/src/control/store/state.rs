@@ -1,11 +1,12 @@
 //! Raft's state in memory. Live changes and recovery both go through [`State::apply`].
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chiplog_core::metadata::View;
 
 use super::format::{Entry, Item, LogId, Payload, Snapshot, Vote};
 use super::frame::damaged;
+use crate::control::raft::MemberId;
 
 #[derive(Debug, Default, PartialEq)]
 pub(super) struct State {
@@ -42,7 +43,7 @@ impl State {
         Ok(())
     }
 
-    fn end(&self) -> u64 {
+    pub(super) fn end(&self) -> u64 {
         self.last_id().map_or(0, |last| last.index + 1).max(self.snapshot.end())
     }
 
@@ -70,6 +71,16 @@ impl State {
             }
         }
         view
+    }
+
+    /// Those of the latest membership, committed or not.
+    pub(super) fn voters(&self) -> BTreeSet<MemberId> {
+        let changes = self.after_snapshot().filter_map(|entry| match &entry.payload {
+            Payload::Membership(membership) => Some(membership),
+            _ => None,
+        });
+        let latest = changes.last().unwrap_or(&self.snapshot.membership);
+        latest.voters.iter().flatten().copied().collect()
     }
 
     fn after_snapshot(&self) -> impl Iterator<Item = &Entry> {

@@ -12,6 +12,12 @@ use super::*;
 use crate::control::machine::StateMachine;
 use crate::control::raft::Change;
 
+impl From<u64> for MemberId {
+    fn from(node: u64) -> Self {
+        Self { node: chiplog_core::BrokerId(node as i32), directory: Default::default() }
+    }
+}
+
 fn open(directory: &TempDir) -> Store {
     Recovered::read(directory.path()).unwrap().into_store(directory.path()).unwrap()
 }
@@ -19,7 +25,7 @@ fn open(directory: &TempDir) -> Store {
 fn entry(term: u64, index: u64) -> EntryOf<Types> {
     // Several blocks long, so that a write can tear in the middle.
     let records = vec![Record::ReserveProducerIds { end: ProducerId(index as i64) }; 3000];
-    let log_id = openraft::LogId::new(LeaderIdOf::<Types> { term, node_id: 1 }, index);
+    let log_id = openraft::LogId::new(LeaderIdOf::<Types> { term, node_id: 1.into() }, index);
     openraft::Entry { log_id, payload: openraft::EntryPayload::Normal(Change(records.into())) }
 }
 
@@ -60,12 +66,12 @@ async fn openrafts_storage_suite_passes() {
 async fn c1_votes_entries_and_truncations_survive_a_restart() {
     let (directory, _) = three_entries().await;
     let mut store = open(&directory);
-    store.save_vote(&openraft::Vote::new(2, 7)).await.unwrap();
+    store.save_vote(&openraft::Vote::new(2, 7.into())).await.unwrap();
     store.truncate_after(Some(entry(1, 0).log_id)).await.unwrap();
     store.blocking_append([entry(2, 1)]).await.unwrap();
 
     let mut store = open(&directory);
-    assert_eq!(store.read_vote().await.unwrap(), Some(openraft::Vote::new(2, 7)));
+    assert_eq!(store.read_vote().await.unwrap(), Some(openraft::Vote::new(2, 7.into())));
     assert_eq!(store.try_get_log_entries(..).await.unwrap(), [entry(1, 0), entry(2, 1)]);
 }
 
@@ -78,7 +84,7 @@ async fn s4_a_torn_last_write_is_cut_and_the_log_goes_on() {
         bytes[frame_position(3)..].fill(0);
         bytes[frame_position(2) + lost_block * BLOCK_BYTES..][..BLOCK_BYTES].fill(0xAA);
         assert_eq!(entries_in(&directory, &bytes).unwrap(), 2);
-        open(&directory).save_vote(&openraft::Vote::new(2, 1)).await.unwrap();
+        open(&directory).save_vote(&openraft::Vote::new(2, 1.into())).await.unwrap();
         let state = Recovered::read(directory.path()).unwrap().state;
         assert!(state.vote.is_some() && state.entries.len() == 2);
     }
@@ -111,7 +117,7 @@ async fn s2_a_failed_sync_is_never_retried_into_a_success() {
     store.inject(false, true).await;
     assert!(store.blocking_append([entry(1, 0)]).await.is_err());
     store.inject(false, false).await;
-    assert!(store.save_vote(&openraft::Vote::new(1, 1)).await.is_err());
+    assert!(store.save_vote(&openraft::Vote::new(1, 1.into())).await.is_err());
     assert!(matches!(store.save_snapshot(&store.snapshot()).await, Err(WriteError::Failed(_))));
 }
 
@@ -163,7 +169,7 @@ fn the_stored_format_has_not_changed() {
     let mut state = State::default();
     let payload = openraft::EntryPayload::Normal(Change(records.into()));
     state.apply(Item::Entry(Entry::of(openraft::Entry { payload, ..entry(11, 12) })));
-    state.apply(Item::Vote(Vote::of(&openraft::Vote::new(13, 14))));
+    state.apply(Item::Vote(Vote::of(&openraft::Vote::new(13, 14.into()))));
     state.snapshot.view = Arc::new(state.view_if_all_commits());
     assert_eq!(crc32fast::hash(&encode(&state.items())), 0x01cc_f61a);
 }

@@ -1,0 +1,138 @@
+//! The controller's changes to Raft's membership.
+//!
+//! Every newcomer is a learner. It takes a voter's place only once it has registered under that
+//! voter's node id and has caught up, so whoever is refused a registration displaces no one.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::MutexGuard;
+use std::time::Duration;
+
+use chiplog_core::controller::{Answer, MAX_BROKERS, TICK};
+use chiplog_core::metadata::View;
+use chiplog_core::{ErrorCode, Refusal};
+use openraft::{ChangeMembers, LogIdOptionExt};
+use tokio::time::{Instant, sleep};
+
+use super::commit::refusal;
+use super::member::Member;
+use super::office::Office;
+use super::peer::{Joining, Presence, control_address};
+use super::raft::{MemberId, Metrics};
+
+/// Every broker, and as many that are being replaced.
+const MAX_MEMBERS: usize = 2 * MAX_BROKERS;
+/// A learner with no registration is removed after this long. It may join again.
+const APPLICANT_TIMEOUT: Duration = Duration::from_secs(60);
+/// A learner has caught up when it lacks no more entries than may be on their way.
+const MAX_ENTRIES_BEHIND: u64 = 4;
+
+impl Office {
+    pub(super) async fn admit(&self, member: &Member, joining: Joining) -> Result<Answer, Refusal> {
+        let id = joining.member;
+        if id == member.id && joining.profile.incarnation == member.profile.incarnation {
+            return Ok(Answer::Done);
+        }
+        check_is_no_duplicate(member, &joining).await?;
+        let membership = member.metrics(|metrics| metrics.membership_config.clone());
+        let is_new = membership.membership().get_node(&id).is_none();
+        if is_new && membership.nodes().count() >= MAX_MEMBERS {
+            let message = format!("a cluster has at most {MAX_BROKERS} brokers");
+            return Err(Refusal::new(ErrorCode::PolicyViolation, message));
+        }
+        if let Some(address) = control_address(&joining.profile) {
+            member.peers.learn(id, address.clone());
+        }
+        if is_new {
+            member.store.make_room(&[], 0).await?;
+            member.raft.add_learner(id, (), false).await.map_err(|error| refusal(member, error))?;
+        }
+        self.applicants().insert(id, Instant::now());
+        // It has just come up, and need not wait for the next retry. An error shows elsewhere.
+        let _ = member.raft.trigger().reset_backoff([id]).await;
+        Ok(Answer::Done)
+    }
+
+    fn applicants(&self) -> MutexGuard<'_, BTreeMap<MemberId, Instant>> {
+        self.applicants.lock().expect("nothing panics while it holds the applicants")
+    }
+
+    /// Makes one change at a time. One that fails is tried again.
+    pub(super) async fn keep_membership(&self, member: &Member) {
+        loop {
+            sleep(TICK).await;
+            let view = member.view();
+            let next = |metrics: &Metrics| {
+                let voters = due_voters(metrics, &view).map(ChangeMembers::ReplaceAllVoters);
+                voters.or_else(|| self.abandoned(metrics, &view).map(ChangeMembers::RemoveNodes))
+            };
+            let Some(change) = member.metrics(next) else { continue };
+            let before = member.voters();
+            if member.store.make_room(&[], 0).await.is_ok()
+                && member.raft.change_membership(change, false).await.is_ok()
+            {
+                for voter in member.voters().difference(&before) {
+                    tracing::info!("node {} has caught up, and is a voter again", voter.node);
+                }
+            }
+        }
+    }
+
+    fn abandoned(&self, metrics: &Metrics, view: &View) -> Option<BTreeSet<MemberId>> {
+        let mut applicants = self.applicants();
+        applicants.retain(|_, asked| asked.elapsed() < APPLICANT_TIMEOUT);
+        let learners = metrics.membership_config.membership().learner_ids();
+        let is_abandoned =
+            |id: &MemberId| !is_registered(view, *id) && !applicants.contains_key(id);
+        let abandoned: BTreeSet<_> = learners.filter(is_abandoned).collect();
+        (!abandoned.is_empty() && self.opened.elapsed() >= APPLICANT_TIMEOUT).then_some(abandoned)
+    }
+}
+
+/// The registration would be refused too, but by then the newcomer has stamped its directories.
+async fn check_is_no_duplicate(member: &Member, joining: &Joining) -> Result<(), Refusal> {
+    let (view, new) = (member.view(), &joining.profile);
+    let known = view.brokers.get(&new.id);
+    let Some(known) = known.filter(|k| k.is_live() && k.profile.incarnation != new.incarnation)
+    else {
+        return Ok(());
+    };
+    let has = if !known.profile.directories.iter().any(|id| new.directories.contains(id)) {
+        "other"
+    } else if member.peers.probe(&known.profile).await == Presence::Running {
+        "a copy of these"
+    } else {
+        return Ok(());
+    };
+    let message = format!(
+        "another process, with {has} log directories, is running as node {}: stop it, or give this \
+         one another node.id",
+        new.id
+    );
+    Err(Refusal::new(ErrorCode::DuplicateBroker, message))
+}
+
+fn is_registered(view: &View, id: MemberId) -> bool {
+    view.brokers
+        .get(&id.node)
+        .is_some_and(|known| known.profile.directories.contains(&id.directory))
+}
+
+/// The voters that there should be, if they are not the present ones.
+fn due_voters(metrics: &Metrics, view: &View) -> Option<BTreeSet<MemberId>> {
+    let membership = metrics.membership_config.membership();
+    let (voters, earlier) = membership.get_joint_config().split_last()?;
+    if !earlier.is_empty() {
+        // An earlier controller got half way.
+        return Some(voters.clone());
+    }
+    let has_caught_up = |id: &MemberId| {
+        let matched = metrics.replication.as_ref().and_then(|all| *all.get(id)?);
+        matched.is_some()
+            && matched.next_index() + MAX_ENTRIES_BEHIND >= metrics.last_applied.next_index()
+    };
+    let learners = membership.learner_ids().filter(|id| is_registered(view, *id));
+    learners.filter(has_caught_up).find_map(|new| {
+        let old = voters.iter().find(|old| old.node == new.node)?;
+        Some(voters.iter().copied().filter(|voter| voter != old).chain([new]).collect())
+    })
+}
