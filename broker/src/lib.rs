@@ -1,6 +1,6 @@
 //! A running node: its shards, the control thread and the admin listener.
 //!
-//! To follow a record, read `frontend/connection.rs`, `api/produce.rs` and `shard/replica.rs`.
+//! To follow a record, read `frontend/connection.rs`, `api/produce.rs` and `shard/replica/lead.rs`.
 //!
 //! This crate is internal. Its API may change in any release.
 
@@ -13,6 +13,7 @@ mod error;
 mod frontend;
 pub mod host;
 pub mod node;
+mod replication;
 pub mod runtime;
 mod shard;
 

@@ -4,6 +4,7 @@
 
 mod error;
 pub mod native;
+pub mod pipeline;
 mod send_queue;
 
 pub use error::WireError;

@@ -29,7 +29,7 @@ mod tests;
 pub use error::{Error, Result};
 pub use inflate::inflate;
 pub use layout::{Lane, LayoutRequest, prepare};
-pub use log::{Bounds, Disposal, LogId, LogName, Retention, Rolling};
+pub use log::{Disposal, LogId, LogName, Retention, Rolling};
 pub use platform::{Platform, Priority};
 pub use signal::{Permit, Signal, Slots};
 pub use store::{Gathered, Options, ReadLimit, Store};

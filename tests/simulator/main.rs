@@ -2,6 +2,7 @@
 
 #![allow(unreachable_pub)]
 
+mod cluster;
 mod crashes;
 mod failures;
 mod hostile;

@@ -6,7 +6,7 @@ use std::io::IoSlice;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes, BytesMut};
-use chiplog_broker::node::sim::{IdealLog, SimBroker};
+use chiplog_broker::node::sim::{IdealQuorum, SimBroker};
 use chiplog_broker::runtime::sim::{Host, Network, Sim, SimSocket};
 use chiplog_broker::runtime::{Env, Socket};
 use chiplog_core::batch::{BatchBuilder, Compression, ProducerStamp, Record, Records, split};
@@ -21,29 +21,43 @@ use chiplog_storage::Platform;
 pub struct World {
     pub sim: Host,
     clients: Host,
-    log: IdealLog,
+    quorum: IdealQuorum,
     settings: BrokerSettings,
     pub broker: SimBroker,
 }
 
+pub fn settings(overrides: &[(&str, &str)]) -> BrokerSettings {
+    let base = [("log.dirs", "/data"), ("socket.request.max.bytes", "4194304")];
+    let base = base.iter().filter(|(key, _)| overrides.iter().all(|(other, _)| other != key));
+    let pairs: Vec<_> = base.chain(overrides).copied().collect();
+    let mut settings = BrokerSettings::from_pairs(&pairs).unwrap();
+    // Below what a user may set, so that a short run goes round it.
+    settings.journal_bytes = 256 << 10;
+    settings
+}
+
+impl Drop for World {
+    fn drop(&mut self) {
+        self.sim.end_simulation();
+    }
+}
+
 impl World {
     pub fn new(seed: u64, shards: usize, overrides: &[(&str, &str)]) -> Self {
-        let base = [("log.dirs", "/data"), ("socket.request.max.bytes", "4194304")];
-        let base = base.iter().filter(|(key, _)| overrides.iter().all(|(other, _)| other != key));
-        let pairs: Vec<_> = base.chain(overrides).copied().collect();
-        let mut settings = BrokerSettings::from_pairs(&pairs).unwrap();
-        // Below what a user may set, so that a short run goes round it.
-        settings.journal_bytes = 256 << 10;
-        let (network, log) = (Network::default(), IdealLog::default());
+        let (network, settings) = (Network::default(), settings(overrides));
         let sim = network.host("broker", Sim::new(seed));
         let clients = network.host("clients", sim.add_machine());
-        let broker = sim.run(SimBroker::start(&sim, settings.clone(), shards, &log)).unwrap();
-        Self { sim, clients, log, settings, broker }
+        let controller = network.host("controller", sim.add_machine());
+        let quorum = IdealQuorum::start(controller, network, settings.clone());
+        let start = SimBroker::start(&sim, settings.clone(), shards, Default::default(), &quorum);
+        let broker = sim.run(start).unwrap();
+        Self { sim, clients, quorum, settings, broker }
     }
 
     /// After [`Sim::kill`] or [`Sim::cut_power`].
     pub fn restart(&mut self, shards: usize) {
-        let start = SimBroker::start(&self.sim, self.settings.clone(), shards, &self.log);
+        let (settings, directory) = (self.settings.clone(), Default::default());
+        let start = SimBroker::start(&self.sim, settings, shards, directory, &self.quorum);
         self.broker = self.sim.run(start).unwrap();
     }
 
@@ -59,7 +73,7 @@ impl World {
     pub async fn dial(&self) -> Client {
         let port = self.settings.native_listeners[0].advertised.port;
         let socket = self.clients.connect(&Address { host: "broker".into(), port }).await.unwrap();
-        Client { socket, received: BytesMut::new(), pushes: VecDeque::new(), correlation: 0 }
+        Client::new(socket)
     }
 
     pub async fn connect(&self, shard: Option<u16>) -> Client {
@@ -117,6 +131,10 @@ pub struct Client {
 }
 
 impl Client {
+    pub fn new(socket: SimSocket) -> Self {
+        Self { socket, received: BytesMut::new(), pushes: VecDeque::new(), correlation: 0 }
+    }
+
     /// Stops quietly if the broker has closed the connection.
     pub async fn write(&mut self, mut bytes: &[u8]) {
         while !bytes.is_empty()
@@ -138,7 +156,7 @@ impl Client {
                 return Some(ServerMessage::decode(self.received.split_to(size).freeze()).unwrap());
             }
             let mut bytes = [0; 16 << 10];
-            match poll_fn(|context| self.socket.poll_read(context, &mut bytes)).await.unwrap() {
+            match poll_fn(|context| self.socket.poll_read(context, &mut bytes)).await.ok()? {
                 0 => return None,
                 count => self.received.extend_from_slice(&bytes[..count]),
             }
@@ -153,12 +171,16 @@ impl Client {
     }
 
     pub async fn reply(&mut self) -> (u32, Response) {
+        self.try_reply().await.expect("the connection has closed")
+    }
+
+    pub async fn try_reply(&mut self) -> Option<(u32, Response)> {
         loop {
-            match self.receive().await {
-                Some(ServerMessage::Reply { correlation, response, .. }) => {
-                    return (correlation, response);
+            match self.receive().await? {
+                ServerMessage::Reply { correlation, response, .. } => {
+                    return Some((correlation, response));
                 }
-                Some(ServerMessage::Push(pushes)) => self.pushes.extend(pushes),
+                ServerMessage::Push(pushes) => self.pushes.extend(pushes),
                 other => panic!("expected a reply, and got {other:?}"),
             }
         }

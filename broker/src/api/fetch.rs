@@ -94,7 +94,8 @@ async fn read_all<E: Env>(
     for wanted in partitions {
         let room = max_bytes.saturating_sub(taken_bytes).min(wanted.max_bytes as usize);
         let read = async {
-            shard.replica(wanted.partition)?.read(wanted.offset, room, taken_bytes == 0).await
+            let replica = shard.replica(wanted.partition)?;
+            replica.read(wanted.offset, wanted.epochs, room, taken_bytes == 0).await
         };
         let result = read.await.map(|(fetched, _)| fetched);
         // Once the reply is too full for a batch, trying the disk for each other partition is waste.

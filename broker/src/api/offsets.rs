@@ -26,14 +26,20 @@ pub(super) async fn list<E: Env>(
 async fn find<E: Env>(shard: &Shard<E>, lookup: OffsetLookup) -> Result<FoundOffset, Refusal> {
     shard.env.yield_if_needed().await;
     let replica = shard.replica(lookup.partition)?;
-    let bounds = replica.store.bounds(replica.log)?;
+    replica.check_epoch(lookup.leader_epoch)?;
+    let (epoch, bounds) = (replica.leader_epoch(), replica.as_leader(|_| replica.bounds())??);
+    let end_is_known = replica.check_high_watermark_is_known();
     let end = bounds.high_watermark;
     let (offset, timestamp) = match lookup.target {
         OffsetTarget::Start => (bounds.start, None),
-        OffsetTarget::End => (end, None),
+        OffsetTarget::End => end_is_known.map(|()| (end, None))?,
         OffsetTarget::Time(time) => {
             let found = replica.store.find_time(replica.log, time, end).await?;
-            found.map_or((end, None), |(offset, timestamp)| (offset, Some(timestamp)))
+            replica.check_epoch(Some(epoch))?;
+            match found {
+                Some((offset, timestamp)) => (offset, Some(timestamp)),
+                None => end_is_known.map(|()| (end, None))?,
+            }
         }
     };
     Ok(FoundOffset { offset, timestamp })
@@ -52,7 +58,5 @@ pub(super) async fn trim<E: Env>(
 
 async fn trim_one<E: Env>(shard: &Shard<E>, trim: TrimPartition) -> Result<Offset, Refusal> {
     shard.env.yield_if_needed().await;
-    let replica = shard.replica(trim.partition)?;
-    let start = trim.before.unwrap_or(replica.store.bounds(replica.log)?.high_watermark);
-    Ok(replica.store.trim(replica.log, start).await?)
+    shard.replica(trim.partition)?.trim(shard, trim.before).await
 }

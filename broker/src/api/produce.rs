@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use chiplog_core::batch::{BatchError, MAX_INFLATED_BYTES, Rules, Step, ValidBatch, Validation};
-use chiplog_core::request::{Outcome, ProduceRequest, Produced};
+use chiplog_core::request::{Acks, Outcome, ProduceRequest, Produced};
 use chiplog_core::{PartitionId, Refusal, Timestamp};
 use chiplog_storage::Priority;
 use futures::channel::oneshot;
@@ -30,6 +30,7 @@ pub(super) async fn handle<E: Env>(
     reply: impl FnOnce(Vec<Outcome<Produced>>) + 'static,
 ) {
     let answers = Answers::new(request.batches.len(), reply);
+    let acks = request.acks;
     let mut elsewhere = BTreeMap::<usize, Forwarded>::new();
     let mut inflatable_bytes = MAX_REQUEST_INFLATED_BYTES;
     let now = shard.env.wall_clock();
@@ -41,7 +42,9 @@ pub(super) async fn handle<E: Env>(
             Ok::<_, Refusal>((valid, owner))
         };
         match checked.await {
-            Ok((batch, owner)) if owner == shard.index => append(shard, id, batch, answer).await,
+            Ok((batch, owner)) if owner == shard.index => {
+                append(shard, id, batch, acks, answer).await
+            }
             Ok((batch, owner)) => {
                 let forwarded = elsewhere.entry(owner).or_default();
                 forwarded.batches.push((id, batch));
@@ -52,7 +55,7 @@ pub(super) async fn handle<E: Env>(
         shard.env.yield_if_needed().await;
     }
     for (owner, forwarded) in elsewhere {
-        forward(shard, owner, forwarded).await;
+        forward(shard, owner, acks, forwarded).await;
     }
 }
 
@@ -116,6 +119,7 @@ async fn append<E: Env>(
     shard: &Shard<E>,
     id: PartitionId,
     batch: ValidBatch,
+    acks: Acks,
     answer: Answer<Produced>,
 ) {
     if let Ok(replica) = shard.replica(id) {
@@ -123,12 +127,12 @@ async fn append<E: Env>(
     }
     // Looked up again, since the partition may have gone during that wait.
     match shard.replica(id) {
-        Ok(replica) => replica.append(batch, shard.env.wall_clock(), answer),
+        Ok(replica) => replica.append(shard, batch, acks, answer),
         Err(refusal) => answer.give(Err(refusal)),
     }
 }
 
-async fn forward<E: Env>(shard: &Rc<Shard<E>>, owner: usize, forwarded: Forwarded) {
+async fn forward<E: Env>(shard: &Rc<Shard<E>>, owner: usize, acks: Acks, forwarded: Forwarded) {
     let Forwarded { batches, answers } = forwarded;
     let size_bytes = batches.iter().map(|(_, batch)| batch.header().size_bytes).sum();
     let room = shard.budgets.forwarded.take(size_bytes).await;
@@ -136,7 +140,7 @@ async fn forward<E: Env>(shard: &Rc<Shard<E>>, owner: usize, forwarded: Forwarde
     shard.node.router.send_in_order(owner, async move |owner| {
         let answers = Answers::new(batches.len(), |outcomes| drop(reply.send(outcomes)));
         for (id, batch) in batches {
-            append(&owner, id, batch, answers.expect(id)).await;
+            append(&owner, id, batch, acks, answers.expect(id)).await;
             owner.env.yield_if_needed().await;
         }
     });

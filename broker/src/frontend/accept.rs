@@ -85,7 +85,7 @@ async fn route<E: Env>(
 }
 
 /// Reads not a byte more, since the rest belongs to another shard.
-async fn read_preamble(socket: &impl Socket) -> io::Result<[u8; PREAMBLE_BYTES]> {
+pub(crate) async fn read_preamble(socket: &impl Socket) -> io::Result<[u8; PREAMBLE_BYTES]> {
     let (mut bytes, mut filled) = ([0; PREAMBLE_BYTES], 0);
     while filled < PREAMBLE_BYTES {
         match poll_fn(|context| socket.poll_read(context, &mut bytes[filled..])).await? {

@@ -8,7 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
-use chiplog_core::request::Fetched;
+use chiplog_core::request::{Fetched, ReaderEpochs};
 use chiplog_core::{Offset, PartitionId, Refusal};
 use chiplog_net::native::{Pushed, ServerMessage, Subscription};
 use chiplog_storage::Priority;
@@ -25,6 +25,8 @@ const MAX_PUSH_PARTITIONS: usize = 1024;
 #[derive(Clone, Copy, PartialEq, Eq)]
 struct Position {
     offset: Offset,
+    /// A subscription ends with the epoch that it began in.
+    epochs: ReaderEpochs,
     token: u32,
 }
 
@@ -77,13 +79,15 @@ impl<E: Env> Feed<E> {
     /// Each gets a first push at once, credit or not: its bounds, or why it cannot be read.
     pub(super) async fn subscribe(self: &Rc<Self>, subscriptions: Vec<Subscription>) {
         for some in subscriptions.chunks(MAX_PUSH_PARTITIONS) {
-            let greet = |&Subscription { partition, offset, token, .. }| {
-                let position = Position { offset, token };
-                self.queues.borrow_mut().positions.insert(partition, position);
-                let bounds = self.shard.replica(partition).and_then(|replica| {
+            let greet = |&Subscription { partition, offset, epochs, token }| {
+                let replica = self.shard.replica(partition);
+                let leader = replica.as_ref().ok().map(|replica| replica.leader_epoch());
+                let position =
+                    Position { offset, epochs: ReaderEpochs { leader, last_read: None }, token };
+                let bounds = replica.and_then(|replica| {
                     replica.watch(self.as_watcher());
                     Ok(replica
-                        .read_cached(offset, 0, false)?
+                        .read_cached(offset, epochs, 0, false)?
                         .expect("reading nothing needs no disk"))
                 });
                 self.pushed(partition, position, bounds)
@@ -152,8 +156,9 @@ impl<E: Env> Feed<E> {
             return None;
         };
         let replica = self.shard.replica(id);
-        let read = replica
-            .and_then(|replica| replica.read_cached(position.offset, self.room_bytes(), true));
+        let read = replica.and_then(|replica| {
+            replica.read_cached(position.offset, position.epochs, self.room_bytes(), true)
+        });
         let Some(read) = read.transpose() else {
             self.queues.borrow_mut().behind.push_back(id);
             self.outbox.changed.notify();
@@ -173,8 +178,10 @@ impl<E: Env> Feed<E> {
             // Half is reserved for this read, and live partitions keep the other half meanwhile.
             let room = self.room_bytes().min(self.credit_bytes.get() as usize / 2);
             self.credit_bytes.set(self.credit_bytes.get() - room as i64);
-            let read =
-                async { self.shard.replica(id)?.read(position.offset, room, true).await }.await;
+            let read = async {
+                self.shard.replica(id)?.read(position.offset, position.epochs, room, true).await
+            }
+            .await;
             self.add_credit(room as u32);
 
             self.queues.borrow_mut().busy.remove(&id);

@@ -12,6 +12,8 @@ mod outbox;
 
 use chiplog_net::native::Encoder;
 
+#[cfg(feature = "sim")]
+pub(crate) use accept::read_preamble;
 pub(crate) use accept::{Admissions, accept_for_ever};
 
 /// The most that one read from a socket takes.

@@ -12,7 +12,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_core::controller::LastStop;
 use chiplog_core::settings::BrokerSettings;
 use chiplog_storage::disk::UringDisk;
 use futures::executor::block_on;
@@ -23,7 +22,7 @@ use crate::control::{Control, Shutdown};
 use crate::directories::Directories;
 use crate::error::IoContext;
 use crate::runtime::{Native, ShardThread};
-use crate::shard::{Limits, Node, Router, Shard};
+use crate::shard::{DRAIN_PATIENCE, Limits, Node, Router, Shard};
 use crate::{Error, host};
 
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(5);
@@ -55,14 +54,8 @@ impl Broker {
         let mut views = control.views();
         let (router, mailboxes) = Router::new(shard_count);
         let limits = Limits::new(&settings, shard_count, plan.shard_memory_bytes, open_file_limit);
-        let node = Arc::new(Node {
-            settings,
-            limits,
-            router,
-            control: control.calls(),
-            quorum: control.quorum(),
-            readiness,
-        });
+        let node =
+            Node::new(settings, limits, router, control.calls(), control.quorum(), readiness);
 
         let threads = start_threads(&plan, &directories)?;
         let had_journals = directories.identities().into_iter().map(|(_, had)| had);
@@ -77,14 +70,15 @@ impl Broker {
         let recovering: Vec<_> = shards
             .map(|(index, ((thread, lanes), mailbox))| {
                 let node = node.clone();
-                thread.begin(async move |env| Shard::start(env, index, node, lanes, mailbox).await)
+                thread.begin(async move |env| {
+                    Shard::start(env, index, node, lanes, mailbox).await.map(drop)
+                })
             })
             .collect();
         recovering.into_iter().try_for_each(|wait| wait())?;
 
-        let accepts_loss = node.settings.accept_data_loss;
-        let last_stop = if accepts_loss { LastStop::LossAccepted } else { LastStop::Unclean };
-        control.register(last_stop, Vec::new)?;
+        let (last_stop, shared) = (block_on(node.last_stop()), node.clone());
+        node.note_registered(control.register(last_stop, move || shared.stuck_shards())?);
         let first = views.borrow_and_update().clone();
         let later = stream::unfold(views, async |mut views| {
             views.changed().await.ok()?;
@@ -93,6 +87,8 @@ impl Broker {
         });
         let listen = |env: &Native| listeners.into_iter().map(|bound| env.listen(bound)).collect();
         block_on(node.open_for_clients(first, later, listen));
+        let shared = node.clone();
+        control.on_follower(move |shard, socket| shared.accept_follower(shard, socket));
         control.report_failure_to(node.readiness.clone());
         for listener in &node.settings.native_listeners {
             tracing::info!("serving on {} with {shard_count} shard(s)", listener.bind);
@@ -100,10 +96,11 @@ impl Broker {
         Ok(Self { node, control, admin, _directories: directories })
     }
 
-    /// Acknowledges what has been appended, and leaves every segment complete.
+    /// Hands its partitions over, acknowledges what has been appended, and leaves every segment complete.
     pub fn stop(self) -> Result<(), Error> {
         self.node.readiness.set_unready("the broker is stopping".to_owned());
-        self.control.leave(HAND_OVER_TIMEOUT);
+        block_on(self.node.drain());
+        self.control.leave(HAND_OVER_TIMEOUT - DRAIN_PATIENCE);
         self.control.stop();
         let stopped = block_on(self.node.stop());
         self.admin.into_iter().for_each(Admin::stop);

@@ -2,6 +2,7 @@
 
 use std::path::PathBuf;
 
+use chiplog_core::controller::LastStop;
 use chiplog_core::metadata::View;
 use chiplog_storage::{Lane, LayoutRequest, Priority};
 use futures::Stream;
@@ -9,6 +10,7 @@ use futures::Stream;
 use crate::Error;
 use crate::control::Published;
 use crate::frontend::{Admissions, accept_for_ever};
+use crate::replication::serve_follower;
 use crate::runtime::Env;
 use crate::shard::{Node, follow_metadata};
 
@@ -57,8 +59,7 @@ impl<E: Env> Node<E> {
         listen: impl FnOnce(&E) -> Vec<E::Listener> + Send + 'static,
     ) {
         let view = first.view.clone();
-        // Topics may have been deleted while the broker was down.
-        self.apply(first, true).await;
+        self.apply_first(first).await;
         let open = self.router.call(0, async move |shard| {
             shard.spawn(Priority::Live, async |shard| {
                 follow_metadata(&shard.node, view, later).await
@@ -78,6 +79,31 @@ impl<E: Env> Node<E> {
         });
         open.await.expect("a shard runs for as long as the process");
         self.readiness.set_ready();
+    }
+
+    /// For the registration, once the shards have recovered.
+    pub(super) async fn last_stop(&self) -> LastStop {
+        let were_clean = self.router.call_all(async |shard| shard.was_clean()).await;
+        match () {
+            () if self.settings.accept_data_loss => LastStop::LossAccepted,
+            () if were_clean.contains(&false) => LastStop::Unclean,
+            () => LastStop::Clean,
+        }
+    }
+
+    /// Takes a follower's connection, after its preamble. Call only once open for clients.
+    pub(super) fn accept_follower(&self, shard: u16, socket: E::Detached) {
+        if usize::from(shard) < self.router.shard_count() {
+            drop(self.router.call(shard.into(), async move |shard| {
+                let socket = shard.env.attach(socket);
+                serve_follower(shard, socket).await;
+            }));
+        }
+    }
+
+    /// The first step of a stop, before the controller is told.
+    pub(super) async fn drain(&self) {
+        self.router.call_all(async |shard| shard.drain().await).await;
     }
 
     pub(super) async fn stop(&self) -> Result<(), Error> {

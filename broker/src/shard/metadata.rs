@@ -4,10 +4,13 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use chiplog_core::metadata::{Topic, View};
+use chiplog_core::metadata::{Partition, Session, Topic, View};
 use chiplog_core::settings::TopicSettings;
-use chiplog_core::{ErrorCode, PartitionId, Refusal, TopicId};
-use futures::{Stream, StreamExt};
+use chiplog_core::{ClusterId, ErrorCode, PartitionId, Refusal, TopicId};
+use chiplog_storage::Priority;
+use futures::channel::oneshot;
+use futures::future::join_all;
+use futures::{FutureExt, Stream, StreamExt};
 use rustc_hash::FxHashMap;
 
 use super::{Node, Shard};
@@ -17,7 +20,10 @@ use crate::runtime::Env;
 /// A shard's view of the metadata.
 #[derive(Default)]
 pub(crate) struct Topics {
+    /// What clients are told.
     pub(crate) view: Arc<View>,
+    /// What replicas act on. It is ahead of `view` until all of them have.
+    pub(crate) latest: Arc<View>,
     by_id: FxHashMap<TopicId, Rc<LocalTopic>>,
 }
 
@@ -25,6 +31,13 @@ pub(crate) struct LocalTopic {
     pub(crate) topic: Arc<Topic>,
     pub(crate) settings: TopicSettings,
     pub(crate) warned_of_expired_records: Cell<bool>,
+}
+
+impl LocalTopic {
+    /// `id` must be one of this topic's.
+    pub(super) fn partition(&self, id: PartitionId) -> &Partition {
+        &self.topic.partitions[id.index as usize]
+    }
 }
 
 impl Topics {
@@ -53,8 +66,44 @@ impl<E: Env> Shard<E> {
         self.metadata_changed.until_true(|| self.applied_version.get() >= version).await;
     }
 
-    async fn adopt(&self, view: Arc<View>) {
+    /// Waits until replicas may have other roles than at count `seen`, and returns the new count.
+    pub(crate) async fn await_roles_after(&self, seen: u64) -> u64 {
+        self.metadata_changed
+            .until(|| Some(self.role_changes.get()).filter(|now| *now > seen))
+            .await
+    }
+
+    pub(super) fn roles_changed(&self) {
+        self.role_changes.update(|count| count + 1);
+        self.metadata_changed.notify();
+    }
+
+    pub(crate) fn cluster_id(&self) -> ClusterId {
+        self.topics
+            .borrow()
+            .latest
+            .cluster_id
+            .expect("a node serves only once its cluster has formed")
+    }
+
+    /// Whether the broker that the metadata knows by our id is this process.
+    pub(super) fn is_registered(&self) -> bool {
+        let own = self.node.session();
+        self.topics.borrow().latest.brokers.get(&own.broker).is_some_and(|b| b.epoch == own.epoch)
+    }
+
+    pub(super) fn is_live(&self, session: Session) -> bool {
+        let topics = self.topics.borrow();
+        topics
+            .latest
+            .brokers
+            .get(&session.broker)
+            .is_some_and(|b| b.is_live() && b.epoch == session.epoch)
+    }
+
+    async fn adopt(self: &Rc<Self>, view: Arc<View>) {
         let is_first = self.topics.borrow().view.cluster_id.is_none();
+        self.topics.borrow_mut().latest = view.clone();
         for topic in view.topics() {
             let known = self.topics.borrow().get(topic.id).cloned();
             if known.is_none_or(|known| !Arc::ptr_eq(&known.topic, topic)) {
@@ -68,23 +117,38 @@ impl<E: Env> Shard<E> {
             }
         }
         self.topics.borrow_mut().view = view;
+        self.roles_changed();
+        // An ISR may have shrunk.
+        self.agenda.followers_trimmed.notify();
     }
 
-    async fn retire(&self, view: &View) {
+    /// Returns once no replica of a topic that `view` lacks is served. The output resolves once
+    /// their directories are gone too.
+    fn retire(self: &Rc<Self>, view: Arc<View>) -> oneshot::Receiver<()> {
         self.topics.borrow_mut().by_id.retain(|id, _| view.topic(*id).is_some());
-        self.remove_replicas(view).await;
+        let logs = self.end_replicas(&view);
+        let (done, removed) = oneshot::channel();
+        self.spawn(Priority::Live, async move |shard| {
+            shard.remove_logs(logs, &view).await;
+            let _ = done.send(());
+        });
+        removed
     }
 }
 
 impl<E: Env> Node<E> {
-    pub(crate) async fn apply(&self, published: Published, topics_went: bool) {
-        let Published { version, view } = published;
-        // All shards give up old directories before any takes a new one: a topic that was deleted
-        // and made again has the same names, perhaps on other shards.
-        if topics_went {
-            let view = view.clone();
-            self.router.call_all(async move |shard| shard.retire(&view).await).await;
-        }
+    /// The first view. Topics may have been deleted while the broker was down.
+    pub(crate) async fn apply_first(&self, first: Published) {
+        join_all(self.retire(&first.view).await).await;
+        self.adopt(first).await;
+    }
+
+    async fn retire(&self, view: &Arc<View>) -> Vec<oneshot::Receiver<()>> {
+        let view = view.clone();
+        self.router.call_all(async move |shard| shard.retire(view)).await
+    }
+
+    async fn adopt(&self, Published { version, view }: Published) {
         self.router.call_all(async move |shard| shard.adopt(view).await).await;
         let announce = async move |shard: Rc<Shard<E>>| {
             shard.applied_version.set(version);
@@ -94,16 +158,26 @@ impl<E: Env> Node<E> {
     }
 }
 
-/// `current` has been applied already.
+/// `current` has been applied already. No disk is waited for, so that a failover never is, unless
+/// a new topic needs the directories of one that is still being removed.
 pub(crate) async fn follow_metadata<E: Env>(
     node: &Node<E>,
     mut current: Arc<View>,
     views: impl Stream<Item = Published>,
 ) {
     let mut views = std::pin::pin!(views);
+    let mut removals = Vec::new();
     while let Some(next) = views.next().await {
-        let topics_went = current.topics().any(|topic| next.view.topic(topic.id).is_none());
+        let gone = current.topics().filter(|topic| next.view.topic(topic.id).is_none());
+        let names: Vec<_> = gone.map(|topic| topic.name.clone()).collect();
+        if !names.is_empty() {
+            removals.push((names, join_all(node.retire(&next.view).await)));
+        }
+        removals.retain_mut(|(_, removed)| removed.now_or_never().is_none());
+        let is_back = |name: &String| next.view.topic_named(name).is_some();
+        let in_the_way = removals.extract_if(.., |(names, _)| names.iter().any(is_back));
+        join_all(in_the_way.map(|(_, removed)| removed).collect::<Vec<_>>()).await;
         current = next.view.clone();
-        node.apply(next, topics_went).await;
+        node.adopt(next).await;
     }
 }

@@ -4,14 +4,17 @@
 mod budget;
 mod metadata;
 mod partitions;
+mod pulse;
 mod replica;
 mod retention;
 mod router;
+mod upkeep;
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
+use chiplog_core::metadata::Session;
 use chiplog_core::request::Quorum;
 use chiplog_core::settings::BrokerSettings;
 use chiplog_storage::{Lane, Options, Priority, Signal, Store};
@@ -22,11 +25,15 @@ pub(crate) use budget::{Budgets, Limits, MAX_REPLY_BYTES};
 pub(crate) use metadata::{LocalTopic, Topics, follow_metadata};
 pub(crate) use replica::{Replica, Watcher};
 pub(crate) use router::{Mailbox, Router};
+pub(crate) use upkeep::DRAIN_PATIENCE;
 
 use self::partitions::Partitions;
+use self::pulse::Pulse;
+use self::upkeep::Agenda;
 use crate::admin::Readiness;
 use crate::control::ControlCall;
 use crate::frontend::Scratch;
+use crate::replication::Inflows;
 use crate::runtime::Env;
 
 /// What every shard of a node is given.
@@ -37,6 +44,33 @@ pub(crate) struct Node<E: Env> {
     pub(crate) control: mpsc::UnboundedSender<ControlCall>,
     pub(crate) quorum: watch::Receiver<Quorum>,
     pub(crate) readiness: Readiness,
+    registered: OnceLock<Session>,
+    /// One for each shard.
+    pulses: Vec<Pulse>,
+}
+
+impl<E: Env> Node<E> {
+    pub(crate) fn new(
+        settings: Arc<BrokerSettings>,
+        limits: Limits,
+        router: Router<E>,
+        control: mpsc::UnboundedSender<ControlCall>,
+        quorum: watch::Receiver<Quorum>,
+        readiness: Readiness,
+    ) -> Arc<Self> {
+        let pulses = (0..router.shard_count()).map(|_| Pulse::default()).collect();
+        let registered = OnceLock::new();
+        Arc::new(Self { settings, limits, router, control, quorum, readiness, registered, pulses })
+    }
+
+    /// Before the first metadata reaches a shard.
+    pub(crate) fn note_registered(&self, session: Session) {
+        self.registered.set(session).expect("a process registers once");
+    }
+
+    pub(crate) fn session(&self) -> Session {
+        *self.registered.get().expect("shards act on metadata only once registered")
+    }
 }
 
 pub(crate) struct Shard<E: Env> {
@@ -46,11 +80,16 @@ pub(crate) struct Shard<E: Env> {
     pub(crate) budgets: Budgets,
     pub(crate) topics: RefCell<Topics>,
     pub(crate) scratch: RefCell<Scratch>,
+    pub(crate) inflows: Inflows<E>,
+    agenda: Rc<Agenda>,
+    leaving: Cell<bool>,
     /// One for each log directory, or why it is offline.
     stores: Vec<chiplog_storage::Result<Store<E>>>,
     partitions: RefCell<Partitions<E>>,
     /// Of the metadata that every shard of the node has acted on.
     applied_version: Cell<u64>,
+    /// Counts the times that replicas may have taken new roles.
+    role_changes: Cell<u64>,
     metadata_changed: Signal,
 }
 
@@ -63,7 +102,7 @@ impl<E: Env> Shard<E> {
         node: Arc<Node<E>>,
         lanes: Vec<chiplog_storage::Result<Lane>>,
         mailbox: Mailbox<E>,
-    ) -> chiplog_storage::Result<()> {
+    ) -> chiplog_storage::Result<Rc<Self>> {
         let options = node.limits.store_options(&node.settings);
         let opening = lanes.into_iter().map(|lane| open_store(env.clone(), lane, options));
         let stores = futures::future::join_all(opening).await;
@@ -80,6 +119,10 @@ impl<E: Env> Shard<E> {
             scratch: RefCell::default(),
             partitions: RefCell::new(Partitions::new(&stores)),
             applied_version: Cell::new(0),
+            role_changes: Cell::new(0),
+            inflows: Inflows::new(),
+            agenda: Rc::default(),
+            leaving: Cell::new(false),
             metadata_changed: Signal::default(),
             stores,
             node,
@@ -89,8 +132,14 @@ impl<E: Env> Shard<E> {
             shard.spawn(Priority::Live, async move |shard| shard.follow_store(place).await);
         }
         shard.spawn(Priority::Background, async |shard| shard.enforce_retention().await);
+        shard.spawn(Priority::Live, async |shard| shard.review_replicas().await);
+        shard.spawn(Priority::Live, async |shard| shard.petition_controller().await);
+        shard.spawn(Priority::Live, async |shard| shard.keep_pulse().await);
+        if let Some(every) = shard.node.settings.rebalance_interval {
+            shard.spawn(Priority::Live, async move |shard| shard.return_leadership(every).await);
+        }
         mailbox.serve(&shard);
-        Ok(())
+        Ok(shard)
     }
 
     pub(crate) fn spawn(
@@ -101,8 +150,18 @@ impl<E: Env> Shard<E> {
         self.env.spawn(priority, task(self.clone()));
     }
 
+    pub(crate) fn is_leaving(&self) -> bool {
+        self.leaving.get()
+    }
+
+    /// Whether the last run closed every store that works in good order.
+    pub(crate) fn was_clean(&self) -> bool {
+        self.stores.iter().flatten().all(Store::was_clean)
+    }
+
     /// Syncs and answers what has been appended, and writes the segments out.
     pub(crate) async fn stop(&self) -> chiplog_storage::Result<()> {
+        self.leaving.set(true);
         let closing = self.stores.iter().flatten().map(Store::close);
         futures::future::join_all(closing).await.into_iter().collect()
     }

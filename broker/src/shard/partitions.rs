@@ -12,7 +12,7 @@ use super::{Replica, Shard};
 use crate::runtime::Env;
 
 /// A log, with the place of its store.
-type Location = (usize, LogId);
+pub(super) type Location = (usize, LogId);
 
 pub(super) struct Partitions<E: Env> {
     replicas: FxHashMap<PartitionId, Result<Rc<Replica<E>>, Refusal>>,
@@ -54,11 +54,15 @@ impl<E: Env> Shard<E> {
         let (local, shard) = self.locate(id)?;
         let name = &local.topic.name;
         Err(if shard == self.index {
-            let message = format!("this broker does not lead {name}-{}", id.index);
+            let message = format!("this broker has no replica of {name}-{}", id.index);
             Refusal::new(ErrorCode::NotLeaderOrFollower, message)
         } else {
             Refusal::new(ErrorCode::WrongShard, format!("{name}-{} is on shard {shard}", id.index))
         })
+    }
+
+    pub(super) fn is_offline(&self, id: PartitionId) -> bool {
+        self.partitions.borrow().replicas.get(&id).is_some_and(Result::is_err)
     }
 
     pub(super) fn replicas(&self) -> Vec<Rc<Replica<E>>> {
@@ -66,24 +70,25 @@ impl<E: Env> Shard<E> {
     }
 
     /// Opens the topic's new replicas on this shard, and tells the others what changed.
-    pub(super) async fn open_replicas(&self, local: &Rc<LocalTopic>, at_start: bool) {
+    pub(super) async fn open_replicas(self: &Rc<Self>, local: &Rc<LocalTopic>, at_start: bool) {
         let shard_count = self.node.router.shard_count();
         for (index, partition) in (0..).zip(&local.topic.partitions) {
             if partition.slot.shard(shard_count) != self.index
-                || partition.roles.leader != Some(self.node.settings.node_id)
+                || !partition.replicas.contains(&self.node.settings.node_id)
             {
                 continue;
             }
             let id = PartitionId { topic: local.topic.id, index };
             let known = self.partitions.borrow().replicas.get(&id).cloned();
-            match known {
-                Some(Ok(replica)) => replica.update(local.clone(), partition.leader_epoch),
-                Some(Err(_offline)) => {}
-                None => {
-                    let opened = self.open_replica(id, local, partition, at_start);
-                    let opened = opened.map_err(|error| offline(&error));
-                    self.partitions.borrow_mut().replicas.insert(id, opened);
-                }
+            let replica = known.unwrap_or_else(|| {
+                let opened = self.open_replica(id, local, partition, at_start);
+                let opened = opened.map_err(|error| offline(&error));
+                self.partitions.borrow_mut().replicas.insert(id, opened.clone());
+                opened
+            });
+            match replica {
+                Ok(replica) => replica.update(self, local.clone()),
+                Err(_offline) => self.agenda.petition(id),
             }
             self.env.yield_if_needed().await;
         }
@@ -117,14 +122,14 @@ impl<E: Env> Shard<E> {
             }
         };
         let store = self.stores[place].clone()?;
-        let replica = Rc::new(Replica::new(id, store, log, local.clone(), partition.leader_epoch));
+        let replica = Rc::new(Replica::new(id, store, log, local.clone(), self.agenda.clone()));
         partitions.logs.insert(id, (place, log));
         partitions.by_log[place].insert(log, replica.clone());
         Ok(replica)
     }
 
-    /// Removes the logs of topics that `view` lacks. Only a recorded deletion destroys data.
-    pub(super) async fn remove_replicas(&self, view: &View) {
+    /// Ends the replicas of topics that `view` lacks, and returns the logs of those topics.
+    pub(super) fn end_replicas(&self, view: &View) -> Vec<(PartitionId, Location)> {
         let is_gone = |id: &PartitionId| view.topic(id.topic).is_none();
         let (replicas, logs) = {
             let mut partitions = self.partitions.borrow_mut();
@@ -139,6 +144,11 @@ impl<E: Env> Shard<E> {
             replica
                 .end(&Refusal::new(ErrorCode::NotLeaderOrFollower, "the topic has been deleted"));
         }
+        logs
+    }
+
+    /// Only a recorded deletion destroys data.
+    pub(super) async fn remove_logs(&self, logs: Vec<(PartitionId, Location)>, view: &View) {
         let mut disposals = FxHashMap::default();
         let removals = logs.into_iter().map(|(id, (place, log))| {
             let disposal = *disposals.entry(id.topic).or_insert_with(|| {
@@ -146,7 +156,9 @@ impl<E: Env> Shard<E> {
             });
             async move {
                 let store = self.stores[place].as_ref().expect("it has a log");
-                if let Err(error) = store.remove(log, disposal).await {
+                if let Err(error) = store.remove(log, disposal).await
+                    && !self.is_leaving()
+                {
                     tracing::warn!(
                         "a deleted partition stays on disk until the next start: {error}"
                     );
@@ -175,6 +187,7 @@ impl<E: Env> Shard<E> {
         for replica in std::mem::take(&mut partitions.by_log[place]).into_values() {
             partitions.replicas.insert(replica.id, Err(refusal.clone()));
             replica.end(&refusal);
+            self.agenda.petition(replica.id);
         }
         partitions.failed_stores[place] = true;
         if !partitions.failed_stores.contains(&false) {

@@ -30,8 +30,15 @@ impl<E: Env> Shard<E> {
                     max_age_ms: topic.settings.retention_ms,
                     max_bytes: topic.settings.retention_bytes,
                 };
-                // It fails only if the log is gone, or its store has failed and has said so.
-                let _ = replica.store.enforce(replica.log, retention).await;
+                // Followers take their start from the leader.
+                if replica.leads_in(replica.leader_epoch()) {
+                    let before = replica.bounds().ok().map(|log| log.start);
+                    // It fails only if the log is gone, or its store has failed and has said so.
+                    let _ = replica.store.enforce(replica.log, retention).await;
+                    if replica.bounds().ok().map(|log| log.start) != before {
+                        replica.announce_start();
+                    }
+                }
                 let expiration = match replica.store.is_short_of_producer_room() {
                     true => settings.producer_expiration.min(EARLY_PRODUCER_EXPIRATION),
                     false => settings.producer_expiration,

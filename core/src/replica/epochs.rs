@@ -19,6 +19,13 @@ impl EpochTable {
         Some(self.starts[begun.checked_sub(1)?].0)
     }
 
+    /// The latest epoch up to `epoch`, or else `epoch` itself, and where the next one begins.
+    pub(super) fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> (LeaderEpoch, Offset) {
+        let (earlier, later) =
+            self.starts.split_at(self.starts.partition_point(|(e, _)| *e <= epoch));
+        (earlier.last().map_or(epoch, |(e, _)| *e), later.first().map_or(log_end, |(_, at)| *at))
+    }
+
     pub fn observe(&mut self, epoch: LeaderEpoch, base_offset: Offset) {
         if self.latest() != Some(epoch) {
             self.starts.push((epoch, base_offset));

@@ -15,6 +15,10 @@ use crate::{ErrorCode, Offset, ProducerId, Refusal, Timestamp};
 pub const REMEMBERED_BATCHES: usize = 5;
 /// Past this many in one partition, the longest silent ones are forgotten early.
 const MAX_PRODUCERS: usize = 100_000;
+/// Of producers that a new replica is told about. They must fit in one journal entry.
+const MAX_INHERITED: usize = 5_000;
+/// Of batches that a truncation undoes exactly. The high watermark may stand still for days.
+const MAX_UNDOS: usize = 16_384;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Appended {
@@ -102,8 +106,12 @@ impl ProducerTable {
         let producer = Producer { epoch: stamp.epoch, last_heard: now, newest_first };
         let before = self.producers.insert(stamp.id, producer);
         self.uncommitted.push_back(Undo { base_offset: batch.base_offset, id: stamp.id, before });
+        if self.uncommitted.len() > MAX_UNDOS {
+            self.uncommitted.pop_front();
+        }
         if self.producers.len() > MAX_PRODUCERS {
-            self.forget_longest_silent();
+            // A tenth at once, so that the sort is rare.
+            self.forget_longest_silent(MAX_PRODUCERS / 10);
         }
     }
 
@@ -118,7 +126,19 @@ impl ProducerTable {
                 None => self.producers.remove(&undo.id),
             };
         }
-        // Only a cut below the high watermark leaves such batches. Their retries must be stored.
+        // Only a cut past what can be undone leaves such batches. Their retries must be stored.
+        self.forget_batches_from(end);
+    }
+
+    /// What a replica that starts at `offset` cannot learn from the batches that it will copy.
+    pub fn below(&self, offset: Offset) -> Self {
+        let mut table = Self { producers: self.producers.clone(), uncommitted: VecDeque::new() };
+        table.forget_batches_from(offset);
+        table.forget_longest_silent(table.count().saturating_sub(MAX_INHERITED));
+        table
+    }
+
+    fn forget_batches_from(&mut self, end: Offset) {
         self.producers.retain(|_, producer| {
             let batches = &mut producer.newest_first;
             while batches[0].record_count > 0 && batches[0].base_offset >= end {
@@ -138,15 +158,19 @@ impl ProducerTable {
         self.producers.len()
     }
 
+    /// About how much it takes when encoded.
+    pub fn size_bytes(&self) -> usize {
+        self.count() * size_of::<(ProducerId, Producer)>()
+    }
+
     pub fn knows(&self, id: ProducerId) -> bool {
         self.producers.contains_key(&id)
     }
 
-    /// Forgets a tenth at once, so that the sort is rare.
-    fn forget_longest_silent(&mut self) {
+    fn forget_longest_silent(&mut self, count: usize) {
         let mut by_age: Vec<_> = self.producers.iter().map(|(id, p)| (p.last_heard, *id)).collect();
-        let (oldest, _, _) = by_age.select_nth_unstable(MAX_PRODUCERS / 10);
-        for (_, id) in oldest {
+        by_age.sort_unstable();
+        for (_, id) in &by_age[..count] {
             self.producers.remove(id);
         }
     }

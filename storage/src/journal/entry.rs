@@ -1,6 +1,7 @@
 //! What a journal frame holds. This is a stored format: add variants at the end, and change none.
 
 use bytes::Bytes;
+use chiplog_core::replica::ProducerTable;
 use chiplog_core::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,7 @@ pub(crate) enum Change {
     /// Drops everything, and goes on from `offset`.
     Restart {
         offset: Offset,
+        producers: Box<ProducerTable>,
     },
     Remove(Disposal),
 }
@@ -63,6 +65,12 @@ impl Change {
     /// About how much of the journal it takes.
     pub(crate) fn size_bytes(&self) -> usize {
         const ENVELOPE_BYTES: usize = 32;
-        ENVELOPE_BYTES + if let Self::Append { batch, .. } = self { batch.len() } else { 0 }
+
+        ENVELOPE_BYTES
+            + match self {
+                Self::Append { batch, .. } => batch.len(),
+                Self::Restart { producers, .. } => producers.size_bytes(),
+                _ => 0,
+            }
     }
 }

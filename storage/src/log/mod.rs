@@ -31,15 +31,6 @@ use crate::journal::{Change, Cut, Stamp};
 )]
 pub struct LogId(pub(crate) u64);
 
-/// `start <= high_watermark <= end`, and `durable_end <= end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Bounds {
-    pub start: Offset,
-    pub high_watermark: Offset,
-    pub durable_end: Offset,
-    pub end: Offset,
-}
-
 /// This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LogState {
@@ -136,7 +127,10 @@ impl LogState {
             Change::Roll => self.segments.push_back(Segment::new(self.end)),
             Change::Trim { start } => self.trim(*start),
             Change::Truncate(cut) => self.truncate(cut),
-            Change::Restart { offset } => self.restart(*offset),
+            Change::Restart { offset, producers } => {
+                self.restart(*offset);
+                self.producers.clone_from(producers);
+            }
             Change::Remove(disposal) => {
                 self.restart(self.end);
                 self.disposal = Some(*disposal);

@@ -3,6 +3,7 @@
 //! Each is a journaled change, and no file is removed or overwritten until that is durable.
 
 use chiplog_core::Offset;
+use chiplog_core::replica::ProducerTable;
 
 use super::Store;
 use super::flush::LARGE_WRITE_BYTES;
@@ -73,7 +74,7 @@ impl<P: Platform> Store<P> {
             if end >= bounds.end {
                 Ok(None)
             } else if end < bounds.start {
-                Ok(Some(Change::Restart { offset: end }))
+                Ok(Some(Change::Restart { offset: end, producers: Box::default() }))
             } else {
                 loop {
                     match self.plan_cut(id, end).await {
@@ -86,6 +87,18 @@ impl<P: Platform> Store<P> {
         })
         .await?;
         Ok(self.bounds(id)?.end)
+    }
+
+    /// Drops every record, and goes on from `offset` as if `producers` had written up to there.
+    /// Returns once that is durable. Nothing may be appended until then.
+    pub async fn restart(
+        &self,
+        id: LogId,
+        offset: Offset,
+        producers: Box<ProducerTable>,
+    ) -> Result<()> {
+        self.room().await;
+        self.cutting(id, async || Ok(Some(Change::Restart { offset, producers }))).await
     }
 
     async fn plan_cut(&self, id: LogId, end: Offset) -> Result<Cut> {

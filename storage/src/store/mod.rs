@@ -33,7 +33,7 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use chiplog_core::batch::BatchHeader;
-use chiplog_core::replica::Admission;
+use chiplog_core::replica::{Admission, Bounds, EpochTable, ProducerTable};
 use chiplog_core::{ErrorCode, Offset, Refusal, Timestamp};
 
 pub use read::{Gathered, ReadLimit};
@@ -44,7 +44,7 @@ use self::lookup::LoadedIndexes;
 use self::read::ReadsAhead;
 use self::state::{Phase, State};
 use crate::journal::{Change, Journal, Stamp};
-use crate::log::{Bounds, LogId, LogName, LogState, Rolling};
+use crate::log::{LogId, LogName, LogState, Rolling};
 use crate::{Error, Platform, Result, Signal, Slots};
 
 #[derive(Clone, Copy, Debug)]
@@ -158,6 +158,21 @@ impl<P: Platform> Store<P> {
         let log = state.log(id)?;
         let LogState { start, high_watermark, end, .. } = log.state;
         Ok(Bounds { start, high_watermark, durable_end: log.durable_end, end })
+    }
+
+    pub fn with_epochs<T>(&self, id: LogId, look: impl FnOnce(&EpochTable) -> T) -> Result<T> {
+        Ok(look(&self.state.borrow().log(id)?.state.epochs))
+    }
+
+    pub fn producers_below(&self, id: LogId, offset: Offset) -> Result<ProducerTable> {
+        Ok(self.state.borrow().log(id)?.state.producers.below(offset))
+    }
+
+    /// While writers wait for the disk: a number that stays the same until it does something.
+    pub fn waiting_at(&self) -> Option<u64> {
+        let state = self.state.borrow();
+        let is_waiting = state.staged_bytes > 0 || !self.has_room(&state);
+        (is_waiting && !state.is_stopped()).then(|| self.journal.head().position)
     }
 
     /// Judges a client's batch by its producer's sequence.

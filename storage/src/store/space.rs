@@ -46,17 +46,18 @@ impl<P: Platform> Store<P> {
 
     /// Waits until an append would be taken within the budgets, or refused.
     pub async fn room(&self) {
-        let ready = |state: &State| {
-            // The last eighth of the journal is for retention, which must work on a full disk.
-            let journal_limit = self.usable_journal_bytes() / 8 * 7;
-            let within_budgets = self.journal.used_bytes() + state.staged_bytes < journal_limit
-                && state.flushable_bytes < self.options.unwritten_bytes;
-            within_budgets || state.space.ran_out() || state.check_open().is_err()
-        };
-        if !ready(&self.state.borrow()) {
+        if !self.has_room(&self.state.borrow()) {
             self.checkpoint_due.notify();
-            self.progress.until_true(|| ready(&self.state.borrow())).await;
+            self.progress.until_true(|| self.has_room(&self.state.borrow())).await;
         }
+    }
+
+    pub(super) fn has_room(&self, state: &State) -> bool {
+        // The last eighth of the journal is for retention, which must work on a full disk.
+        let journal_limit = self.usable_journal_bytes() / 8 * 7;
+        let within_budgets = self.journal.used_bytes() + state.staged_bytes < journal_limit
+            && state.flushable_bytes < self.options.unwritten_bytes;
+        within_budgets || state.space.ran_out() || state.check_open().is_err()
     }
 
     /// Returns whether the work succeeded, or an error that is final.

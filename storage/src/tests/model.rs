@@ -96,7 +96,7 @@ impl Worker<'_> {
     async fn check(&self) -> Verdict {
         let mut found = None;
         if let Some(id) = self.id() {
-            let crate::Bounds { start, end, .. } = self.store.bounds(id)?;
+            let chiplog_core::replica::Bounds { start, end, .. } = self.store.bounds(id)?;
             found = Some(Content { start, end, batches: read_all(self.store, id).await? });
         }
         if !self.possible.0.borrow().contains(&found) {

@@ -1,0 +1,59 @@
+//! Reads for a pipeline what is no longer in memory, a partition at a time and in turns, while the
+//! pipeline goes on with the others.
+
+use chiplog_core::Offset;
+use chiplog_net::pipeline::{StreamId, Update};
+use chiplog_storage::{Error, ReadLimit};
+
+use super::outflow::{FRAME_BYTES, Outflow, begins_at};
+use crate::runtime::Env;
+
+impl<E: Env> Outflow<E> {
+    /// Returns once the pipeline has closed. It is never cancelled, since disk reads cannot be.
+    pub(super) async fn read_from_disk(&self, env: &E) {
+        let next = || {
+            let mut state = self.state.borrow_mut();
+            match state.is_closed {
+                true => Some(None),
+                false if state.credit_bytes <= 0 || !state.frame.has_room() => None,
+                false => state.for_disk.pop_front().map(Some),
+            }
+        };
+        while let Some(id) = self.has_room.until(next).await {
+            loop {
+                match self.read_for(id).await {
+                    // Retention has just moved the start.
+                    Err(Error::OutOfRange { offset, start, .. }) if offset < start => continue,
+                    Err(error) => {
+                        self.state.borrow_mut().end(id, Some(Update::Failed(error.to_string())))
+                    }
+                    Ok(()) => {}
+                }
+                break;
+            }
+            self.has_work.notify();
+            env.yield_if_needed().await;
+        }
+    }
+
+    async fn read_for(&self, id: StreamId) -> chiplog_storage::Result<()> {
+        let found = self.state.borrow().streams.get(&id).map(|s| (s.replica.clone(), s.next));
+        let Some((replica, next)) = found else { return Ok(()) };
+        let start = replica.bounds()?.start;
+        let limit = ReadLimit { end: Offset(i64::MAX), max_bytes: FRAME_BYTES, at_least_one: true };
+        let read = replica.store.read(replica.log, next.max(start), limit).await?;
+
+        let mut state = self.state.borrow_mut();
+        // A stream ends with its epoch, so if it is still there, the log has not been cut.
+        let Some(stream) = state.streams.get(&id) else { return Ok(()) };
+        let offset = begins_at(&read, read.next);
+        if stream.must_restart || offset != next {
+            let producers = Box::new(replica.store.producers_below(replica.log, offset)?);
+            state.frame.size_bytes += producers.size_bytes();
+            state.end(id, Some(Update::Restart { offset, start, producers }));
+        } else {
+            state.add_records(id, Some(read));
+        }
+        Ok(())
+    }
+}

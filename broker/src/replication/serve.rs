@@ -1,0 +1,212 @@
+//! The leader's end of a pipeline: subscriptions and reports in, frames out.
+
+use std::cell::RefCell;
+use std::convert::Infallible;
+use std::pin::pin;
+use std::rc::Rc;
+use std::time::Duration;
+
+use chiplog_core::metadata::Session;
+use chiplog_core::replica::{Comparison, Progress};
+use chiplog_net::pipeline::{
+    self, Greeting, Report, Requests, StreamId, Subscription, Traffic, Update,
+};
+use chiplog_net::{SendQueue, WireError};
+use chiplog_storage::{Priority, Signal};
+use futures::future::{Either, select, try_join4};
+use rustc_hash::FxHashMap;
+
+use super::link::{Broken, Buffer, Link};
+use super::outflow::{Outflow, Queued, Stream};
+use crate::runtime::{Env, within};
+use crate::shard::Shard;
+
+/// Under load, high watermarks ride with records. A frame for them alone waits this long after
+/// the last such frame.
+const MARKS_EVERY: Duration = Duration::from_millis(4);
+const MAX_PARKED: usize = 2 * chiplog_core::controller::MAX_CLUSTER_PARTITIONS;
+
+pub(super) fn priority(traffic: Traffic) -> Priority {
+    match traffic {
+        Traffic::Live => Priority::Live,
+        Traffic::CatchUp => Priority::Background,
+    }
+}
+
+/// Takes a connection whose preamble has been read.
+pub(crate) async fn serve_follower<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket) {
+    let (link, mut buffer) = (Link::new(shard.env.clone(), socket), Buffer::default());
+    let Greeting { follower, traffic, .. } = match greet(&shard, &link, &mut buffer).await {
+        Ok(greeting) => greeting,
+        Err(broken) => return tracing::debug!("a pipeline has ended unopened: {broken}"),
+    };
+    let outflow = Rc::new(Outflow::new(follower, traffic));
+    let reader = outflow.clone();
+    shard.spawn(priority(traffic), async move |shard| reader.read_from_disk(&shard.env).await);
+    shard.spawn(priority(traffic), async move |shard| {
+        let pipeline = Pipeline { shard, link, follower, outflow, parked: RefCell::default() };
+        let watch = pipeline.link.watch(&pipeline.outflow.has_work, || true);
+        let all = try_join4(pipeline.write(), pipeline.read(buffer), pipeline.unpark(), watch);
+        let Err(broken) = all.await;
+        tracing::debug!("the pipeline to broker {} has ended: {broken}", follower.broker);
+        pipeline.outflow.close();
+    });
+}
+
+async fn greet<E: Env>(
+    shard: &Shard<E>,
+    link: &Link<E>,
+    buffer: &mut Buffer,
+) -> Result<Greeting, Broken> {
+    let no_writer = Signal::default();
+    let greeting: Greeting =
+        match select(pin!(link.receive(buffer)), pin!(link.watch(&no_writer, || true))).await {
+            Either::Left((frame, _)) => pipeline::decode(frame?)?.0,
+            Either::Right((Err(broken), _)) => return Err(broken),
+        };
+    let is_for_us =
+        (greeting.cluster, greeting.leader) == (shard.cluster_id(), shard.node.settings.node_id);
+    if is_for_us { Ok(greeting) } else { Err(Broken::Stranger) }
+}
+
+struct Pipeline<E: Env> {
+    shard: Rc<Shard<E>>,
+    link: Link<E>,
+    follower: Session,
+    outflow: Rc<Outflow<E>>,
+    /// For epochs that this shard does not lead. Either its metadata will catch up, or the
+    /// follower's will, which then cancels them.
+    parked: RefCell<FxHashMap<StreamId, Subscription>>,
+}
+
+impl<E: Env> Pipeline<E> {
+    async fn write(&self) -> Result<Infallible, Broken> {
+        let (env, Outflow { state, has_work, has_room }) = (&self.shard.env, &*self.outflow);
+        let is_urgent = || state.borrow().has_urgent_news() || self.link.keepalive_due.get();
+        let (mut queue, mut marks_due) = (SendQueue::default(), Duration::ZERO);
+        loop {
+            has_work.until_true(|| is_urgent() || state.borrow().has_marks()).await;
+            if !is_urgent() {
+                let wait = marks_due.saturating_sub(env.now());
+                let has_waited = wait.is_zero()
+                    || self.shard.is_leaving()
+                    || within(env, wait, has_work.until_true(is_urgent)).await.is_none();
+                if has_waited {
+                    marks_due = env.now() + MARKS_EVERY;
+                }
+            }
+            let frame = state.borrow_mut().take_frame();
+            has_room.notify();
+            if !frame.updates.is_empty() || self.link.keepalive_due.get() {
+                pipeline::encode(&frame.updates, &frame.batches, &mut queue);
+                self.link.send(&mut queue).await?;
+            }
+        }
+    }
+
+    async fn read(&self, mut buffer: Buffer) -> Result<Infallible, Broken> {
+        loop {
+            let (requests, _) =
+                pipeline::decode::<Requests>(self.link.receive(&mut buffer).await?)?;
+            for id in requests.cancellations {
+                self.parked.borrow_mut().remove(&id);
+                self.outflow.state.borrow_mut().end(id, None);
+            }
+            for subscription in requests.subscriptions {
+                // Each may be answered at once.
+                self.outflow
+                    .has_room
+                    .until_true(|| self.outflow.state.borrow().frame.has_room())
+                    .await;
+                self.subscribe(subscription)?;
+                self.shard.env.yield_if_needed().await;
+            }
+            for report in requests.reports {
+                self.take_report(report)?;
+            }
+            let mut state = self.outflow.state.borrow_mut();
+            state.credit_bytes = state.credit_bytes.saturating_add(requests.credit_bytes.into());
+            if state.has_urgent_news() {
+                self.outflow.has_work.notify();
+            }
+            if !state.for_disk.is_empty() {
+                self.outflow.has_room.notify();
+            }
+        }
+    }
+
+    async fn unpark(&self) -> Result<Infallible, Broken> {
+        let mut seen = 0;
+        loop {
+            seen = self.shard.await_roles_after(seen).await;
+            let ids: Vec<_> = self.parked.borrow().keys().copied().collect();
+            for id in ids {
+                self.outflow
+                    .has_room
+                    .until_true(|| self.outflow.state.borrow().frame.has_room())
+                    .await;
+                let subscription = self.parked.borrow_mut().remove(&id);
+                subscription.map_or(Ok(()), |subscription| self.subscribe(subscription))?;
+                self.shard.env.yield_if_needed().await;
+            }
+        }
+    }
+
+    fn subscribe(&self, subscription: Subscription) -> Result<(), Broken> {
+        let Subscription { partition, leader_epoch, tip, report } = subscription;
+        let (id, outflow) = (report.stream, &self.outflow);
+        let replica = self.shard.replica(partition).ok().filter(|r| r.leads_in(leader_epoch));
+        let Some(replica) = replica else {
+            let mut parked = self.parked.borrow_mut();
+            parked.insert(id, subscription);
+            let (what, count, limit) = ("subscriptions", parked.len(), MAX_PARKED);
+            return if count > limit {
+                Err(WireError::TooMany { what, count, limit }.into())
+            } else {
+                Ok(())
+            };
+        };
+        let Ok(log) = replica.bounds() else { return Ok(()) };
+        let comparison =
+            replica.store.with_epochs(replica.log, |own| own.compare(log.start..log.end, tip));
+        let must_restart = match comparison {
+            Ok(Comparison::Prefix) => false,
+            Ok(Comparison::TooOld) => true,
+            Ok(Comparison::Diverges(divergence)) => {
+                outflow.state.borrow_mut().frame.updates.push((id, Update::Diverged(divergence)));
+                outflow.has_work.notify();
+                return Ok(());
+            }
+            Err(_) => return Ok(()),
+        };
+        outflow.state.borrow_mut().end(id, None);
+        if replica.open_outlet(self.follower, id, Rc::downgrade(outflow)) {
+            let mut state = outflow.state.borrow_mut();
+            state
+                .streams
+                .insert(id, Stream { replica, next: tip.end, must_restart, queued: Queued::Not });
+            let is_level = tip.end == log.end && !must_restart;
+            state.queue(id, if is_level { Queued::ForMarks } else { Queued::ForRecords });
+            outflow.has_work.notify();
+        }
+        self.take_report(report)
+    }
+
+    fn take_report(&self, report: Report) -> Result<(), Broken> {
+        let Report { stream: id, start, durable_end } = report;
+        let replica = match self.outflow.state.borrow().streams.get(&id) {
+            Some(stream) if durable_end > stream.next => {
+                return Err(WireError::Malformed("it reports records that were never sent").into());
+            }
+            Some(stream) if !stream.must_restart => stream.replica.clone(),
+            Some(_) => return Ok(()),
+            None => {
+                // The follower will not say it again.
+                self.parked.borrow_mut().entry(id).and_modify(|parked| parked.report = report);
+                return Ok(());
+            }
+        };
+        replica.note_progress(&self.shard, self.follower, Progress { start, durable_end });
+        Ok(())
+    }
+}

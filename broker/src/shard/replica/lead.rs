@@ -1,0 +1,280 @@
+//! The leader of one partition: it gives batches their offsets, has them shipped, and tells
+//! producers and consumers when the high watermark has passed them. `Leader` in `core` has the rules.
+
+use std::cell::RefMut;
+use std::collections::VecDeque;
+use std::rc::{Rc, Weak};
+use std::time::Duration;
+
+use chiplog_core::batch::ValidBatch;
+use chiplog_core::controller::Proposal;
+use chiplog_core::metadata::{Partition, Session};
+use chiplog_core::replica::{Admission, Bounds, Leader, Progress};
+use chiplog_core::request::{Acks, Produced};
+use chiplog_core::{BrokerId, ErrorCode, LeaderEpoch, Offset, Refusal};
+use chiplog_net::pipeline::StreamId;
+
+use super::{Replica, Role};
+use crate::api::Answer;
+use crate::replication::{News, Outflow};
+use crate::runtime::{Env, within};
+use crate::shard::Shard;
+
+/// For followers that are neither heard from nor dropped, as when there is no controller.
+const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
+
+struct Waiter {
+    end: Offset,
+    since: Duration,
+    produced: Produced,
+    answer: Answer<Produced>,
+}
+
+/// In order of arrival.
+#[derive(Default)]
+struct Waiters(VecDeque<Waiter>);
+
+impl Waiters {
+    fn answer_up_to(&mut self, end: Offset) {
+        while let Some(waiter) = self.0.pop_front_if(|waiter| waiter.end <= end) {
+            waiter.answer.give(Ok(waiter.produced));
+        }
+        if self.0.is_empty() {
+            self.0.shrink_to(1);
+        }
+    }
+
+    fn fail_while(&mut self, is_due: impl Fn(&Waiter) -> bool, refusal: impl Fn() -> Refusal) {
+        while let Some(waiter) = self.0.pop_front_if(|waiter| is_due(waiter)) {
+            waiter.answer.give(Err(refusal()));
+        }
+    }
+}
+
+/// A follower's stream.
+struct Outlet<E: Env> {
+    follower: Session,
+    stream: StreamId,
+    outflow: Weak<Outflow<E>>,
+}
+
+impl<E: Env> Outlet<E> {
+    fn tell(&self, news: News) {
+        self.outflow.upgrade().into_iter().for_each(|outflow| outflow.tell(self.stream, news));
+    }
+}
+
+pub(super) struct Leading<E: Env> {
+    pub(super) rules: Leader,
+    for_sync: Waiters,
+    for_commit: Waiters,
+    /// At most one for each follower.
+    outlets: Vec<Outlet<E>>,
+}
+
+impl<E: Env> Leading<E> {
+    pub(super) fn resign(mut self, refusal: &Refusal) {
+        self.for_sync.fail_while(|_| true, || refusal.clone());
+        self.for_commit.fail_while(|_| true, || refusal.clone());
+        self.tell_followers(News::Ended);
+    }
+
+    fn tell_followers(&self, news: News) {
+        self.outlets.iter().for_each(|outlet| outlet.tell(news));
+    }
+}
+
+impl<E: Env> Replica<E> {
+    pub(super) fn lead(self: &Rc<Self>, shard: &Rc<Shard<E>>, partition: &Partition) {
+        let Ok(log) = self.bounds() else { return };
+        let max_lag = self.topic.borrow().settings.replica_lag;
+        let rules = Leader::new(partition, max_lag, log.end, shard.env.now());
+        let (for_sync, for_commit, outlets) = Default::default();
+        self.role.replace(Role::Leader(Box::new(Leading { rules, for_sync, for_commit, outlets })));
+        self.advance();
+        self.review_as_leader(shard);
+    }
+
+    fn leading(&self) -> Option<RefMut<'_, Leading<E>>> {
+        let leading = RefMut::filter_map(self.role.borrow_mut(), |role| match role {
+            Role::Leader(leading) => Some(&mut **leading),
+            _ => None,
+        });
+        leading.ok()
+    }
+
+    /// Asks the leader's rules, if this is the leader.
+    pub(crate) fn as_leader<T>(&self, ask: impl FnOnce(&Leader) -> T) -> Result<T, Refusal> {
+        self.leading().map(|leading| ask(&leading.rules)).ok_or_else(|| self.not_leader())
+    }
+
+    pub(crate) fn leads_in(&self, epoch: LeaderEpoch) -> bool {
+        self.epoch.get() == epoch && self.leading().is_some()
+    }
+
+    /// Checks the sequence, assigns offsets and appends, with no await in between. `answer` is
+    /// given once the batch is as safe as `acks` asks, even if it was a duplicate.
+    pub(crate) fn append(
+        &self,
+        shard: &Shard<E>,
+        batch: ValidBatch,
+        acks: Acks,
+        answer: Answer<Produced>,
+    ) {
+        let Some(mut leading) = self.leading() else { return answer.give(Err(self.not_leader())) };
+        let (record_count, now) = (i64::from(batch.header().record_count), shard.env.now());
+        let produced = match self.try_append(shard, &mut leading, batch, acks, now) {
+            Ok(produced) => produced,
+            Err(refusal) => return answer.give(Err(refusal)),
+        };
+        let waiter =
+            Waiter { end: produced.base_offset + record_count, since: now, produced, answer };
+        match acks {
+            Acks::All => leading.for_commit.0.push_back(waiter),
+            Acks::Leader | Acks::None => leading.for_sync.0.push_back(waiter),
+        }
+        if !leading.rules.is_alone() {
+            self.put_on_agenda();
+        }
+        self.bounds().into_iter().for_each(|log| self.commit(&mut leading, log));
+    }
+
+    fn try_append(
+        &self,
+        shard: &Shard<E>,
+        leading: &mut Leading<E>,
+        batch: ValidBatch,
+        acks: Acks,
+        now: Duration,
+    ) -> Result<Produced, Refusal> {
+        let admission = self.store.admit(self.log, batch.header());
+        // Before any refusal that would tell the producer that nothing was stored.
+        if let Ok(Admission::Duplicate { base_offset }) = admission {
+            return Ok(Produced { base_offset, append_time: None });
+        }
+        if shard.is_leaving() && !leading.rules.is_alone() {
+            return Err(Refusal::new(ErrorCode::NotLeaderOrFollower, "the broker is stopping"));
+        }
+        leading.rules.check_write(acks)?;
+        admission?;
+        let base_offset = self.store.bounds(self.log)?.end;
+        let use_append_time = self.topic.borrow().settings.use_append_time;
+        let append_time = use_append_time.then(|| shard.env.wall_clock());
+        let placed = batch.place(base_offset, self.epoch.get(), append_time);
+        self.store.append(self.log, placed, self.rolling())?;
+        leading.rules.note_append(base_offset, now);
+        leading.tell_followers(News::Records);
+        Ok(Produced { base_offset, append_time })
+    }
+
+    /// Moves the high watermark as far as it may go, and answers whoever was waiting for that.
+    pub(super) fn commit(&self, leading: &mut Leading<E>, log: Bounds) {
+        let Leading { rules, for_sync, for_commit, .. } = leading;
+        let high_watermark = rules.commit(log);
+        for_sync.answer_up_to(log.durable_end);
+        for_commit.answer_up_to(high_watermark);
+        if rules.is_below_minimum() {
+            let refusal = || rules.too_few_replicas(ErrorCode::NotEnoughReplicasAfterAppend);
+            for_commit.fail_while(|_| true, refusal);
+        }
+        if high_watermark > log.high_watermark {
+            self.store.commit(self.log, high_watermark);
+            self.watchers.tell(self.id);
+            leading.tell_followers(News::Marks);
+        }
+    }
+
+    pub(super) fn review_as_leader(&self, shard: &Shard<E>) {
+        let (Some(mut leading), Ok(log)) = (self.leading(), self.bounds()) else { return };
+        let now = shard.env.now();
+        if leading.rules.review(log, now, |session| shard.is_live(session)) {
+            self.agenda.petition(self.id);
+        }
+        let timed_out = || Refusal::new(ErrorCode::RequestTimedOut, "a follower does not answer");
+        leading.for_commit.fail_while(|waiter| now - waiter.since > COMMIT_PATIENCE, timed_out);
+        self.commit(&mut leading, log);
+        if leading.rules.is_restless(log) {
+            self.put_on_agenda();
+        }
+    }
+
+    pub(in crate::shard) fn proposal(&self) -> Option<Proposal> {
+        let (version, wish) = self.leading()?.rules.proposal()?;
+        Some(Proposal { partition: self.id, version, wish })
+    }
+
+    pub(in crate::shard) fn hand_over_to_preferred(&self, shard: &Shard<E>) {
+        let preferred = self.topic.borrow().partition(self.id).replicas[0];
+        if let (Some(mut leading), Ok(log)) = (self.leading(), self.bounds()) {
+            leading.rules.hand_over(preferred, log, shard.env.now());
+        }
+        self.review_as_leader(shard);
+    }
+
+    /// Returns the new start, once the whole ISR has it on disk.
+    pub(crate) async fn trim(
+        &self,
+        shard: &Shard<E>,
+        before: Option<Offset>,
+    ) -> Result<Offset, Refusal> {
+        let (epoch, log) = (self.epoch.get(), self.bounds()?);
+        self.as_leader(|_| ())?;
+        if before.is_none_or(|before| before > log.high_watermark) {
+            self.check_high_watermark_is_known()?;
+        }
+        let start = self.store.trim(self.log, before.unwrap_or(log.high_watermark)).await?;
+        self.announce_start();
+        let outcome = || match self.as_leader(|rules| rules.has_trimmed_everywhere(start)) {
+            Ok(done) if self.epoch.get() == epoch => done.then_some(Ok(start)),
+            _ => Some(Err(self.not_leader())),
+        };
+        let trimmed =
+            within(&shard.env, COMMIT_PATIENCE, self.agenda.followers_trimmed.until(outcome));
+        let timed_out =
+            || Refusal::new(ErrorCode::RequestTimedOut, "a follower has not trimmed yet");
+        trimmed.await.ok_or_else(timed_out)?
+    }
+
+    pub(in crate::shard) fn announce_start(&self) {
+        self.leading().into_iter().for_each(|leading| leading.tell_followers(News::Marks));
+    }
+
+    /// Makes `stream` the follower's only one. Returns false if it is not the newest.
+    pub(crate) fn open_outlet(
+        &self,
+        follower: Session,
+        stream: StreamId,
+        outflow: Weak<Outflow<E>>,
+    ) -> bool {
+        let Some(mut leading) = self.leading() else { return false };
+        let Leading { rules, outlets, .. } = &mut *leading;
+        let old = outlets.iter().position(|outlet| outlet.follower.broker == follower.broker);
+        let is_newer = |old: &Outlet<E>| (follower, stream) > (old.follower, old.stream);
+        if !rules.has_follower(follower.broker) || old.is_some_and(|old| !is_newer(&outlets[old])) {
+            return false;
+        }
+        old.into_iter().for_each(|old| outlets.swap_remove(old).tell(News::Ended));
+        outlets.push(Outlet { follower, stream, outflow });
+        rules.note_connection(follower.broker, true);
+        self.put_on_agenda();
+        true
+    }
+
+    /// Only for a stream that is still open.
+    pub(crate) fn close_outlet(&self, follower: BrokerId) {
+        let Some(mut leading) = self.leading() else { return };
+        leading.outlets.retain(|outlet| outlet.follower.broker != follower);
+        leading.rules.note_connection(follower, false);
+    }
+
+    pub(crate) fn note_progress(&self, shard: &Shard<E>, from: Session, progress: Progress) {
+        let (Some(mut leading), Ok(log)) = (self.leading(), self.bounds()) else { return };
+        leading.rules.note_progress(from, progress);
+        self.agenda.followers_trimmed.notify();
+        self.commit(&mut leading, log);
+        if leading.rules.awaits_progress() {
+            drop(leading);
+            self.review_as_leader(shard);
+        }
+    }
+}

@@ -1,0 +1,292 @@
+//! A partition's leader, for one epoch: how far it may commit, and whom it wants in the ISR.
+//!
+//! Only the controller changes the ISR. Until the metadata shows what became of a proposal, the
+//! leader waits for every replica that may be in it: the old members and the proposed ones.
+
+use std::time::Duration;
+
+use super::Bounds;
+use super::lag::AppendTimes;
+use crate::controller::Wish;
+use crate::metadata::{Partition, Session};
+use crate::request::Acks;
+use crate::{BrokerEpoch, BrokerId, ErrorCode, Offset, PartitionVersion, Refusal};
+
+/// A follower that is this close behind is waited for, or it might never reach a moving mark.
+const NEARLY_CAUGHT_UP: Duration = Duration::from_millis(500);
+/// Writes go on after this long, even if a hand-over has not happened.
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What a follower has on disk, of a log that is known to be a prefix of the leader's.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    pub start: Offset,
+    pub durable_end: Offset,
+}
+
+#[derive(Debug)]
+struct Follower {
+    id: BrokerId,
+    in_isr: bool,
+    connected: bool,
+    progress: Option<(BrokerEpoch, Progress)>,
+    /// Outside the ISR: an end that the log had, and when.
+    chasing: Option<(Offset, Duration)>,
+    /// Outside the ISR: until when it holds the high watermark back.
+    awaited_until: Option<Duration>,
+}
+
+impl Follower {
+    fn durable_end(&self) -> Option<Offset> {
+        self.progress.map(|(_, progress)| progress.durable_end)
+    }
+
+    fn session(&self) -> Option<Session> {
+        self.progress.map(|(epoch, _)| Session { broker: self.id, epoch })
+    }
+}
+
+#[derive(Debug)]
+pub struct Leader {
+    version: PartitionVersion,
+    min_isr: usize,
+    max_lag: Duration,
+    /// Anything below may have been committed by an earlier leader.
+    epoch_start: Offset,
+    followers: Vec<Follower>,
+    append_times: AppendTimes,
+    wish: Option<Wish>,
+    /// To whom, and since when. Meanwhile nothing is appended.
+    handing_over: Option<(BrokerId, Duration)>,
+}
+
+impl Leader {
+    pub fn new(partition: &Partition, max_lag: Duration, log_end: Offset, now: Duration) -> Self {
+        let follower = |&id| Follower {
+            id,
+            in_isr: false,
+            connected: false,
+            progress: None,
+            chasing: None,
+            awaited_until: None,
+        };
+        let others = partition.replicas.iter().filter(|id| Some(**id) != partition.roles.leader);
+        let mut leader = Self {
+            version: partition.version,
+            min_isr: 1,
+            max_lag,
+            epoch_start: log_end,
+            followers: others.map(follower).collect(),
+            append_times: AppendTimes::new(now),
+            wish: None,
+            handing_over: None,
+        };
+        leader.update(partition, max_lag);
+        leader
+    }
+
+    /// Takes newer metadata of the same epoch.
+    pub fn update(&mut self, partition: &Partition, max_lag: Duration) {
+        if partition.version != self.version {
+            (self.version, self.wish, self.handing_over) = (partition.version, None, None);
+        }
+        (self.min_isr, self.max_lag) = (partition.roles.min_isr.into(), max_lag);
+        for follower in &mut self.followers {
+            follower.in_isr = partition.roles.isr.contains(&follower.id);
+        }
+    }
+
+    fn isr_followers(&self) -> impl Iterator<Item = &Follower> {
+        self.followers.iter().filter(|follower| follower.in_isr)
+    }
+
+    fn follower_mut(&mut self, id: BrokerId) -> Option<&mut Follower> {
+        self.followers.iter_mut().find(|follower| follower.id == id)
+    }
+
+    pub fn is_alone(&self) -> bool {
+        self.followers.is_empty()
+    }
+
+    pub fn has_follower(&self, id: BrokerId) -> bool {
+        self.followers.iter().any(|follower| follower.id == id)
+    }
+
+    pub fn is_below_minimum(&self) -> bool {
+        1 + self.isr_followers().count() < self.min_isr
+    }
+
+    /// Whether commits wait for that follower, now or once it has caught up.
+    pub fn depends_on(&self, id: BrokerId) -> bool {
+        self.is_below_minimum() || self.followers.iter().any(|f| f.id == id && self.counts(f))
+    }
+
+    fn counts(&self, follower: &Follower) -> bool {
+        let is_proposed = |sessions: &[Session]| sessions.iter().any(|s| s.broker == follower.id);
+        follower.in_isr
+            || follower.awaited_until.is_some()
+            || matches!(&self.wish, Some(Wish::Admit(sessions)) if is_proposed(sessions))
+    }
+
+    /// Until then, an earlier leader may have shown readers a higher one.
+    pub fn knows_the_high_watermark(&self, log: Bounds) -> bool {
+        log.high_watermark >= self.epoch_start
+    }
+
+    pub fn check_write(&self, acks: Acks) -> Result<(), Refusal> {
+        if self.handing_over.is_some() {
+            Err(Refusal::new(ErrorCode::NotLeaderOrFollower, "the leader is handing over"))
+        } else if acks == Acks::All && self.is_below_minimum() {
+            Err(self.too_few_replicas(ErrorCode::NotEnoughReplicas))
+        } else {
+            Ok(())
+        }
+    }
+
+    pub fn too_few_replicas(&self, code: ErrorCode) -> Refusal {
+        let (has, needs) = (1 + self.isr_followers().count(), self.min_isr);
+        Refusal::new(code, format!("{has} replica(s) in sync, and min.insync.replicas is {needs}"))
+    }
+
+    pub fn note_append(&mut self, base_offset: Offset, now: Duration) {
+        if !self.is_alone() {
+            self.append_times.note(base_offset, now, self.max_lag);
+        }
+    }
+
+    pub fn note_connection(&mut self, id: BrokerId, connected: bool) {
+        self.follower_mut(id).into_iter().for_each(|follower| follower.connected = connected);
+    }
+
+    /// A broker's earlier runs say nothing about what it holds now.
+    pub fn note_progress(&mut self, from: Session, new: Progress) {
+        let Some(follower) = self.follower_mut(from.broker) else { return };
+        match &mut follower.progress {
+            Some((epoch, _)) if *epoch > from.epoch => {}
+            Some((epoch, known)) if *epoch == from.epoch => {
+                known.start = known.start.max(new.start);
+                known.durable_end = known.durable_end.max(new.durable_end);
+            }
+            progress => *progress = Some((from.epoch, new)),
+        }
+    }
+
+    /// The new high watermark.
+    pub fn commit(&mut self, log: Bounds) -> Offset {
+        let ends = self.followers.iter().filter(|f| self.counts(f)).map(Follower::durable_end);
+        let everywhere = ends.fold(Some(log.durable_end), Option::min);
+        let reached = everywhere.filter(|_| !self.is_below_minimum());
+        let high_watermark = reached.map_or(log.high_watermark, |end| end.max(log.high_watermark));
+        self.append_times.forget_below(high_watermark);
+        high_watermark
+    }
+
+    /// Whether any member of the ISR could take over with nothing lost, even at `acks=1`.
+    pub fn is_drained(&self, log: Bounds) -> bool {
+        log.durable_end == log.end && self.isr_followers().all(|f| f.durable_end() == Some(log.end))
+    }
+
+    pub fn has_trimmed_everywhere(&self, start: Offset) -> bool {
+        self.isr_followers().all(|f| f.progress.is_some_and(|(_, theirs)| theirs.start >= start))
+    }
+
+    /// Stops writes, lets the ISR catch up, and then proposes `to`, if that is in sync.
+    pub fn hand_over(&mut self, to: BrokerId, log: Bounds, now: Duration) {
+        let is_close = |f: &Follower| f.connected && self.lag(f, log, now) < NEARLY_CAUGHT_UP;
+        if self.isr_followers().any(|f| f.id == to) && self.isr_followers().all(is_close) {
+            self.handing_over.get_or_insert((to, now));
+        }
+    }
+
+    /// What to ask the controller, again and again until the partition's version moves on.
+    pub fn proposal(&self) -> Option<(PartitionVersion, Wish)> {
+        Some((self.version, self.wish.clone()?))
+    }
+
+    /// Whether [`Leader::review`] could do something once time has passed.
+    pub fn is_restless(&self, log: Bounds) -> bool {
+        let is_restless = |f: &Follower| match f.in_isr {
+            true => f.durable_end() != Some(log.end),
+            false => f.connected || f.awaited_until.is_some(),
+        };
+        self.handing_over.is_some() || self.followers.iter().any(is_restless)
+    }
+
+    /// Whether progress from a follower could make [`Leader::review`] do something.
+    pub fn awaits_progress(&self) -> bool {
+        self.handing_over.is_some() || self.followers.iter().any(|f| f.connected && !f.in_isr)
+    }
+
+    /// Returns whether there is a new proposal. `is_live` is what the metadata says.
+    pub fn review(
+        &mut self,
+        log: Bounds,
+        now: Duration,
+        is_live: impl Fn(Session) -> bool,
+    ) -> bool {
+        self.handing_over.take_if(|(_, since)| now - *since > HAND_OVER_PATIENCE);
+        for follower in &mut self.followers {
+            follower.awaited_until.take_if(|until| now >= *until || follower.in_isr);
+            if !follower.in_isr && follower.connected && follower.session().is_some_and(&is_live) {
+                follower.chase(log, now);
+            }
+        }
+        if self.wish.is_some() {
+            return false;
+        }
+        self.wish = (self.laggards(log, now))
+            .or_else(|| self.newcomers(log, now, is_live))
+            .or_else(|| self.successor(log));
+        self.wish.is_some()
+    }
+
+    fn lag(&self, follower: &Follower, log: Bounds, now: Duration) -> Duration {
+        match follower.durable_end() {
+            Some(end) if end >= log.end => Duration::ZERO,
+            end => self.append_times.age(end, now),
+        }
+    }
+
+    fn laggards(&self, log: Bounds, now: Duration) -> Option<Wish> {
+        let late = || self.isr_followers().filter(|f| self.lag(f, log, now) > self.max_lag);
+        let followers: Vec<_> = late().map(|follower| follower.id).collect();
+        let cut_off = late().all(|follower| !follower.connected);
+        (!followers.is_empty()).then_some(Wish::Drop { followers, cut_off })
+    }
+
+    fn newcomers(
+        &self,
+        log: Bounds,
+        now: Duration,
+        is_live: impl Fn(Session) -> bool,
+    ) -> Option<Wish> {
+        let has_caught_up = |f: &&Follower| {
+            f.durable_end() >= Some(log.high_watermark.max(self.epoch_start))
+                && self.lag(f, log, now) <= self.max_lag / 2
+        };
+        let outside = self.followers.iter().filter(|f| !f.in_isr && f.connected);
+        let sessions = outside.filter(has_caught_up).filter_map(Follower::session);
+        let sessions: Vec<_> = sessions.filter(|session| is_live(*session)).collect();
+        (!sessions.is_empty()).then_some(Wish::Admit(sessions))
+    }
+
+    fn successor(&self, log: Bounds) -> Option<Wish> {
+        self.handing_over.filter(|_| self.is_drained(log)).map(|(to, _)| Wish::HandOver(to))
+    }
+}
+
+impl Follower {
+    fn chase(&mut self, log: Bounds, now: Duration) {
+        match self.chasing {
+            Some((end, _)) if self.durable_end() < Some(end) => return,
+            Some((_, since))
+                if now - since < NEARLY_CAUGHT_UP
+                    && self.durable_end() < Some(log.high_watermark) =>
+            {
+                self.awaited_until.get_or_insert(now + NEARLY_CAUGHT_UP);
+            }
+            _ => {}
+        }
+        self.chasing = Some((log.end, now));
+    }
+}
