@@ -3,6 +3,8 @@
 use chiplog_core::batch::BatchHeader;
 use chiplog_core::{BrokerId, Offset, PartitionId};
 
+use chiplog_storage::Platform;
+
 use super::harness::Cluster;
 
 impl Cluster {
@@ -10,8 +12,19 @@ impl Cluster {
     /// any replica has ever called committed.
     pub async fn watch_members_hold_all_commits(&self, partitions: &[PartitionId]) {
         let mut committed = vec![Offset(0); partitions.len()];
+        let mut versions = vec![None; partitions.len()];
         loop {
             let view = self.quorum.view();
+            for (id, seen) in partitions.iter().zip(&mut versions) {
+                let partition = view.partition(*id).unwrap();
+                if seen.replace(partition.version) != Some(partition.version) {
+                    let ends: Vec<_> = self
+                        .ids()
+                        .map(|b| self.bounds(b, *id).map(|log| (log.high_watermark.0, log.end.0)))
+                        .collect();
+                    eprintln!("{:?} {partition:?} {ends:?}", self.sim.now());
+                }
+            }
             for (id, committed) in partitions.iter().zip(&mut committed) {
                 let logs: Vec<_> =
                     self.ids().filter_map(|b| Some((b, self.bounds(b, *id)?))).collect();

@@ -67,7 +67,9 @@ impl Nemesis<'_> {
         let id = leader.filter(|_| self.below(2) == 0).unwrap_or_else(|| self.any_broker());
         let (host, name, other) =
             (&cluster.machine(id).host, host_name(id), host_name(self.any_broker()));
-        match self.below(16) {
+        let fault = self.below(16);
+        eprintln!("{:?} fault {fault} on {name}", cluster.sim.now());
+        match fault {
             0 | 1 => self.crash(id),
             2 | 3 => {
                 self.crash(id);
@@ -138,11 +140,9 @@ fn run_seed(seed: u64) -> Vec<String> {
     on_cluster(seed, &[1, 2, 3], &settings, async |cluster| {
         // With two replicas the ISR may shrink to one, whose disk must then last.
         let may_wipe = seed.is_multiple_of(2);
-        let replicas: &[&[i32]] = match may_wipe {
-            true => &[&[1, 2, 3], &[2, 3, 1], &[3, 1, 2]],
-            false => &[&[1, 2, 3], &[2, 3, 1], &[3, 1]],
-        };
-        let partitions = cluster.create("t", replicas, &[]).await;
+        let mut partitions = cluster.create("t", &[&[1, 2, 3], &[2, 3, 1]], &[]).await;
+        partitions
+            .extend(cluster.create("u", &[&[3, 1, 2][..if may_wipe { 3 } else { 2 }]], &[]).await);
         let loads: Vec<_> =
             partitions.iter().map(|id| Load::new(cluster, *id, RECORDS, 400)).collect();
         let nemesis =

@@ -4,24 +4,26 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use chiplog_broker::node::sim::{IdealQuorum, SimBroker};
 use chiplog_broker::runtime::Env;
 use chiplog_broker::runtime::sim::{Host, Network, Sim};
-use chiplog_core::batch::{Compression, ProducerStamp};
+
 use chiplog_core::metadata::{Address, Partition};
 use chiplog_core::replica::Bounds;
 use chiplog_core::request::*;
 use chiplog_core::settings::BrokerSettings;
-use chiplog_core::{BrokerId, DirectoryId, ErrorCode, PartitionId};
+use chiplog_core::{BrokerId, DirectoryId, PartitionId};
 use chiplog_net::native::{Preamble, ServerMessage, VERSION};
+use chiplog_storage::sim::Fault;
 use chiplog_storage::{Platform, Priority};
 use futures::future::{Either, join_all, select};
 
-use crate::world::{Client, batch_at, code, produce_request, settings};
+use crate::world::{Client, settings};
 
 /// Of simulated time.
 const PATIENCE: Duration = Duration::from_secs(120);
+
+pub const SHORT_LAG: &[(&str, &str)] = &[("replica.lag.time.max.ms", "500")];
 
 pub struct Machine {
     pub host: Host,
@@ -78,6 +80,16 @@ pub fn on_cluster<T>(
         join_all(cluster.ids().map(|id| cluster.start(id))).await;
         test(&cluster).await
     })
+}
+
+/// Runs `test` for a few seeds, on three brokers with topic `t`, whose one partition broker 1 leads.
+pub fn on_three(configs: &[(&str, &str)], test: impl AsyncFn(&Cluster, PartitionId)) {
+    for seed in chiplog_storage::sim::seeds(3) {
+        eprintln!("seed {seed}");
+        on_cluster(seed, &[2, 3, 1], &[], async |cluster| {
+            test(cluster, cluster.create("t", &[&[1, 2, 3]], configs).await[0]).await;
+        });
+    }
 }
 
 impl Cluster {
@@ -142,6 +154,15 @@ impl Cluster {
     pub fn wipe(&self, id: i32) {
         self.machine(id).host.wipe_disk();
         self.machine(id).directory.set(DirectoryId(u128::from(self.sim.random()).to_le_bytes()));
+    }
+
+    /// No call to its disk that begins in this time ends in it.
+    pub fn stall_disk(&self, id: i32, millis: u64) {
+        let (sim, until) = (self.sim.clone(), self.sim.now() + Duration::from_millis(millis));
+        self.machine(id)
+            .host
+            .disk()
+            .set_hook(move |_| until.checked_sub(sim.now()).map(Fault::Stall));
     }
 
     pub async fn sleep_ms(&self, millis: u64) {
@@ -249,27 +270,5 @@ impl Cluster {
         // A shard tells clients of a topic only once it has opened all of its partitions.
         self.sleep_ms(50).await;
         ids
-    }
-
-    pub fn batch(&self, value: &[u8], producer: Option<ProducerStamp>) -> Bytes {
-        batch_at(self.sim.wall_clock(), &[value], Compression::None, producer)
-    }
-
-    /// One attempt, on a connection of its own. Returns the offset.
-    pub async fn send(
-        &self,
-        to: i32,
-        id: PartitionId,
-        acks: Acks,
-        batch: Bytes,
-    ) -> Result<i64, ErrorCode> {
-        let mut client = self.connect(to, None).await.ok_or(ErrorCode::RequestTimedOut)?;
-        client.begin(produce_request(acks, &[(id, batch)])).await;
-        match client.try_reply().await.ok_or(ErrorCode::RequestTimedOut)? {
-            (_, Response::Produce(mut outcomes)) => {
-                code(outcomes.remove(0).result).map(|ack| ack.base_offset.0)
-            }
-            other => panic!("{other:?}"),
-        }
     }
 }

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
-use chiplog_core::batch::{BatchHeader, ProducerStamp};
+use chiplog_core::batch::{ProducerStamp, split};
 use chiplog_core::request::{Acks, ReaderEpochs, Response};
 use chiplog_core::{ErrorCode, LeaderEpoch, Offset, PartitionId, ProducerId};
 use chiplog_net::native::{ClientMessage, ServerMessage, Subscription};
@@ -134,8 +134,8 @@ impl Load {
                     assert_eq!(record.offset.0 as usize, expected);
                     assert!(record.value.unwrap() == self.values[expected]);
                 }
-                if let Some(batch) = fetched.batches.last() {
-                    self.last_read.set(Some(BatchHeader::parse(batch).unwrap().leader_epoch));
+                if let Some(batch) = fetched.batches.into_iter().flat_map(split).last() {
+                    self.last_read.set(Some(batch.unwrap().0.leader_epoch));
                 }
             }
         }

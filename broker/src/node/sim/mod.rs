@@ -11,7 +11,7 @@ use chiplog_core::controller::{Answer, Command, Heartbeat, Registration};
 use chiplog_core::metadata::{Address, Endpoint, Profile, Protocol, Session};
 use chiplog_core::replica::Bounds;
 use chiplog_core::settings::BrokerSettings;
-use chiplog_core::{DirectoryId, ErrorCode, FeatureLevel, PartitionId};
+use chiplog_core::{DirectoryId, ErrorCode, FeatureLevel, LeaderEpoch, PartitionId};
 use chiplog_storage::disk::Disk;
 use chiplog_storage::{Platform, Priority, ReadLimit};
 use futures::StreamExt;
@@ -170,6 +170,12 @@ impl SimBroker {
             within(&self.host, LEAVE_PATIENCE, leave).await;
         }
         self.node.stop().await
+    }
+
+    pub fn leads(&self, id: PartitionId, epoch: LeaderEpoch) -> bool {
+        self.shards
+            .iter()
+            .any(|shard| shard.replica(id).is_ok_and(|replica| replica.leads_in(epoch)))
     }
 
     /// Of this broker's replica, as they are at this instant.
