@@ -55,7 +55,9 @@ async fn create_missing<E: Env>(shard: &Shard<E>, names: &[String]) -> FxHashMap
     for name in names.iter().filter(|name| view.topic_named(name).is_none()).take(MAX_AUTO_CREATED)
     {
         let topic = CreateTopic { name: name.clone(), ..CreateTopic::default() };
+        // One that was just made through another broker is merely not known here yet.
         if let Response::Refused(refusal) = change(shard, ControlRequest::CreateTopic(topic)).await
+            && refusal.code != ErrorCode::TopicAlreadyExists
         {
             refusals.insert(name.clone(), refusal);
         }
