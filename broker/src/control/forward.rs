@@ -139,10 +139,10 @@ pub(super) async fn search_while_lost(member: Arc<Member>) {
     let searches = member.settings.voters.iter().map(|voter| async move {
         let mut quorum = member.quorum.subscribe();
         loop {
-            // Whoever needs the controller reports that there is none.
+            // Whoever needs the controller reports what goes wrong here.
             let _ = ask_status(member, &voter.address).await;
             sleep(SEARCH_INTERVAL).await;
-            let _ = quorum.wait_for(|quorum| quorum.controller.is_none()).await.is_ok();
+            drop(quorum.wait_for(|quorum| quorum.controller.is_none()).await);
         }
     });
     join_all(searches).await;

@@ -27,9 +27,7 @@ pub(super) async fn send_heartbeats(
         let (mut leaders, sent) = (member.leader.subscribe(), Instant::now());
         let is_stalled = lag.stalled_for(member.version(), sent) >= settings.session_timeout;
         if is_stalled && !was_stalled {
-            tracing::warn!(
-                "new metadata does not reach this broker: it asks to be fenced until it does"
-            );
+            tracing::warn!("the metadata here is stuck: sending no heartbeats until it moves");
         }
         was_stalled = is_stalled;
         let request = match is_stalled {

@@ -69,6 +69,7 @@ impl Start {
     pub(super) async fn join(mut self) -> Result<(), Error> {
         let member = self.member.clone();
         if member.voters().contains(&member.id) {
+            self.check_lone_voter_is_listed().await;
             // A trial vote disturbs no leader, and saves waiting for one where there is none.
             let is_alone = member.voters().len() == 1;
             member
@@ -119,6 +120,20 @@ impl Start {
         Ok(())
     }
 
+    /// An address alone does not say whether it is this node's or that of a cluster to join.
+    async fn check_lone_voter_is_listed(&mut self) {
+        let member = self.member.clone();
+        while member.voters().len() == 1 {
+            let problem = match survey(&member).await.pop() {
+                Some(Ok(other)) if other.member != member.id => format!("it is {}", other.member),
+                Some(Err(problem)) => problem,
+                _ => return,
+            };
+            self.report(&format!("the listed voter to be this node, as its log says: {problem}"));
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
     async fn catch_up(&mut self, version: u64) -> Result<(), Error> {
         let member = self.member.clone();
         self.rejoin_until(member.until_view(|now| now.version >= version)).await
@@ -128,7 +143,9 @@ impl Start {
         let rejoin = async {
             loop {
                 sleep(REJOIN_INTERVAL).await;
-                self.report("the metadata, which the controller is to send to this node's advertised controller listener");
+                self.report(
+                    "the controller to send the metadata to this node's advertised address",
+                );
                 self.until_granted(|start| Request::Join(start.joining())).await?;
             }
         };

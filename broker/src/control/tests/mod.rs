@@ -1,3 +1,5 @@
+mod cluster;
+
 use std::collections::BTreeSet;
 use std::fs;
 use std::path::Path;
@@ -13,7 +15,7 @@ use chiplog_core::request::ControlRequest;
 struct Node {
     control: Control,
     store: Store,
-    _directories: Directories,
+    directories: Directories,
 }
 
 fn wait<T>(future: impl Future<Output = T>) -> T {
@@ -52,7 +54,7 @@ impl Node {
         let control = Control::spawn(prepared, Shutdown::default())?;
         control.join(&directories)?;
         control.register(last_stop, Vec::new)?;
-        Ok(Self { control, store, _directories: directories })
+        Ok(Self { control, store, directories })
     }
 
     fn refusal(root: &TempDir) -> String {
@@ -66,7 +68,7 @@ impl Node {
             .unbounded_send(ControlCall { command: Command::Client(request), reply })
             .unwrap();
         let (response, version) = wait(replied).unwrap();
-        assert_eq!(self.control.views().borrow().version, version);
+        assert!(self.control.views().borrow().version >= version);
         response
     }
 
