@@ -94,7 +94,7 @@ impl Route {
         let may_repeat = !matches!(command, Command::Client(_));
         loop {
             let mut leaders = self.member.leader.subscribe();
-            if let Some(reason) = self.member.failure.borrow().as_ref() {
+            if let Some(reason) = self.member.failure() {
                 return (Err(failed(reason)), self.member.version());
             }
             let (outcome, version) =
@@ -105,6 +105,8 @@ impl Route {
             let has_time = Instant::now() + RETRY_PAUSE < deadline;
             let Err(Refusal { code, message }) = &outcome else { return (outcome, version) };
             let advice = match code {
+                // The next round gives the cause.
+                _ if self.member.failure().is_some() => continue,
                 ErrorCode::NotController if has_time => None,
                 ErrorCode::RequestTimedOut if has_time && may_repeat => None,
                 ErrorCode::NotController => Some("check that a majority of the voters is running"),

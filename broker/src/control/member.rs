@@ -163,10 +163,7 @@ impl Member {
     /// Passes on what Raft learns of leaders and voters, until it fails.
     pub(super) async fn follow_raft(self: Arc<Self>) {
         let mut updates = self.raft.metrics();
-        let cause = loop {
-            if let Err(fatal) = self.metrics(|metrics| metrics.running_state.clone()) {
-                break fatal.to_string();
-            }
+        while self.failure().is_none() {
             self.metrics(elected).into_iter().for_each(|leader| self.note_leader(leader));
             let mut voters: Vec<_> = self.voters().iter().map(|voter| voter.node).collect();
             voters.dedup();
@@ -174,15 +171,13 @@ impl Member {
                 std::mem::replace(&mut quorum.voters, voters) != quorum.voters
             });
             tokio::select! {
-                changed = updates.changed() => if changed.is_err() {
-                    let state = self.metrics(|metrics| metrics.running_state.clone());
-                    break state.map_or_else(|fatal| fatal.to_string(), |()| "Raft stopped".to_owned());
+                changed = updates.changed() => if changed.is_err() && self.failure().is_none() {
+                    self.fail("Raft has stopped".to_owned());
                 },
                 // If this fails, so has Raft.
                 () = self.store.snapshot_due() => drop(self.raft.trigger().snapshot().await),
             }
-        };
-        self.fail(cause);
+        }
     }
 
     pub(super) fn fail(&self, cause: String) {
@@ -192,6 +187,14 @@ impl Member {
             tracing::error!("{message}");
             self.failure.send_replace(Some(message));
         }
+    }
+
+    /// Asks Raft itself, whose end others may notice before `follow_raft` does.
+    pub(super) fn failure(&self) -> Option<String> {
+        if let Err(fatal) = self.metrics(|metrics| metrics.running_state.clone()) {
+            self.fail(fatal.to_string());
+        }
+        self.failure.borrow().clone()
     }
 
     pub(super) async fn until_failed(&self) -> String {
