@@ -28,7 +28,7 @@ CHIPLOG = os.environ.get("CHIPLOG", str(ROOT / "target/release/chiplog"))
 NEEDED_FREE_BYTES = 40 << 30
 # For the rows at a fixed rate.
 LITTLE_FREE_BYTES = 4 << 30
-START_PATIENCE_S = 120
+START_PATIENCE_S = 30
 WARMUP_S = 5
 
 Figures = dict[str, Any]
@@ -184,7 +184,7 @@ class Cluster:
         return status
 
     def changes(self) -> Figures:
-        """What has happened to the partitions of the load since they were made."""
+        """Running totals over the partitions of the load."""
         partitions = json.loads(self.run("topic describe load --json"))["partitions"]
         elections = sum(partition["leader_epoch"] for partition in partitions)
         changes = sum(partition["version"] for partition in partitions)
@@ -220,6 +220,11 @@ def load(cluster: Cluster, flags: str, seconds: int) -> Figures:
         # So that it goes round the journal twice, as the others do.
         seconds = seconds * 7 // 3
     cluster.start()
+    changes_before: Figures = {}
+    if len(cluster.brokers) > 1:
+        # Makes the topic, which itself counts as a change to each partition.
+        cluster.run(cluster.bench(f"{flags} --consumers 0", 0, 1))
+        changes_before = cluster.changes()
     cpu_before = cluster.cpu_seconds()
     figures: Figures = json.loads(cluster.run(cluster.bench(flags, WARMUP_S, seconds)))
     record_bytes = 100 if "--record-bytes 100" in flags else 1024
@@ -228,7 +233,9 @@ def load(cluster: Cluster, flags: str, seconds: int) -> Figures:
     figures["cpu_s_per_gb"] = round(
         cpu_seconds / (figures["acked"] * record_bytes / 1e9), 2
     )
-    return figures | cluster.footprint() | cluster.changes()
+    figures |= cluster.footprint()
+    changes = cluster.changes() if changes_before else {}
+    return figures | {key: changes[key] - changes_before[key] for key in changes}
 
 
 def saturation(cluster: Cluster, seconds: int) -> Figures:
