@@ -12,8 +12,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{SendQueue, WireError};
 
-const MAGIC: [u8; 4] = *b"CHPR";
-const VERSION: u16 = 1;
+pub const MAGIC: [u8; 4] = *b"CHPR";
+pub const VERSION: u16 = 1;
 /// The largest batch that a topic can allow, after a full frame of others.
 pub const MAX_FRAME_BYTES: usize = 80 << 20;
 const MAX_MESSAGE_BYTES: usize = 2 << 20;

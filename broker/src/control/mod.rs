@@ -40,8 +40,6 @@ use tokio::time::timeout;
 
 use self::join::Start;
 use self::member::Member;
-#[allow(unused_imports, reason = "followers open their pipelines with it")]
-pub(crate) use self::peer::preamble;
 use self::peer::{Greeting, Resolver};
 use self::raft::MemberId;
 pub use self::shutdown::Shutdown;

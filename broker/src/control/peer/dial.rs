@@ -10,6 +10,7 @@ use chiplog_core::ClusterId;
 use chiplog_core::controller::MAX_BROKERS;
 use chiplog_core::metadata::{Address, Profile, Protocol};
 use chiplog_core::settings::Voter;
+use chiplog_net::pipeline::preamble;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
@@ -176,7 +177,7 @@ async fn shake_hands(socket: SocketAddr, hello: Hello) -> io::Result<(TcpStream,
     let handshake = async {
         let mut stream = TcpStream::connect(socket).await?;
         frame::configure(&stream)?;
-        let opening = [&frame::preamble(CONTROL_SHARD)[..], &frame::encode(&hello)?].concat();
+        let opening = [preamble(CONTROL_SHARD), frame::encode(&hello)?].concat();
         stream.write_all(&opening).await?;
         let greeting = frame::read(&mut stream, MAX_HANDSHAKE_BYTES).await.map_err(|cause| {
             io::Error::other(format!("no Chiplog controller listener answers there ({cause})"))

@@ -6,6 +6,7 @@
 use std::io::{self, ErrorKind};
 use std::time::Duration;
 
+use chiplog_net::pipeline::{MAGIC, VERSION};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockRef, TcpKeepalive};
@@ -13,8 +14,6 @@ use tokio::io::{AsyncRead, AsyncReadExt};
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 
-const MAGIC: &[u8; 4] = b"CHPR";
-const VERSION: u16 = 1;
 pub(super) const CONTROL_SHARD: u16 = u16::MAX;
 
 pub(super) const MAX_HANDSHAKE_BYTES: usize = 1024;
@@ -25,19 +24,10 @@ const MAX_INLINE_BYTES: usize = 64 << 10;
 /// A machine that has acknowledged nothing for this long is given up, and connected to anew.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// What opens a connection to `shard` of another broker.
-pub(crate) fn preamble(shard: u16) -> [u8; 8] {
-    let mut bytes = [0; 8];
-    bytes[..4].copy_from_slice(MAGIC);
-    bytes[4..6].copy_from_slice(&VERSION.to_le_bytes());
-    bytes[6..].copy_from_slice(&shard.to_le_bytes());
-    bytes
-}
-
 /// The shard that it names.
 pub(super) fn read_preamble(bytes: [u8; 8]) -> io::Result<u16> {
     let number = |at: usize| u16::from_le_bytes([bytes[at], bytes[at + 1]]);
-    if !bytes.starts_with(MAGIC) {
+    if !bytes.starts_with(&MAGIC) {
         return Err(invalid(format!(
             "its magic is \"{}\", not \"CHPR\": only brokers connect here, and clients to \
              native.listeners",

@@ -11,7 +11,6 @@ mod message;
 mod network;
 
 pub(super) use self::dial::{Peers, Presence, Resolver, control_address, system_resolver};
-pub(crate) use self::frame::preamble;
 pub(super) use self::link::Link;
 pub(super) use self::listener::{FollowerHandler, accept_for_ever};
 pub(super) use self::message::{Greeting, Joining, Leadership, Reply, Request, Status};

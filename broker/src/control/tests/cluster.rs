@@ -7,6 +7,7 @@ use std::sync::Mutex;
 
 use chiplog_core::BrokerId;
 use chiplog_core::metadata::{Address, Standing};
+use chiplog_net::pipeline::preamble;
 use futures::FutureExt;
 
 use super::*;
