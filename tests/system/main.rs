@@ -9,4 +9,5 @@ mod dev;
 mod harness;
 mod process;
 mod quorum;
+mod replication;
 mod settings;

@@ -96,8 +96,10 @@ impl Start {
     }
 
     pub(super) async fn register(mut self, last_stop: LastStop) -> Result<Session, Error> {
-        let registration = Registration { profile: self.member.profile.clone(), last_stop };
-        let request = |_: &Self| Request::Command(Command::Register(registration.clone()));
+        let request = |Self { member, .. }: &Self| {
+            let registration = Registration::new(member.profile.clone(), last_stop, &member.view());
+            Request::Command(Command::Register(registration))
+        };
         match self.until_granted(request).await? {
             (Answer::Registered(session), _) => Ok(session),
             (other, _) => Err(Error::Quorum(format!("a registration was answered with {other:?}"))),

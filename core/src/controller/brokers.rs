@@ -3,7 +3,7 @@
 use super::review::Review;
 use super::{Answer, Controller, Decision, LastStop, Registration};
 use crate::metadata::{Broker, Partition, Profile, Record, Session, Standing, View};
-use crate::{BrokerEpoch, BrokerId, DirectoryId, ErrorCode, Refusal};
+use crate::{BrokerEpoch, DirectoryId, ErrorCode, Refusal};
 
 pub const MAX_BROKERS: usize = 1000;
 
@@ -30,12 +30,8 @@ pub(super) fn check_session(view: &View, session: Session) -> Result<(), Refusal
     if view.brokers.get(&session.broker).is_some_and(|known| known.epoch == session.epoch) {
         return Ok(());
     }
-    Err(replaced(session.broker))
-}
-
-fn replaced(id: BrokerId) -> Refusal {
-    let message = format!("another process has registered as node {id}");
-    Refusal::new(ErrorCode::StaleBrokerEpoch, message)
+    let message = format!("another process has registered as node {}", session.broker);
+    Err(Refusal::new(ErrorCode::StaleBrokerEpoch, message))
 }
 
 impl Controller {
@@ -44,14 +40,14 @@ impl Controller {
         view: &View,
         registration: &Registration,
     ) -> Result<Decision, Refusal> {
-        let Registration { profile, last_stop } = registration;
+        let Registration { profile, last_stop, replaces } = registration;
         if let Some(known) = view.brokers.get(&profile.id) {
             if known.profile.incarnation == profile.incarnation {
                 return Ok(Decision::answering(Answer::Registered(known.session())));
             }
-            // A late copy would pass for a restart, and oust the process that is running.
-            if self.replaced_incarnations.get(&profile.id) == Some(&profile.incarnation) {
-                return Err(replaced(profile.id));
+            if *replaces != Some(known.epoch) {
+                let message = format!("node {} has registered again meanwhile", profile.id);
+                return Err(Refusal::new(ErrorCode::NotController, message));
             }
             self.check_predecessor(known, profile)?;
         }
@@ -61,9 +57,6 @@ impl Controller {
             return Err(Refusal::new(ErrorCode::NotController, message));
         }
 
-        let known = view.brokers.get(&profile.id);
-        self.replaced_incarnations
-            .extend(known.map(|known| (profile.id, known.profile.incarnation)));
         let epoch = BrokerEpoch(view.last_broker_epoch.0 + 1);
         let broker = Broker { profile: profile.clone(), epoch, standing: Standing::Live };
         let mut decision = Decision::answering(Answer::Registered(broker.session()));
@@ -127,7 +120,7 @@ impl Controller {
 }
 
 fn check_admissible(view: &View, registration: &Registration) -> Result<(), Refusal> {
-    let Registration { profile, last_stop } = registration;
+    let Registration { profile, last_stop, .. } = registration;
     let (code, message) = if profile.feature_level < view.feature_level {
         let (has, needs) = (profile.feature_level, view.feature_level);
         let message = format!(

@@ -2,9 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::{Profile, Session};
+use crate::metadata::{Profile, Session, View};
 use crate::request::ControlRequest;
-use crate::{BrokerId, LeaderEpoch, Offset, PartitionId, PartitionVersion, ProducerId};
+use crate::{
+    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, PartitionVersion, ProducerId,
+};
 
 /// A shard learns the outcome of its commands from the metadata alone, and repeats them until it
 /// does. So all but a client's may be lost, doubled or late.
@@ -31,6 +33,19 @@ pub enum Answer {
 pub struct Registration {
     pub profile: Profile,
     pub last_stop: LastStop,
+    /// Any other registration of this id voids this one. Or a late one, of a process that has
+    /// died since, would oust the process that is running.
+    pub replaces: Option<BrokerEpoch>,
+}
+
+impl Registration {
+    pub fn new(profile: Profile, last_stop: LastStop, view: &View) -> Self {
+        Self {
+            replaces: view.brokers.get(&profile.id).map(|known| known.epoch),
+            profile,
+            last_stop,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]

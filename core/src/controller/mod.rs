@@ -31,7 +31,7 @@ use self::review::Review;
 use crate::metadata::{Record, Session, View};
 use crate::request::ControlRequest;
 use crate::settings::BrokerSettings;
-use crate::{BrokerId, ClusterId, PartitionId, ProducerId, Refusal, Timestamp, TopicId};
+use crate::{ClusterId, PartitionId, ProducerId, Refusal, Timestamp, TopicId};
 
 /// How often the driver calls [`Controller::tick`].
 pub const TICK: Duration = Duration::from_millis(50);
@@ -46,8 +46,7 @@ pub struct Controller {
     settings: Arc<BrokerSettings>,
     liveness: Liveness,
     ballots: BTreeMap<PartitionId, Ballot>,
-    /// The process that each broker's latest registration replaced.
-    replaced_incarnations: BTreeMap<BrokerId, u64>,
+
     /// Some partition may need a change that no command will ask for.
     review_due: bool,
     unused_producer_ids: Range<i64>,
@@ -85,7 +84,7 @@ impl Controller {
             liveness: Liveness::new(settings.session_timeout, now),
             settings,
             ballots: BTreeMap::new(),
-            replaced_incarnations: BTreeMap::new(),
+
             review_due: true,
             unused_producer_ids: 0..0,
         }

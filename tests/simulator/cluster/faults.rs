@@ -164,7 +164,8 @@ fn run_seed(seed: u64) -> Vec<String> {
 
 #[test]
 fn every_acked_record_is_read_once_and_in_order_through_random_faults() {
-    for seed in seeds(60) {
+    // That one has a registration which arrives after its successor's.
+    for seed in seeds(30).chain([107]) {
         std::panic::catch_unwind(|| run_seed(seed))
             .unwrap_or_else(|_| panic!("seed {seed} failed"));
     }

@@ -59,6 +59,12 @@ pub fn on_cluster<T>(
     overrides: &[(&str, &str)],
     test: impl AsyncFnOnce(&Cluster) -> T,
 ) -> T {
+    // Shown when a test fails.
+    let log = tracing_subscriber::fmt()
+        .with_test_writer()
+        .without_time()
+        .with_max_level(tracing::Level::DEBUG);
+    let _logging = tracing::subscriber::set_default(log.finish());
     let network = Network::default();
     let sim = network.host("clients", Sim::new(seed));
     let controller = network.host("controller", sim.add_machine());

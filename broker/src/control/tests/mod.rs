@@ -107,7 +107,7 @@ fn c1_a_snapshot_and_its_tail_give_the_same_view_as_applying_every_record() {
     let node = Node::start(&root);
     assert!(node.store.snapshot().meta.last_log_id.is_some());
     let profile = node.view().brokers.values().next().unwrap().profile.clone();
-    let again = Command::Register(Registration { profile, last_stop: LastStop::Unclean });
+    let again = Command::Register(Registration::new(profile, LastStop::Unclean, &expected));
     let (now, wall_clock, new_topic_id) = Default::default();
     let mut controller = Controller::new(BrokerSettings::from_pairs(&[]).unwrap().into(), now);
     let decision = controller.decide(&expected, &again, Moment { now, wall_clock, new_topic_id });

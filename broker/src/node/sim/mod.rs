@@ -109,9 +109,9 @@ impl SimBroker {
             directories: vec![directory],
         };
         let last_stop = self.node.last_stop().await;
-        let command = Command::Register(Registration { profile, last_stop });
         loop {
-            match self.quorum.call(host, settings.node_id, command.clone()).await {
+            let registration = Registration::new(profile.clone(), last_stop, &self.quorum.view());
+            match self.quorum.call(host, settings.node_id, Command::Register(registration)).await {
                 (Ok(Answer::Registered(session)), version) => {
                     self.node.note_registered(session);
                     return Ok(version);

@@ -25,7 +25,8 @@ fn a_repeated_registration_gets_the_same_session_and_changes_nothing() {
     let mut cluster = Cluster::with_partition(3, &[]);
     let (before, profile) =
         (cluster.view.clone(), cluster.view.brokers[&BrokerId(1)].profile.clone());
-    let again = Command::Register(Registration { profile, last_stop: LastStop::Unclean });
+    let again =
+        Command::Register(Registration { profile, last_stop: LastStop::Unclean, replaces: None });
     assert_eq!(cluster.command(again).unwrap(), Answer::Registered(cluster.session(1)));
     assert_eq!(cluster.view, before);
 }
@@ -64,12 +65,13 @@ fn c3_a_process_that_was_replaced_is_refused_whatever_it_says() {
 }
 
 #[test]
-fn c3_a_late_registration_of_a_process_that_was_replaced_does_not_oust_its_successor() {
+fn c3_a_late_registration_of_a_process_that_has_died_does_not_oust_its_successor() {
     let mut cluster = Cluster::with_partition(3, &[]);
-    let profile = cluster.view.brokers[&BrokerId(1)].profile.clone();
+    let profile =
+        Profile { incarnation: u64::MAX, ..cluster.view.brokers[&BrokerId(1)].profile.clone() };
+    let late = Command::Register(Registration::new(profile, LastStop::Clean, &cluster.view));
     cluster.restart(1, LastStop::Unclean);
-    let late = Command::Register(Registration { profile, last_stop: LastStop::Clean });
-    assert_eq!(cluster.command(late).unwrap_err().code, ErrorCode::StaleBrokerEpoch);
+    assert_eq!(cluster.command(late).unwrap_err().code, ErrorCode::NotController);
     cluster.silence(&[1]);
     cluster.pass(TICK);
     assert_eq!(cluster.standing(1), Standing::Live);

@@ -104,7 +104,7 @@ impl Cluster {
     /// As a new process.
     fn register(&mut self, profile: Profile, last_stop: LastStop) -> Result<Answer, Refusal> {
         let profile = Profile { incarnation: self.next_id as u64 + 1, ..profile };
-        self.command(Command::Register(Registration { profile, last_stop }))
+        self.command(Command::Register(Registration::new(profile, last_stop, &self.view)))
     }
 
     fn create(&mut self, topic: CreateTopic) -> Result<Answer, Refusal> {
