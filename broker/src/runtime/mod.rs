@@ -1,6 +1,7 @@
 //! What a shard runs on. [`Env`] is all that it knows; [`Native`] is glommio behind a guard for
 //! each of its faults, and `sim` is the same on a simulated clock, network and disk.
 
+mod backstop;
 mod connect;
 mod native;
 #[cfg(feature = "sim")]

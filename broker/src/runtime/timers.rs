@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 use chiplog_storage::Signal;
 use futures::future::select;
 
+use super::backstop::Backstops;
+
 const BUSY_TICK: Duration = Duration::from_millis(4);
 const IDLE_TICK: Duration = Duration::from_millis(250);
 
@@ -84,6 +86,7 @@ impl Timers {
     }
 
     pub(super) async fn tick_for_ever(&self) {
+        let mut backstops = Backstops::default();
         loop {
             let now = self.now();
             let mut busy = self.task_ran.take();
@@ -97,6 +100,7 @@ impl Timers {
             };
             self.idle.set(!busy);
             self.next_tick.set(earliest.min(now + if busy { BUSY_TICK } else { IDLE_TICK }));
+            backstops.keep_behind(now, self.next_tick.get());
             let tick = glommio::timer::sleep(self.next_tick.get() - now);
             select(pin!(tick), pin!(self.hurry.until_true(|| self.tick_now.take()))).await;
         }
