@@ -22,6 +22,8 @@ use crate::{Options, Platform, Priority, Result, Store};
 const DIRECTORY: &str = "journal";
 const CURRENT: &str = "current";
 const CURRENT_TEMPORARY: &str = "current.tmp";
+/// An empty file, from before any data is given up until the controller has been told.
+const LOSS_MARK: &str = "loss-accepted";
 /// Nothing is known before this file has been read, so its salt is no secret.
 const CURRENT_SALT: Salt = Salt(0);
 
@@ -79,9 +81,15 @@ pub async fn prepare<P: Platform>(
     sync_dir(disk, log_dir).await?;
     sync_dir(disk, &directory).await?;
 
+    if request.accept_data_loss {
+        File::open(disk, directory.join(LOSS_MARK), Open::Create).await?.sync().await?;
+        sync_dir(disk, &directory).await?;
+    }
     let names = list_or_empty(disk, &directory).await?;
     let mut lanes = Vec::new();
-    if request.used_before || names.iter().any(|name| name != CURRENT_TEMPORARY) {
+    if request.used_before
+        || names.iter().any(|name| name != CURRENT_TEMPORARY && name != LOSS_MARK)
+    {
         lanes = read_lanes(disk, log_dir).await?;
         let deleted_topics: Arc<FxHashSet<_>> =
             Arc::new(request.deleted_topics.iter().copied().collect());
@@ -105,6 +113,20 @@ pub async fn prepare<P: Platform>(
     }
     resume_deletions(platform, log_dir).await?;
     Ok(lanes)
+}
+
+/// Whether a start has been allowed to give up data here, since the last [`clear_loss_mark`].
+pub async fn has_loss_mark(disk: &impl Disk, log_dir: &Path) -> Result<bool> {
+    Ok(list_or_empty(disk, &log_dir.join(DIRECTORY)).await?.iter().any(|name| name == LOSS_MARK))
+}
+
+pub async fn clear_loss_mark(disk: &impl Disk, log_dir: &Path) -> Result<()> {
+    if has_loss_mark(disk, log_dir).await? {
+        let directory = log_dir.join(DIRECTORY);
+        disk.remove_file(&directory.join(LOSS_MARK)).await.doing("clean", &directory)?;
+        sync_dir(disk, &directory).await?;
+    }
+    Ok(())
 }
 
 pub(crate) async fn read_lanes<D: Disk>(disk: &D, log_dir: &Path) -> Result<Vec<Lane>> {

@@ -28,7 +28,7 @@ mod tests;
 
 pub use error::{Error, Result};
 pub use inflate::inflate;
-pub use layout::{Lane, LayoutRequest, prepare};
+pub use layout::{Lane, LayoutRequest, clear_loss_mark, has_loss_mark, prepare};
 pub use log::{Disposal, LogId, LogName, Retention, Rolling};
 pub use platform::{Platform, Priority};
 pub use signal::{Permit, Signal, Slots};

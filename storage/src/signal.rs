@@ -9,21 +9,29 @@ use std::task::{Poll, Waker};
 #[derive(Default)]
 pub struct Signal {
     waiting: RefCell<Vec<Waker>>,
+    notifications: Cell<u64>,
 }
 
 impl Signal {
     pub fn notify(&self) {
+        self.notifications.update(|count| count + 1);
         self.waiting.borrow_mut().drain(..).for_each(Waker::wake);
     }
 
     /// Waits until `ready` has a value. No other task runs between that call and the return.
+    /// The future must stay with the task that first polls it.
     pub async fn until<T>(&self, mut ready: impl FnMut() -> Option<T>) -> T {
+        let mut waiting_since = None;
         poll_fn(|context| {
             if let Some(value) = ready() {
                 return Poll::Ready(value);
             }
             let mut waiting = self.waiting.borrow_mut();
-            if !waiting.iter().rev().take(8).any(|waker| waker.will_wake(context.waker())) {
+            // Its task may be woken for other reasons a great many times, or wait here anew.
+            let is_listed = waiting_since.replace(self.notifications.get())
+                == Some(self.notifications.get())
+                || waiting.iter().rev().take(8).any(|waker| waker.will_wake(context.waker()));
+            if !is_listed {
                 waiting.push(context.waker().clone());
             }
             Poll::Pending
@@ -80,5 +88,37 @@ impl Drop for Permit {
         let slots = &self.slots.0;
         slots.taken.set(slots.taken.get() - self.count);
         slots.freed.notify();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+    use std::task::{Context, Wake};
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    struct Task;
+
+    impl Wake for Task {
+        fn wake(self: Arc<Self>) {}
+    }
+
+    #[test]
+    fn many_tasks_that_are_polled_in_turns_are_each_listed_once() {
+        let signal = Signal::default();
+        let task = |_| (Waker::from(Arc::new(Task)), Box::pin(signal.until_true(|| false)));
+        let mut tasks: Vec<_> = (0..20).map(task).collect();
+        for round in 0..10 {
+            if round == 5 {
+                signal.notify();
+            }
+            for (waker, waiting) in &mut tasks {
+                assert!(waiting.poll_unpin(&mut Context::from_waker(waker)).is_pending());
+            }
+            assert_eq!(signal.waiting.borrow().len(), 20);
+        }
     }
 }

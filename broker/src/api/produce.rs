@@ -136,18 +136,21 @@ async fn forward<E: Env>(shard: &Rc<Shard<E>>, owner: usize, acks: Acks, forward
     let Forwarded { batches, answers } = forwarded;
     let size_bytes = batches.iter().map(|(_, batch)| batch.header().size_bytes).sum();
     let room = shard.budgets.forwarded.take(size_bytes).await;
-    let (reply, outcomes) = oneshot::channel();
+    let ((reply, outcomes), (done, appended)) = (oneshot::channel(), oneshot::channel());
     shard.node.router.send_in_order(owner, async move |owner| {
         let answers = Answers::new(batches.len(), |outcomes| drop(reply.send(outcomes)));
         for (id, batch) in batches {
             append(&owner, id, batch, acks, answers.expect(id)).await;
             owner.env.yield_if_needed().await;
         }
+        let _ = done.send(());
     });
     shard.env.spawn(Priority::Live, async move {
+        // Not at the ack, or one stalled follower would hold up every forwarded write.
+        let _ = appended.await;
+        drop(room);
         for (answer, outcome) in answers.into_iter().zip(outcomes.await.unwrap_or_default()) {
             answer.give(outcome.result);
         }
-        drop(room);
     });
 }

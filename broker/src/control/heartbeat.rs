@@ -23,8 +23,13 @@ pub(super) async fn send_heartbeats(
     let (route, settings) = (Route::new(member.clone()), &member.settings);
     let reply_timeout = (settings.session_timeout / 2).max(MIN_REPLY_TIMEOUT);
     let (mut lag, mut was_stalled) = (Lag::default(), false);
+    let (mut stuck, mut next_count) = (Vec::new(), Instant::now());
     loop {
         let (mut leaders, sent) = (member.leader.subscribe(), Instant::now());
+        // Each call stands for one interval, so a retry makes none.
+        if sent >= next_count {
+            (stuck, next_count) = (stuck_shards(), sent + settings.heartbeat_interval);
+        }
         let is_stalled = lag.stalled_for(member.version(), sent) >= settings.session_timeout;
         if is_stalled && !was_stalled {
             tracing::warn!("the metadata here is stuck: sending no heartbeats until it moves");
@@ -32,7 +37,7 @@ pub(super) async fn send_heartbeats(
         was_stalled = is_stalled;
         let request = match is_stalled {
             true => Request::CheckSession(session),
-            false => Request::Heartbeat(Heartbeat { session, stuck_shards: stuck_shards() }),
+            false => Request::Heartbeat(Heartbeat { session, stuck_shards: stuck.clone() }),
         };
         let answer = route.ask(request, sent + reply_timeout).await;
         let pause = match answer.and_then(|decided| decided.outcome.clone().map(|_| decided)) {

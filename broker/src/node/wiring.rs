@@ -64,6 +64,7 @@ impl<E: Env> Node<E> {
             shard.spawn(Priority::Live, async |shard| {
                 follow_metadata(&shard.node, view, later).await
             });
+            shard.clear_loss_marks().await;
             let admissions = Admissions::default();
             for (socket, listener) in
                 listen(&shard.env).into_iter().zip(&shard.node.settings.native_listeners)
@@ -83,12 +84,8 @@ impl<E: Env> Node<E> {
 
     /// For the registration, once the shards have recovered.
     pub(super) async fn last_stop(&self) -> LastStop {
-        let were_clean = self.router.call_all(async |shard| shard.was_clean()).await;
-        match () {
-            () if self.settings.accept_data_loss => LastStop::LossAccepted,
-            () if were_clean.contains(&false) => LastStop::Unclean,
-            () => LastStop::Clean,
-        }
+        let by_shard = self.router.call_all(async |shard| shard.last_stop().await).await;
+        by_shard.into_iter().fold(LastStop::Clean, LastStop::max)
     }
 
     /// Takes a follower's connection, after its preamble. Call only once open for clients.

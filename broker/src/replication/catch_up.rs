@@ -1,11 +1,11 @@
-//! Reads for a pipeline what is no longer in memory, a partition at a time and in turns, while the
+//! Reads for a pipeline what is no longer in memory, a few partitions at a time and in turns, while the
 //! pipeline goes on with the others.
 
 use chiplog_core::Offset;
 use chiplog_net::pipeline::{StreamId, Update};
 use chiplog_storage::{Error, ReadLimit};
 
-use super::outflow::{FRAME_BYTES, Outflow, begins_at};
+use super::outflow::{FRAME_BYTES, Outflow, State, begins_at};
 use crate::runtime::Env;
 
 impl<E: Env> Outflow<E> {
@@ -43,6 +43,8 @@ impl<E: Env> Outflow<E> {
         let limit = ReadLimit { end: Offset(i64::MAX), max_bytes: FRAME_BYTES, at_least_one: true };
         let read = replica.store.read(replica.log, next.max(start), limit).await?;
 
+        let has_room = |state: &State<E>| state.frame.has_room() || state.is_closed;
+        self.has_room.until_true(|| has_room(&self.state.borrow())).await;
         let mut state = self.state.borrow_mut();
         // A stream ends with its epoch, so if it is still there, the log has not been cut.
         let Some(stream) = state.streams.get(&id) else { return Ok(()) };

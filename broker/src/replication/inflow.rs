@@ -159,13 +159,12 @@ impl<E: Env> Inflow<E> {
     ) -> Result<Infallible, Broken> {
         let link = Link::new(shard.env.clone(), shard.env.connect(&self.address).await?);
         // Under new ids, so that the leader can tell these from what an old connection still holds.
-        self.pending.take();
+        self.pending.replace(Pending { credit_bytes: WINDOW_BYTES, ..Pending::default() });
         for Stream { replica, .. } in self.streams.take().into_values() {
             replica.subscribe(shard, self.source.traffic);
         }
-        let mut pending = self.pending.take();
-        (pending.credit_bytes, pending.cancellations) = (WINDOW_BYTES, VecDeque::new());
-        self.pending.replace(pending);
+        // This connection never knew the old ids.
+        self.pending.borrow_mut().cancellations.clear();
 
         let watch = link.watch(&self.has_work, || self.is_needed());
         Ok(try_join3(self.write(shard, &link), self.read(shard, &link, was_heard), watch).await?.0)

@@ -55,7 +55,8 @@ pub(super) struct Frame {
 
 impl Frame {
     pub(super) fn has_room(&self) -> bool {
-        self.size_bytes < FRAME_BYTES && self.updates.len() < MAX_ITEMS_PER_FRAME
+        // The other half is for marks, or busy partitions could starve quiet ones.
+        self.size_bytes < FRAME_BYTES && self.updates.len() < MAX_ITEMS_PER_FRAME / 2
     }
 }
 

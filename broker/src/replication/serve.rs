@@ -24,6 +24,7 @@ use crate::shard::Shard;
 /// Under load, high watermarks ride with records. A frame for them alone waits this long after
 /// the last such frame.
 const MARKS_EVERY: Duration = Duration::from_millis(4);
+const DISK_READS_IN_FLIGHT: usize = 4;
 const MAX_PARKED: usize = 2 * chiplog_core::controller::MAX_CLUSTER_PARTITIONS;
 
 pub(super) fn priority(traffic: Traffic) -> Priority {
@@ -41,8 +42,9 @@ pub(crate) async fn serve_follower<E: Env>(shard: Rc<Shard<E>>, socket: E::Socke
         Err(broken) => return tracing::debug!("a pipeline has ended unopened: {broken}"),
     };
     let outflow = Rc::new(Outflow::new(follower, traffic));
-    let reader = outflow.clone();
-    shard.spawn(priority(traffic), async move |shard| reader.read_from_disk(&shard.env).await);
+    for reader in vec![outflow.clone(); DISK_READS_IN_FLIGHT] {
+        shard.spawn(priority(traffic), async move |shard| reader.read_from_disk(&shard.env).await);
+    }
     shard.spawn(priority(traffic), async move |shard| {
         let pipeline = Pipeline { shard, link, follower, outflow, parked: RefCell::default() };
         let watch = pipeline.link.watch(&pipeline.outflow.has_work, || true);

@@ -63,7 +63,7 @@ impl Limits {
 pub(crate) struct Budgets {
     /// Frames that take more than one read to arrive.
     pub(crate) large_frames: Slots,
-    /// Batches that went to another shard, until it has answered.
+    /// Batches that went to another shard, until it has appended them.
     pub(crate) forwarded: Slots,
     /// One batch at a time is decompressed to be checked.
     pub(crate) inflating: Slots,

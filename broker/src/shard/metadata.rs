@@ -4,9 +4,9 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use chiplog_core::metadata::{Partition, Session, Topic, View};
+use chiplog_core::metadata::{Partition, Topic, View};
 use chiplog_core::settings::TopicSettings;
-use chiplog_core::{ClusterId, ErrorCode, PartitionId, Refusal, TopicId};
+use chiplog_core::{BrokerEpoch, BrokerId, ClusterId, ErrorCode, PartitionId, Refusal, TopicId};
 use chiplog_storage::Priority;
 use futures::channel::oneshot;
 use futures::future::join_all;
@@ -92,13 +92,9 @@ impl<E: Env> Shard<E> {
         self.topics.borrow().latest.brokers.get(&own.broker).is_some_and(|b| b.epoch == own.epoch)
     }
 
-    pub(super) fn is_live(&self, session: Session) -> bool {
+    pub(super) fn live_epoch(&self, id: BrokerId) -> Option<BrokerEpoch> {
         let topics = self.topics.borrow();
-        topics
-            .latest
-            .brokers
-            .get(&session.broker)
-            .is_some_and(|b| b.is_live() && b.epoch == session.epoch)
+        topics.latest.brokers.get(&id).filter(|broker| broker.is_live()).map(|broker| broker.epoch)
     }
 
     async fn adopt(self: &Rc<Self>, view: Arc<View>) {

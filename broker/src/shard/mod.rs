@@ -14,10 +14,11 @@ use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
+use chiplog_core::controller::LastStop;
 use chiplog_core::metadata::Session;
 use chiplog_core::request::Quorum;
 use chiplog_core::settings::BrokerSettings;
-use chiplog_storage::{Lane, Options, Priority, Signal, Store};
+use chiplog_storage::{Lane, Options, Priority, Signal, Store, clear_loss_mark, has_loss_mark};
 use futures::channel::mpsc;
 use tokio::sync::watch;
 
@@ -154,9 +155,26 @@ impl<E: Env> Shard<E> {
         self.leaving.get()
     }
 
-    /// Whether the last run closed every store that works in good order.
-    pub(crate) fn was_clean(&self) -> bool {
-        self.stores.iter().flatten().all(Store::was_clean)
+    /// The worst over the stores that work.
+    pub(crate) async fn last_stop(&self) -> LastStop {
+        let mut worst = LastStop::Clean;
+        for store in self.stores.iter().flatten() {
+            worst = worst.max(match has_loss_mark(self.env.disk(), store.log_dir()).await {
+                Ok(true) => LastStop::LossAccepted,
+                Ok(false) if store.was_clean() => LastStop::Clean,
+                _ => LastStop::Unclean,
+            });
+        }
+        worst
+    }
+
+    /// Once the controller knows. A mark that stays only has the next start repeat that.
+    pub(crate) async fn clear_loss_marks(&self) {
+        for store in self.stores.iter().flatten() {
+            if let Err(error) = clear_loss_mark(self.env.disk(), store.log_dir()).await {
+                tracing::warn!("{error}");
+            }
+        }
     }
 
     /// Syncs and answers what has been appended, and writes the segments out.

@@ -76,12 +76,10 @@ pub struct Proposal {
 pub enum Wish {
     /// Each in the session that reported its progress.
     Admit(Vec<Session>),
-    Drop {
-        followers: Vec<BrokerId>,
-        /// None of them is connected, so the fault may be the leader's.
-        cut_off: bool,
-    },
+    Drop(Vec<BrokerId>),
     HandOver(BrokerId),
+    /// It is below the minimum and no follower reaches it, so the fault may be its own.
+    StepDown,
 }
 
 /// What a replica of a partition with no leader holds.

@@ -44,6 +44,7 @@ pub(super) struct Elected {
 
 impl Election<'_> {
     pub(super) fn winner(&self) -> Option<Elected> {
+        // Step 1.
         if let Some(leader) = self.intact_member() {
             let risk = (!self.is_sound(leader)).then_some("its only replica has lost data");
             return Some(Elected { leader, risk });
@@ -55,6 +56,7 @@ impl Election<'_> {
         let syncs = self.reports.iter().all(|report| report.log.syncs);
 
         let risk = if syncs && sound().count() >= self.roles.min_isr.into() {
+            // Step 2. The next three are step 3, and the last is step 4.
             None
         } else if self.roles.members().all(|id| self.has_reported(id)) && sound().count() > 0 {
             Some("every replica that had all committed records has crashed or lost data")

@@ -73,22 +73,28 @@ impl Draft<'_> {
                 let isr = replicas.filter(|id| self.roles.isr.contains(id) || is_current(*id));
                 self.roles.set_isr(isr.collect());
             }
-            Wish::Drop { followers, cut_off } => {
-                let min_isr = usize::from(self.roles.min_isr);
-                // They can go on without it, and it cannot go on without them.
-                let leader_is_the_odd_one = *cut_off
-                    && followers.len() + 1 == self.roles.isr.len()
-                    && (2..=followers.len()).contains(&min_isr)
-                    && followers.iter().all(|id| self.is_healthy(*id));
-                match leader_is_the_odd_one {
-                    true => self.withdraw(|_, id| id == leader),
-                    false => self.withdraw(|_, id| id != leader && followers.contains(&id)),
-                }
-            }
+            Wish::Drop(followers) => self.withdraw(|_, id| id != leader && followers.contains(&id)),
+            Wish::StepDown => self.replace_cut_off(leader),
             Wish::HandOver(to) if self.roles.isr.contains(to) && self.is_healthy(*to) => {
                 (self.roles.leader, self.step) = (Some(*to), EpochStep::Next);
             }
             Wish::HandOver(_) => {}
+        }
+    }
+
+    /// Only if the others could go on without it.
+    fn replace_cut_off(&mut self, leader: BrokerId) {
+        let Roles { eligible, crashed, damaged, min_isr, .. } = &self.roles;
+        let others =
+            self.partition.replicas.iter().filter(|id| **id != leader && self.is_healthy(**id));
+        let is_intact = |id: &&BrokerId| {
+            eligible.contains(id) && !crashed.contains(id) && !damaged.contains(id)
+        };
+        if others.clone().count() >= usize::from(*min_isr)
+            && let Some(&successor) = { others }.find(is_intact)
+        {
+            self.roles.set_isr(vec![successor]);
+            (self.roles.leader, self.step) = (Some(successor), EpochStep::Next);
         }
     }
 

@@ -14,8 +14,11 @@ use crate::{BrokerEpoch, BrokerId, ErrorCode, Offset, PartitionVersion, Refusal}
 
 /// A follower that is this close behind is waited for, or it might never reach a moving mark.
 const NEARLY_CAUGHT_UP: Duration = Duration::from_millis(500);
-/// Writes go on after this long, even if a hand-over has not happened.
-const HAND_OVER_PATIENCE: Duration = Duration::from_secs(1);
+/// Writes go on after this long, even if a hand-over has not happened. It outlasts the election of
+/// a controller, which may still grant one that was proposed.
+const HAND_OVER_PATIENCE: Duration = Duration::from_secs(3);
+/// Well above the pause of a follower that has trouble of its own.
+const CUT_OFF_AFTER: Duration = Duration::from_secs(5);
 
 /// What a follower has on disk, of a log that is known to be a prefix of the leader's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,6 +31,7 @@ pub struct Progress {
 struct Follower {
     id: BrokerId,
     in_isr: bool,
+    is_eligible: bool,
     connected: bool,
     progress: Option<(BrokerEpoch, Progress)>,
     /// Outside the ISR: an end that the log had, and when.
@@ -58,6 +62,10 @@ pub struct Leader {
     wish: Option<Wish>,
     /// To whom, and since when. Meanwhile nothing is appended.
     handing_over: Option<(BrokerId, Duration)>,
+    /// Since when no follower has been connected.
+    unreached_since: Option<Duration>,
+    /// Below the minimum, while a follower that could take over is live.
+    may_be_cut_off: bool,
 }
 
 impl Leader {
@@ -65,6 +73,7 @@ impl Leader {
         let follower = |&id| Follower {
             id,
             in_isr: false,
+            is_eligible: false,
             connected: false,
             progress: None,
             chasing: None,
@@ -80,6 +89,8 @@ impl Leader {
             append_times: AppendTimes::new(now),
             wish: None,
             handing_over: None,
+            unreached_since: None,
+            may_be_cut_off: false,
         };
         leader.update(partition, max_lag);
         leader
@@ -93,6 +104,7 @@ impl Leader {
         (self.min_isr, self.max_lag) = (partition.roles.min_isr.into(), max_lag);
         for follower in &mut self.followers {
             follower.in_isr = partition.roles.isr.contains(&follower.id);
+            follower.is_eligible = partition.roles.eligible.contains(&follower.id);
         }
     }
 
@@ -155,6 +167,7 @@ impl Leader {
     }
 
     pub fn note_connection(&mut self, id: BrokerId, connected: bool) {
+        self.unreached_since.take_if(|_| connected);
         self.follower_mut(id).into_iter().for_each(|follower| follower.connected = connected);
     }
 
@@ -183,7 +196,8 @@ impl Leader {
 
     /// Whether any member of the ISR could take over with nothing lost, even at `acks=1`.
     pub fn is_drained(&self, log: Bounds) -> bool {
-        log.durable_end == log.end && self.isr_followers().all(|f| f.durable_end() == Some(log.end))
+        let mut counted = self.followers.iter().filter(|follower| self.counts(follower));
+        log.durable_end == log.end && counted.all(|f| f.durable_end() == Some(log.end))
     }
 
     pub fn has_trimmed_everywhere(&self, start: Offset) -> bool {
@@ -209,7 +223,7 @@ impl Leader {
             true => f.durable_end() != Some(log.end),
             false => f.connected || f.awaited_until.is_some(),
         };
-        self.handing_over.is_some() || self.followers.iter().any(is_restless)
+        self.handing_over.is_some() || self.may_be_cut_off || self.followers.iter().any(is_restless)
     }
 
     /// Whether progress from a follower could make [`Leader::review`] do something.
@@ -217,17 +231,23 @@ impl Leader {
         self.handing_over.is_some() || self.followers.iter().any(|f| f.connected && !f.in_isr)
     }
 
-    /// Returns whether there is a new proposal. `is_live` is what the metadata says.
+    /// Returns whether there is a new proposal. `live_epoch` is what the metadata says of a broker.
     pub fn review(
         &mut self,
         log: Bounds,
         now: Duration,
-        is_live: impl Fn(Session) -> bool,
+        live_epoch: impl Fn(BrokerId) -> Option<BrokerEpoch>,
     ) -> bool {
+        let is_live = |session: Session| live_epoch(session.broker) == Some(session.epoch);
+        self.may_be_cut_off =
+            self.followers.iter().any(|f| f.is_eligible && live_epoch(f.id).is_some());
+        if !self.followers.iter().any(|follower| follower.connected) {
+            self.unreached_since.get_or_insert(now);
+        }
         self.handing_over.take_if(|(_, since)| now - *since > HAND_OVER_PATIENCE);
         for follower in &mut self.followers {
             follower.awaited_until.take_if(|until| now >= *until || follower.in_isr);
-            if !follower.in_isr && follower.connected && follower.session().is_some_and(&is_live) {
+            if !follower.in_isr && follower.connected && follower.session().is_some_and(is_live) {
                 follower.chase(log, now);
             }
         }
@@ -236,7 +256,8 @@ impl Leader {
         }
         self.wish = (self.laggards(log, now))
             .or_else(|| self.newcomers(log, now, is_live))
-            .or_else(|| self.successor(log));
+            .or_else(|| self.successor(log))
+            .or_else(|| self.step_down(now));
         self.wish.is_some()
     }
 
@@ -248,10 +269,9 @@ impl Leader {
     }
 
     fn laggards(&self, log: Bounds, now: Duration) -> Option<Wish> {
-        let late = || self.isr_followers().filter(|f| self.lag(f, log, now) > self.max_lag);
-        let followers: Vec<_> = late().map(|follower| follower.id).collect();
-        let cut_off = late().all(|follower| !follower.connected);
-        (!followers.is_empty()).then_some(Wish::Drop { followers, cut_off })
+        let late = self.isr_followers().filter(|f| self.lag(f, log, now) > self.max_lag);
+        let late: Vec<_> = late.map(|follower| follower.id).collect();
+        (!late.is_empty()).then_some(Wish::Drop(late))
     }
 
     fn newcomers(
@@ -270,12 +290,19 @@ impl Leader {
         (!sessions.is_empty()).then_some(Wish::Admit(sessions))
     }
 
+    /// If the controller refuses, it asks again after as long a time.
+    fn step_down(&mut self, now: Duration) -> Option<Wish> {
+        let is_due = |since: &mut Duration| self.may_be_cut_off && now - *since > CUT_OFF_AFTER;
+        self.unreached_since.take_if(is_due).map(|_| Wish::StepDown)
+    }
+
     fn successor(&self, log: Bounds) -> Option<Wish> {
         self.handing_over.filter(|_| self.is_drained(log)).map(|(to, _)| Wish::HandOver(to))
     }
 }
 
 impl Follower {
+    /// Has commits wait for it a moment, once it reaches an end that the log had only just now.
     fn chase(&mut self, log: Bounds, now: Duration) {
         match self.chasing {
             Some((end, _)) if self.durable_end() < Some(end) => return,

@@ -28,7 +28,7 @@ mod state;
 mod time;
 
 use std::cell::{Cell, RefCell};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use bytes::Bytes;
@@ -107,6 +107,8 @@ pub struct Shared<P: Platform> {
     inflations: Slots,
     /// Those that may touch a file.
     running_tasks: Cell<usize>,
+    /// Callers of [`Store::room_first`] that are waiting.
+    first_in_line: Cell<usize>,
     /// Wakes `commit`.
     staged: Signal,
     /// Wakes `checkpoint`.
@@ -135,6 +137,10 @@ impl<P: Platform> Store<P> {
     /// Whether the last run closed this store in good order.
     pub fn was_clean(&self) -> bool {
         self.was_clean
+    }
+
+    pub fn log_dir(&self) -> &Path {
+        &self.log_dir
     }
 
     pub fn logs(&self) -> Vec<(LogId, LogName)> {

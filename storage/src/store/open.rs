@@ -72,6 +72,7 @@ impl<P: Platform> Store<P> {
             deletions: Slots::new(1),
             inflations: Slots::new(1),
             running_tasks: Cell::new(0),
+            first_in_line: Cell::new(0),
             staged: Signal::default(),
             checkpoint_due: Signal::default(),
             chore_added: Signal::default(),

@@ -39,6 +39,16 @@ impl Space {
     }
 }
 
+/// Lets the others on when it is dropped.
+struct Place<'a, P: Platform>(&'a Store<P>);
+
+impl<P: Platform> Drop for Place<'_, P> {
+    fn drop(&mut self) {
+        self.0.first_in_line.update(|count| count - 1);
+        self.0.progress.notify();
+    }
+}
+
 impl<P: Platform> Store<P> {
     pub(super) fn usable_journal_bytes(&self) -> u64 {
         self.journal.capacity_bytes.min(self.options.replay_bytes)
@@ -46,7 +56,19 @@ impl<P: Platform> Store<P> {
 
     /// Waits until an append would be taken within the budgets, or refused.
     pub async fn room(&self) {
+        let ready = || self.first_in_line.get() == 0 && self.has_room(&self.state.borrow());
+        if !ready() {
+            self.checkpoint_due.notify();
+            self.progress.until_true(ready).await;
+        }
+    }
+
+    /// Ahead of every caller of [`Store::room`]: a follower that its leader waits for must not
+    /// share the room with any number of producers.
+    pub async fn room_first(&self) {
         if !self.has_room(&self.state.borrow()) {
+            self.first_in_line.update(|count| count + 1);
+            let _place = Place(self);
             self.checkpoint_due.notify();
             self.progress.until_true(|| self.has_room(&self.state.borrow())).await;
         }

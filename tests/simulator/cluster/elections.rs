@@ -264,10 +264,9 @@ fn leadership_stays_where_it_is_if_rebalancing_is_off() {
 fn p5_a_leader_that_shipped_what_it_then_lost_never_writes_in_that_epoch_again() {
     on_three(&[], async |cluster, p| {
         let epoch = cluster.partition(p).leader_epoch;
-        cluster.machine(1).host.disk().set_hook(|_| Some(Fault::Lie));
-        cluster.stall_disk(2, 300);
+        cluster.machine(1).host.disk().set_hook(|_| Some(Fault::Stall(Duration::from_secs(1))));
         let _unknown = cluster.append(1, p, "shipped").await;
-        cluster.until("it is shipped", || cluster.end(3, p) == 1).await;
+        cluster.until("it is shipped", || cluster.end(2, p) + cluster.end(3, p) == 2).await;
         cluster.cut_power(1);
         cluster.machine(1).host.disk().clear_hook();
         cluster.start(1).await;
@@ -293,14 +292,18 @@ fn a_leader_whose_disk_hangs_is_replaced() {
 
 #[test]
 fn a_leader_that_is_cut_off_from_its_followers_alone_is_replaced() {
-    on_three(&[], async |cluster, p| {
-        for (from, to) in [("b1", "b2"), ("b1", "b3"), ("b2", "b1"), ("b3", "b1")] {
-            cluster.network.cut(from, to);
-        }
-        assert_eq!(cluster.send(1, p, Acks::All, "a").await, Err(ErrorCode::NotLeaderOrFollower));
-        cluster.write(p, "b").await;
-        assert_eq!(cluster.isr(p), [2, 3]);
-    });
+    for configs in [&[], SHORT_LAG] {
+        on_three(configs, async |cluster, p| {
+            for follower in ["b2", "b3"] {
+                cluster.network.cut("b1", follower);
+                cluster.network.cut(follower, "b1");
+                let _either = cluster.send(1, p, Acks::All, follower).await;
+            }
+            cluster.await_isr(p, &[2, 3]).await;
+            cluster.write(p, "c").await;
+            assert_eq!(cluster.values(3, p).await, ["b2", "c"]);
+        });
+    }
 }
 
 #[test]
@@ -320,6 +323,29 @@ fn s4_a_follower_keeps_committed_records_that_a_supposedly_whole_leader_lacks() 
         cluster.network.heal_all();
         cluster.sleep_ms(20_000).await;
         assert_eq!((cluster.isr(p), cluster.end(2, p)), (vec![1], 1));
+    });
+}
+
+#[test]
+fn r7_an_accepted_loss_is_reported_even_if_that_start_never_registered() {
+    on_three(&[], async |cluster, p| {
+        cluster.kill(3);
+        cluster.machine(3).settings.borrow_mut().accept_data_loss = true;
+        cluster.network.cut("b3", "controller");
+        cluster.launch(3);
+        cluster.sleep_ms(1000).await;
+        cluster.cut_power(3);
+        cluster.machine(3).settings.borrow_mut().accept_data_loss = false;
+        for damaged in [&[BrokerId(3)][..], &[]] {
+            cluster.network.heal_all();
+            cluster.network.cut("b1", "b3");
+            cluster.network.cut("b3", "b1");
+            cluster.start(3).await;
+            assert_eq!(cluster.partition(p).roles.damaged, damaged);
+            cluster.network.heal_all();
+            cluster.assert_converges(p).await;
+            cluster.kill(3);
+        }
     });
 }
 

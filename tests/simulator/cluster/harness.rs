@@ -63,6 +63,7 @@ pub fn on_cluster<T>(
     let log = tracing_subscriber::fmt()
         .with_test_writer()
         .without_time()
+        .with_ansi(false)
         .with_max_level(tracing::Level::DEBUG);
     let _logging = tracing::subscriber::set_default(log.finish());
     let network = Network::default();

@@ -46,7 +46,7 @@ pub(super) struct Following<E: Env> {
     pub(super) is_checked: bool,
     stream: Option<(StreamId, Weak<Inflow<E>>)>,
     retry_at: Option<Duration>,
-    has_warned: bool,
+
     durable_start: Offset,
     /// Where the leader's log starts, as far as this one may follow it yet.
     wanted_start: Offset,
@@ -81,7 +81,7 @@ impl<E: Env> Replica<E> {
             is_checked: false,
             stream: None,
             retry_at: None,
-            has_warned: false,
+
             durable_start: log.start,
             wanted_start: log.start,
             is_trimming: false,
@@ -180,7 +180,11 @@ impl<E: Env> Replica<E> {
             return Ok(());
         }
         while !batches.is_empty() {
-            self.store.room().await;
+            let in_isr = self.following().is_some_and(|following| following.in_isr);
+            match in_isr {
+                true => self.store.room_first().await,
+                false => self.store.room().await,
+            }
             if !self.is_on(stream) {
                 return Ok(());
             }
@@ -248,7 +252,7 @@ impl<E: Env> Replica<E> {
             (epochs.cut_for(log.end, divergence), epochs.epoch_at(log.high_watermark + -1))
         })?;
         let lossy_epoch = self.topic.borrow().partition(self.id).lossy_epoch;
-        if end >= log.end {
+        if !(Offset(0)..log.end).contains(&end) {
             return Err(Setback::Misfit);
         } else if end < log.high_watermark && lossy_epoch <= committed_in {
             return Err(Setback::WouldLose(end));
@@ -310,7 +314,7 @@ impl<E: Env> Replica<E> {
                 chiplog_storage::Error::DiskFull { .. } | chiplog_storage::Error::Closed
             )
         );
-        if !is_known && !std::mem::replace(&mut following.has_warned, true) {
+        if !is_known && !self.has_warned.replace(true) {
             tracing::error!("{} cannot follow broker {}: {setback}", self.name(), following.leader);
         }
     }

@@ -23,6 +23,8 @@ use crate::shard::Shard;
 /// For followers that are neither heard from nor dropped, as when there is no controller.
 const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
 
+const IDLE_WAITERS: usize = 8;
+
 struct Waiter {
     end: Offset,
     since: Duration,
@@ -40,7 +42,7 @@ impl Waiters {
             waiter.answer.give(Ok(waiter.produced));
         }
         if self.0.is_empty() {
-            self.0.shrink_to(1);
+            self.0.shrink_to(IDLE_WAITERS);
         }
     }
 
@@ -187,13 +189,13 @@ impl<E: Env> Replica<E> {
     pub(super) fn review_as_leader(&self, shard: &Shard<E>) {
         let (Some(mut leading), Ok(log)) = (self.leading(), self.bounds()) else { return };
         let now = shard.env.now();
-        if leading.rules.review(log, now, |session| shard.is_live(session)) {
+        if leading.rules.review(log, now, |broker| shard.live_epoch(broker)) {
             self.agenda.petition(self.id);
         }
         let timed_out = || Refusal::new(ErrorCode::RequestTimedOut, "a follower does not answer");
         leading.for_commit.fail_while(|waiter| now - waiter.since > COMMIT_PATIENCE, timed_out);
         self.commit(&mut leading, log);
-        if leading.rules.is_restless(log) {
+        if leading.rules.is_restless(log) || !leading.for_commit.0.is_empty() {
             self.put_on_agenda();
         }
     }

@@ -44,6 +44,8 @@ pub(crate) struct Replica<E: Env> {
     role: RefCell<Role<E>>,
     /// No role begins meanwhile.
     being_cut: Cell<bool>,
+    /// That it cannot follow, in this epoch.
+    has_warned: Cell<bool>,
     watchers: Watchers,
     agenda: Rc<Agenda>,
     pub(super) on_agenda: Cell<bool>,
@@ -58,20 +60,38 @@ impl<E: Env> Replica<E> {
         agenda: Rc<Agenda>,
     ) -> Self {
         let (topic, role) = (RefCell::new(topic), RefCell::new(Role::Idle));
-        let (epoch, being_cut, watchers, on_agenda) = Default::default();
-        Self { id, store, log, topic, epoch, role, being_cut, watchers, agenda, on_agenda }
+        let (epoch, being_cut, has_warned, watchers, on_agenda) = Default::default();
+        Self {
+            id,
+            store,
+            log,
+            topic,
+            epoch,
+            role,
+            being_cut,
+            has_warned,
+            watchers,
+            agenda,
+            on_agenda,
+        }
     }
 
     /// Acts on the latest metadata.
     pub(super) fn update(self: &Rc<Self>, shard: &Rc<Shard<E>>, topic: Rc<LocalTopic>) {
-        self.topic.replace(topic.clone());
+        let before = self.topic.replace(topic.clone());
         let partition = topic.partition(self.id);
         if self.epoch.replace(partition.leader_epoch) != partition.leader_epoch {
             self.resign(Role::Idle, &self.not_leader());
+            self.has_warned.set(false);
         }
         let is_idle = matches!(*self.role.borrow(), Role::Idle);
         if is_idle {
             return self.take_role(shard, partition);
+        }
+        if before.partition(self.id).version == partition.version
+            && before.settings == topic.settings
+        {
+            return;
         }
         match &mut *self.role.borrow_mut() {
             Role::Leader(leading) => leading.rules.update(partition, topic.settings.replica_lag),

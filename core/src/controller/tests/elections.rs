@@ -5,7 +5,7 @@ const UNCLEAN: (&str, &str) = ("unclean.leader.election.enable", "true");
 /// Broker 3 is live and stale. The members, 1 and 2, are fenced.
 fn with_only_a_stale_replica(configs: &[(&str, &str)]) -> Cluster {
     let mut cluster = Cluster::with_partition(3, configs);
-    cluster.drop_followers(&[3], false);
+    cluster.drop_followers(&[3]);
     cluster.fence(&[1, 2]);
     cluster.assert_roles(None, &[], &[1, 2]);
     cluster
@@ -65,7 +65,7 @@ fn r2_an_unclean_election_is_recorded_and_warned_of_and_the_record_outlasts_the_
 #[test]
 fn r2_an_unclean_election_waits_a_while_for_every_live_replica() {
     let mut cluster = Cluster::with_partition(4, &[UNCLEAN]);
-    cluster.drop_followers(&[3, 4], false);
+    cluster.drop_followers(&[3, 4]);
     cluster.fence(&[1, 2]);
     cluster.assert_waits(4, (0, 5));
     assert_eq!(cluster.leader(), Some(4));

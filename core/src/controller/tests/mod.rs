@@ -186,9 +186,9 @@ impl Cluster {
         self.propose(Wish::Admit(ids.iter().map(|id| self.session(*id)).collect()));
     }
 
-    fn drop_followers(&mut self, ids: &[i32], cut_off: bool) {
+    fn drop_followers(&mut self, ids: &[i32]) {
         let followers = ids.iter().copied().map(BrokerId).collect();
-        self.propose(Wish::Drop { followers, cut_off });
+        self.propose(Wish::Drop(followers));
     }
 
     fn log_report(&self, id: i32, (last_epoch, end): (i32, i64)) -> Command {

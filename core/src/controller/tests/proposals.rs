@@ -3,9 +3,9 @@ use super::*;
 #[test]
 fn r7_those_who_leave_the_isr_stay_members_only_while_it_is_below_its_minimum() {
     let mut cluster = Cluster::with_partition(3, &[]);
-    cluster.drop_followers(&[3], false);
+    cluster.drop_followers(&[3]);
     cluster.assert_roles(Some(1), &[1, 2], &[]);
-    cluster.drop_followers(&[1, 2], false);
+    cluster.drop_followers(&[1, 2]);
     cluster.assert_roles(Some(1), &[1], &[2]);
     cluster.admit(&[3]);
     cluster.assert_roles(Some(1), &[1, 3], &[]);
@@ -15,7 +15,7 @@ fn r7_those_who_leave_the_isr_stay_members_only_while_it_is_below_its_minimum() 
 #[test]
 fn r5_a_proposal_that_is_repeated_or_overtaken_changes_nothing() {
     let mut cluster = Cluster::with_partition(3, &[]);
-    let drop = cluster.proposal(Wish::Drop { followers: vec![BrokerId(3)], cut_off: false });
+    let drop = cluster.proposal(Wish::Drop(vec![BrokerId(3)]));
     let overtaken = cluster.proposal(Wish::HandOver(BrokerId(2)));
     cluster.command(drop.clone()).unwrap();
     cluster.admit(&[3]);
@@ -62,7 +62,7 @@ fn r5_r8_the_refusal_of_a_fenced_broker_raises_the_version_so_no_copy_is_granted
 #[test]
 fn r8_a_late_proposal_does_not_admit_a_broker_that_has_restarted() {
     let mut cluster = Cluster::with_partition(3, &[]);
-    cluster.drop_followers(&[3], false);
+    cluster.drop_followers(&[3]);
     let (version, admit) =
         (cluster.partition().version, cluster.proposal(Wish::Admit(vec![cluster.session(3)])));
     cluster.restart(3, LastStop::Unclean);
@@ -83,28 +83,32 @@ fn r8_a_broker_that_is_stopping_or_holds_no_replica_is_not_admitted() {
 #[test]
 fn a_leader_that_is_cut_off_from_healthy_followers_is_the_one_to_go() {
     let mut cluster = Cluster::with_partition(3, &[]);
-    cluster.drop_followers(&[2, 3], true);
-    cluster.assert_roles(Some(2), &[2, 3], &[]);
+    cluster.drop_followers(&[2]);
+    cluster.drop_followers(&[3]);
+    cluster.propose(Wish::StepDown);
+    cluster.assert_roles(Some(3), &[3], &[1]);
     assert_eq!(cluster.partition().leader_epoch, LeaderEpoch(1));
 }
 
 #[test]
 fn a_leader_that_is_cut_off_stays_if_it_can_go_on_alone_or_its_followers_cannot() {
     let mut cluster = Cluster::with_partition(3, &[("min.insync.replicas", "1")]);
-    cluster.drop_followers(&[2, 3], true);
+    cluster.drop_followers(&[2, 3]);
+    cluster.propose(Wish::StepDown);
     cluster.assert_roles(Some(1), &[1], &[]);
 
     let mut cluster = Cluster::with_partition(3, &[]);
     cluster.silence(&[3]);
     cluster.pass(TIMEOUT / 2);
-    cluster.drop_followers(&[2, 3], true);
+    cluster.drop_followers(&[2, 3]);
+    cluster.propose(Wish::StepDown);
     cluster.assert_roles(Some(1), &[1], &[2, 3]);
 }
 
 #[test]
 fn leadership_is_handed_only_to_a_healthy_member_of_the_isr() {
     let mut cluster = Cluster::with_partition(4, &[]);
-    cluster.drop_followers(&[4], false);
+    cluster.drop_followers(&[4]);
     cluster.resume(3, &[0]);
     for unfit in [3, 4, 9] {
         cluster.propose(Wish::HandOver(BrokerId(unfit)));
@@ -118,7 +122,7 @@ fn leadership_is_handed_only_to_a_healthy_member_of_the_isr() {
 #[test]
 fn r7_lowering_the_minimum_to_the_isr_ends_eligibility_and_raising_it_grants_none() {
     let mut cluster = Cluster::with_partition(3, &[("min.insync.replicas", "3")]);
-    cluster.drop_followers(&[2, 3], false);
+    cluster.drop_followers(&[2, 3]);
     for (wanted, min_isr, eligible) in [("2", 2, &[2, 3][..]), ("1", 1, &[]), ("9", 3, &[])] {
         cluster.alter(&[("min.insync.replicas", Some(wanted))]).unwrap();
         assert_eq!(cluster.roles().min_isr, min_isr);

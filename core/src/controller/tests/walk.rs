@@ -104,12 +104,13 @@ impl Walk {
 
     fn lead(&mut self, leader: i32, other: i32) {
         let wish = match self.rng.random_range(0..8) {
+            0 if self.rng.random() => Wish::StepDown,
             0 => Wish::HandOver(BrokerId(other)),
             1 => {
                 let isr = self.cluster.roles().isr.iter().copied();
                 let followers =
                     isr.filter(|id| id.0 != leader && self.rng.random_bool(0.6)).collect();
-                Wish::Drop { followers, cut_off: self.rng.random() }
+                Wish::Drop(followers)
             }
             2..=4 => {
                 self.logs.insert(other, self.logs[&leader].clone());
