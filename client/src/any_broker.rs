@@ -73,7 +73,7 @@ impl Client {
     ) -> Result<(Address, Result<Response>)> {
         let mut untried = VecDeque::from(self.pool().contacts.order(whom, clock::now()));
         let (mut attempts, mut asked, mut failed) = (JoinSet::new(), Vec::new(), Vec::new());
-        let mut first_error = None;
+        let (mut first_error, mut yet_to_fail) = (None, untried.clone());
         loop {
             if let Some(address) = untried.pop_front() {
                 if !asked.contains(&address) {
@@ -97,14 +97,14 @@ impl Client {
                 }
                 Some(Ok((Err(error), address))) => {
                     first_error.get_or_insert(error);
+                    yet_to_fail.retain(|other| *other != address);
                     failed.push(address);
                 }
                 // An attempt is cancelled only when the runtime shuts down.
                 Some(Err(cancelled)) => return Err(Error::new(ErrorKind::Connection, cancelled)),
                 None => {}
             }
-            let is_all_tried = untried.iter().all(|address| asked.contains(address));
-            if attempts.is_empty() && is_all_tried {
+            if yet_to_fail.is_empty() {
                 return Err(first_error.expect("there is a bootstrap address"));
             }
         }

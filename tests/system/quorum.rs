@@ -21,6 +21,14 @@ fn assert_topics_spread(cluster: &Cluster, topic: &str) {
     running.for_each(|broker| wait_for_topic(broker, topic));
 }
 
+/// With a minimum of three, an ack needs every pipeline.
+fn assert_records_spread(cluster: &Cluster, topic: &str) {
+    let broker = cluster.brokers.last().unwrap();
+    broker.run(&["topic", "alter", topic, "--config", "min.insync.replicas=3"], b"");
+    broker.run(&["produce", topic], b"a\n");
+    assert_eq!(broker.run(&["consume", topic, "--from", "start", "--until-end"], b""), b"a\n");
+}
+
 fn wait_for_line(broker: &Broker, line: &str) {
     wait_until(line, || broker.log().contains(line));
 }
@@ -208,7 +216,13 @@ fn a_cluster_of_two_forms_over_ipv6_from_addresses_alone() {
     cluster.stop_all();
     cluster.start_all();
     assert_topics_spread(&cluster, "t");
+    assert_records_spread(&cluster, "t");
     assert!(cluster[1].log().contains("failover needs three voters"));
+
+    // With such a list, it would form a second cluster if it came back blank.
+    cluster[1].kill();
+    cluster[1].set("controller.quorum.bootstrap.servers", &addresses[0]).spawn();
+    assert!(last_words(&mut cluster[1]).contains("whose voters are [1, 2]"));
 }
 
 /// Passes connections on until the tests end.
@@ -242,4 +256,5 @@ fn nodes_reach_each_other_at_advertised_addresses_that_differ_from_the_bound_one
     let controller = cluster.controller();
     cluster[controller].stop();
     assert_topics_spread(&cluster, "t");
+    assert_records_spread(&cluster, "t");
 }

@@ -38,8 +38,9 @@ pub(super) fn check_voters(
     let agrees = match listed {
         Some(listed) if listed.is_empty() => stored == own,
         Some(listed) => stored == listed,
-        // Once a cluster has formed, some of its addresses are enough.
-        None => stored != own || settings.voters.len() == 1,
+        // Some addresses are enough for a learner. A voter that came back blank would take them
+        // for all, and might form a second cluster.
+        None => !stored.contains(&settings.node_id) || settings.voters.len() == stored.len(),
     };
     if agrees || stored.is_empty() {
         return Ok(());

@@ -32,7 +32,7 @@ pub(super) async fn leave(member: Arc<Member>, session: Session) -> Result<(), S
     }
 }
 
-async fn pass_on_leadership(member: &Member) {
+pub(super) async fn pass_on_leadership(member: &Member) {
     let view = member.view();
     let is_live = |id: &MemberId| view.brokers.get(&id.node).is_some_and(|known| known.is_live());
     let candidates = member.voters().into_iter().filter(|id| *id != member.id).filter(is_live);

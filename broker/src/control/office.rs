@@ -17,7 +17,7 @@ use futures::StreamExt;
 use tokio::sync::{Notify, mpsc, oneshot};
 use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 
-use super::commit::{commit, commit_blank};
+use super::commit::{DISK_PATIENCE, commit, commit_blank, step_aside};
 use super::member::Member;
 use super::peer::{Leadership, Presence};
 use super::raft::MemberId;
@@ -74,7 +74,15 @@ pub(super) async fn hold_office_when_leading(member: Arc<Member>) {
             let _ = responder.send(Err(not_controller(&member)));
         }
         match ended {
-            Err(Refusal { code: ErrorCode::StorageError, message }) => return member.fail(message),
+            Err(Refusal { code: ErrorCode::StorageError, message }) => {
+                member.fail(message);
+                // Raft may not have met the failure itself, and would go on renewing its lease.
+                return drop(member.raft.shutdown().await);
+            }
+            Err(Refusal { code: ErrorCode::DiskFull, message }) => {
+                step_aside(&member, &message).await;
+                sleep(DISK_PATIENCE).await;
+            }
             _ if was_open => tracing::info!("node {} is no longer the controller", member.id.node),
             _ => sleep(PROBE_PAUSE).await,
         }
@@ -158,7 +166,7 @@ impl Office {
 
     /// Ends when the view can no longer be trusted to hold every decision.
     async fn run(&self, member: &Member, queue: &mut mpsc::Receiver<Call>) -> Result<(), Refusal> {
-        let mut ticks = interval(TICK);
+        let (mut ticks, mut may_step_aside_at) = (interval(TICK), self.opened + DISK_PATIENCE);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let call = tokio::select! {
@@ -184,11 +192,16 @@ impl Office {
                 matches!(refusal.code, ErrorCode::RequestTimedOut | ErrorCode::StorageError)
             };
             let doubt = outcome.clone().err().filter(is_in_doubt);
+            let full = outcome.clone().err().filter(|refusal| refusal.code == ErrorCode::DiskFull);
             if let Some((_, responder)) = call {
                 // The caller may have gone.
                 let _ = responder.send(outcome);
             }
             doubt.map_or(Ok(()), Err)?;
+            if let Some(full) = full.filter(|_| Instant::now() >= may_step_aside_at) {
+                step_aside(member, &full.message).await;
+                may_step_aside_at = Instant::now() + DISK_PATIENCE;
+            }
         }
     }
 

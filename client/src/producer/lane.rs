@@ -218,7 +218,9 @@ impl Lane {
     /// Fails everything, since the topic is gone.
     pub(super) fn abandon(&mut self, error: &Error, ledger: &mut Ledger) {
         for place in 0..self.batches.len() {
-            if self.batches[place].state != State::Settled {
+            let batch = &mut self.batches[place];
+            batch.may_be_stored |= batch.state == State::InFlight;
+            if batch.state != State::Settled {
                 self.give_up(place, error.clone(), ledger);
             }
         }

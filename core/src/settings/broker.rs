@@ -145,6 +145,15 @@ impl BrokerSettings {
                 "failover needs three voters: with two, no leader can change while either is down",
             );
         }
+        if self.voters.iter().any(|voter| !voter.address.is_loopback()) && self.voters.len() > 1 {
+            let unreachable = "is advertised on loopback, where other machines cannot reach it: name this machine";
+            if self.native_listeners.iter().all(|listener| listener.advertised.is_loopback()) {
+                note(catalog::NATIVE_LISTENERS, &format!("this broker of a cluster {unreachable}"));
+            }
+            if self.peer_listener.as_ref().is_some_and(|peer| peer.advertised.is_loopback()) {
+                note(catalog::KAFKA_ADVERTISED, &format!("the controller listener {unreachable}"));
+            }
+        }
         if values.number(catalog::FLUSH_MESSAGES) > 1 && !self.allow_ack_before_sync {
             note(catalog::FLUSH_MESSAGES, "every record is synced before its ack all the same");
         }

@@ -67,6 +67,22 @@ fn kafkas_stock_file_works_and_is_told_what_has_no_effect() {
 }
 
 #[test]
+fn a_broker_among_other_machines_is_told_what_it_advertises_on_loopback() {
+    let cluster =
+        "controller.quorum.voters=1@a:9093,2@b:9093,3@c:9093\nlisteners=CONTROLLER://:9093\n";
+    let notices = |more: &str| resolve(&file(&format!("{cluster}{more}"))).1.join("\n");
+    assert!(
+        notices("")
+            .contains("native.listeners: this broker of a cluster is advertised on loopback")
+    );
+    assert_eq!(notices("native.listeners=PLAINTEXT://:9192"), "");
+    assert!(
+        notices("advertised.listeners=CONTROLLER://localhost:9093")
+            .contains("line 3: advertised.listeners: the controller")
+    );
+}
+
+#[test]
 fn an_override_beats_a_variable_which_beats_the_file_under_any_alias() {
     let mut sources = file("node.id=1\nlog.retention.ms=5");
     sources.add_variable("CHIPLOG_BROKER_ID", "2");
@@ -203,7 +219,8 @@ fn the_peer_listener_falls_back_to_the_list_of_voters() {
 fn two_voters_are_told_that_failover_needs_three() {
     let notices = |text| resolve(&file(text)).1.concat();
     assert!(notices("controller.quorum.voters=1@a:1,2@b:1").contains("failover needs three"));
-    assert_eq!(notices("controller.quorum.voters=1@a:1,2@b:1,3@c:1\nmin.insync.replicas=2"), "");
+    let three = "controller.quorum.voters=1@a:1,2@b:1,3@c:1\nmin.insync.replicas=2\nnative.listeners=PLAINTEXT://a:2";
+    assert_eq!(notices(three), "");
 }
 
 #[test]

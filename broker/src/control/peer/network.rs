@@ -148,6 +148,19 @@ pub(in crate::control) async fn answer_raft(
     request: RaftRequest,
 ) -> Result<RaftReply, Refusal> {
     let raft = &member.raft;
+    let is_possible = match &request {
+        RaftRequest::Append { vote, previous, entries, .. } => {
+            vote.may_send(previous.iter().copied().chain(entries.iter().map(|entry| entry.id)))
+        }
+        RaftRequest::Snapshot { vote, snapshot } => vote.may_send(snapshot.last.into_iter()),
+        RaftRequest::Vote { .. } | RaftRequest::Transfer { .. } => true,
+    };
+    if !is_possible {
+        return Err(Refusal::new(
+            ErrorCode::InvalidRequest,
+            "no leader can have sent those entries",
+        ));
+    }
     match request {
         RaftRequest::Append { vote, previous, entries, committed } => {
             if !entries.is_empty() {

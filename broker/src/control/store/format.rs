@@ -37,6 +37,22 @@ pub(in crate::control) struct Vote {
     elected: bool,
 }
 
+impl Vote {
+    /// Whether its leader can have sent entries with these ids, one after the other. Raft takes that
+    /// for granted, and would abort or store a log with a gap.
+    pub(in crate::control) fn may_send(self, mut ids: impl Iterator<Item = LogId>) -> bool {
+        let leadership = |id: LogId| (id.term, id.leader);
+        let mut last: Option<LogId> = None;
+        let mut follows = |id: LogId| {
+            let in_order = |last: LogId| {
+                last.index.checked_add(1) == Some(id.index) && leadership(last) <= leadership(id)
+            };
+            last.replace(id).is_none_or(in_order)
+        };
+        self.elected && ids.all(|id| follows(id) && leadership(id) <= (self.term, self.candidate))
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::control) struct Entry {
     pub id: LogId,

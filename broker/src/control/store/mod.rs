@@ -188,6 +188,14 @@ impl Store {
         self.on_file(move |file| file.faults = file::Faults { disk_full, sync_fails }).await;
     }
 
+    /// Until the result is dropped.
+    #[cfg(test)]
+    pub(super) fn hang(&self) -> mpsc::Sender<()> {
+        let (hold, released) = mpsc::channel();
+        self.queue(move |_| released.recv().unwrap_or_default());
+        hold
+    }
+
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().expect("nothing panics while it holds the state")
     }

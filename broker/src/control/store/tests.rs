@@ -173,3 +173,14 @@ fn the_stored_format_has_not_changed() {
     state.snapshot.view = Arc::new(state.view_if_all_commits());
     assert_eq!(crc32fast::hash(&encode(&state.items())), 0x72cf_d8cb);
 }
+
+#[test]
+fn entries_with_a_gap_or_from_a_later_term_cannot_be_a_leaders() {
+    let leader = entry(2, 0).log_id.leader_id;
+    let vote = Vote::of(&openraft::Vote::new_committed(leader.term, leader.node_id));
+    let may_send = |ids: &[(u64, u64)]| {
+        vote.may_send(ids.iter().map(|&(term, index)| Entry::of(entry(term, index)).id))
+    };
+    assert!(may_send(&[(1, 4), (2, 5), (2, 6)]));
+    assert!(!may_send(&[(1, 4), (2, 6)]) && !may_send(&[(2, 4), (1, 5)]) && !may_send(&[(3, 4)]));
+}

@@ -159,6 +159,27 @@ fn s10_a_follower_with_a_full_disk_is_fenced_and_comes_back_when_there_is_room()
 }
 
 #[test]
+fn c3_a_controller_whose_disk_hangs_or_is_full_gives_way() {
+    let cluster = Cluster::new(3);
+    let nodes = cluster.start([1, 2, 3]);
+    let create_through = |node: &Node, name| {
+        wait_until("the topic is made", || {
+            let _ = node.call(single(name, 100_000));
+            node.view().topic_named(name).is_some()
+        });
+    };
+    let hold = nodes[0].store.hang();
+    create_through(&nodes[1], "past-a-hung-disk");
+    drop(hold);
+
+    wait_until("another leads", || nodes[1].controller().is_some_and(|id| id != BrokerId(1)));
+    let full = nodes[1].controller().unwrap();
+    wait(nodes[full.0 as usize - 1].store.inject(true, false));
+    create_through(&nodes[0], "past-a-full-disk");
+    wait_until("a third leads", || nodes[0].controller().is_some_and(|id| id != full));
+}
+
+#[test]
 fn c3_a_leader_without_a_majority_stops_acting_and_repeats_no_clients_command() {
     let cluster = Cluster::new(3);
     let [one, two, three] = cluster.start([1, 2, 3]);

@@ -68,7 +68,7 @@ impl Node {
             .unbounded_send(ControlCall { command: Command::Client(request), reply })
             .unwrap();
         let (response, version) = wait(replied).unwrap();
-        assert!(self.control.views().borrow().version >= version);
+        wait(self.control.views().wait_for(|shown| shown.version >= version)).map(drop).unwrap();
         response
     }
 
