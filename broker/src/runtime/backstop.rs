@@ -1,4 +1,4 @@
-//! Timers that do nothing but end a park.
+//! Ways to end a park that should not have begun.
 //!
 //! glommio parks with tasks still runnable if the thread loses its core just after a poll. Usually
 //! the standing tick ends that park. But if the tick is one of those tasks, its timer has fired,
@@ -6,7 +6,11 @@
 //! growing distances, since the thread may have been away for any time. They fire only if the tick
 //! does not run to put them off.
 
+#![allow(unsafe_code)]
+
+use std::os::unix::thread::JoinHandleExt;
 use std::task::{Context, Waker};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use futures::FutureExt;
@@ -33,5 +37,16 @@ impl Backstops {
             }
             distance *= GROWTH;
         }
+    }
+}
+
+/// For an executor that has not run a task yet, and so has no timer and no waker. A signal that has
+/// a handler interrupts its wait. Nothing else here uses SIGURG, which by default is ignored.
+pub(super) fn unpark(executor: &JoinHandle<()>) {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    // SAFETY: the handler touches nothing, and a thread's id stays valid while its handle is held.
+    unsafe {
+        libc::signal(libc::SIGURG, do_nothing as *const () as libc::sighandler_t);
+        libc::pthread_kill(executor.as_pthread_t(), libc::SIGURG);
     }
 }

@@ -1,5 +1,6 @@
 //! A thread with a glommio executor, which runs what other threads send it.
 
+use std::sync::mpsc::RecvTimeoutError;
 use std::time::Duration;
 
 use chiplog_storage::{Platform, Priority};
@@ -10,11 +11,13 @@ use glommio::{LocalExecutorBuilder, Placement, PoolPlacement};
 use rustix::process::{Resource, getrlimit};
 
 use super::Native;
+use super::backstop::unpark;
 use super::waker::guarded;
 use crate::{Error, host};
 
 /// Without this, a busy shard ignores its sockets for about 90 ms at a time.
 const PREEMPT_AFTER: Duration = Duration::from_millis(1);
+const UNPARK_EVERY: Duration = Duration::from_millis(20);
 /// The pool of registered I/O buffers. Beyond it they come from the heap.
 const MIN_POOL_BYTES: u64 = 64 << 10;
 const MAX_POOL_BYTES: u64 = 2 << 20;
@@ -36,8 +39,11 @@ impl ShardThread {
         host::check_io_uring()?;
         let (jobs, mut queue) = mpsc::unbounded::<Job>();
         let (report, running) = std::sync::mpsc::channel();
+        let (tick_ran, ticking) = std::sync::mpsc::channel();
         let serve = || async move {
             let native = Native::new();
+            // It runs after the tick's first turn.
+            native.spawn(Priority::Live, async move { tick_ran.send(()).unwrap_or_default() });
             while let Some(job) = queue.next().await {
                 job(&native);
             }
@@ -56,9 +62,12 @@ impl ShardThread {
             Err(error) => drop(report.send(Err(error.to_string()))),
         };
         let spawned = std::thread::Builder::new().name(name).spawn(run);
-        spawned.map_err(|cause| Error::Thread { name: "shard", cause })?;
+        let thread = spawned.map_err(|cause| Error::Thread { name: "shard", cause })?;
         let started = running.recv().unwrap_or_else(|_| Err("its thread ended".to_owned()));
         started.map_err(|cause| Error::Host(format!("cannot start a shard: {cause}")))?;
+        while ticking.recv_timeout(UNPARK_EVERY) == Err(RecvTimeoutError::Timeout) {
+            unpark(&thread);
+        }
         Ok(Self { jobs })
     }
 
