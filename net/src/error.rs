@@ -11,6 +11,10 @@ pub enum WireError {
     TooMany { what: &'static str, count: usize, limit: usize },
     #[error("the message is of kind {0}, which this release does not know")]
     UnknownKind(u8),
+    #[error("Kafka's API {key} is not served at version {version}")]
+    UnknownApi { key: i16, version: i16 },
+    #[error("the message does not follow Kafka's protocol: {0}")]
+    Kafka(String),
     #[error("the frame's FlatBuffer is invalid: {0}")]
     FlatBuffer(String),
     #[error("the frame is malformed: {0}")]
@@ -21,7 +25,9 @@ impl From<WireError> for Refusal {
     fn from(error: WireError) -> Self {
         let code = match error {
             WireError::TooLarge { .. } => ErrorCode::MessageTooLarge,
-            WireError::UnknownKind(_) => ErrorCode::UnsupportedVersion,
+            WireError::UnknownKind(_) | WireError::UnknownApi { .. } => {
+                ErrorCode::UnsupportedVersion
+            }
             _ => ErrorCode::InvalidRequest,
         };
         Self::new(code, error.to_string())

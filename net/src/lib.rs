@@ -3,6 +3,7 @@
 //! This crate is internal. Its API may change in any release.
 
 mod error;
+pub mod kafka;
 pub mod native;
 pub mod pipeline;
 mod send_queue;

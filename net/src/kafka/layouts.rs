@@ -1,0 +1,197 @@
+//! The fields of each request, in the order of the wire, for `shape`. Versions that are not served
+//! are left out.
+
+use std::ops::RangeInclusive;
+
+use super::shape::Kind::{Array, Bytes, Fixed, Optional, String, Struct};
+use super::shape::{Field, Kind};
+
+const FLAG: Kind = Fixed(1);
+const I8: Kind = Fixed(1);
+const I16: Kind = Fixed(2);
+const I32: Kind = Fixed(4);
+const I64: Kind = Fixed(8);
+const ID: Kind = Fixed(16);
+
+const fn since(first: i16) -> RangeInclusive<i16> {
+    first..=i16::MAX
+}
+
+/// `name: kind`, then its versions unless it is in all, and then `tag N` if it has one.
+macro_rules! fields {
+    ($($name:ident: $kind:expr $(, $versions:expr $(, tag $tag:literal)?)?;)*) => {
+        Struct(&[$(Field {
+            kind: $kind,
+            versions: fields!(@first $($versions,)? since(0),),
+            tag: fields!(@first $($(Some($tag),)?)? None,),
+        }),*])
+    };
+    (@first $first:expr, $($rest:expr,)*) => { $first };
+}
+
+/// An array of structs.
+macro_rules! each {
+    ($($fields:tt)*) => { Array(&fields! { $($fields)* }) };
+}
+
+const TOPIC_PARTITIONS: Kind = each! { topic: String; partitions: Array(&I32); };
+
+pub(super) const PRODUCE: Kind = fields! {
+    transactional_id: String;
+    acks: I16;
+    timeout_ms: I32;
+    topics: each! { name: String; partitions: each! { index: I32; records: Bytes; }; };
+};
+
+pub(super) const FETCH: Kind = fields! {
+    replica_id: I32, 0..=14;
+    max_wait_ms: I32;
+    min_bytes: I32;
+    max_bytes: I32;
+    isolation_level: I8;
+    session_id: I32, since(7);
+    session_epoch: I32, since(7);
+    topics: each! {
+        name: String, 0..=12;
+        id: ID, since(13);
+        partitions: each! {
+            index: I32;
+            current_leader_epoch: I32, since(9);
+            offset: I64;
+            last_fetched_epoch: I32, since(12);
+            log_start_offset: I64, since(5);
+            max_bytes: I32;
+            replica_directory_id: ID, since(17), tag 0;
+        };
+    };
+    forgotten: each! { name: String, 0..=12; id: ID, since(13); partitions: Array(&I32); }, since(7);
+    rack: String, since(11);
+    cluster_id: String, since(12), tag 0;
+    replica_state: fields! { id: I32; epoch: I64; }, since(15), tag 1;
+};
+
+pub(super) const LIST_OFFSETS: Kind = fields! {
+    replica_id: I32;
+    isolation_level: I8, since(2);
+    topics: each! {
+        name: String;
+        partitions: each! { index: I32; current_leader_epoch: I32, since(4); timestamp: I64; };
+    };
+    timeout_ms: I32, since(10);
+};
+
+pub(super) const METADATA: Kind = fields! {
+    topics: each! { id: ID, since(10); name: String; };
+    auto_create: FLAG, since(4);
+    with_cluster_operations: FLAG, 8..=10;
+    with_topic_operations: FLAG, since(8);
+};
+
+pub(super) const FIND_COORDINATOR: Kind = fields! {
+    key: String, 0..=3;
+    key_type: I8, since(1);
+    keys: Array(&String), since(4);
+};
+
+pub(super) const API_VERSIONS: Kind = fields! {
+    software_name: String, since(3);
+    software_version: String, since(3);
+};
+
+pub(super) const CREATE_TOPICS: Kind = fields! {
+    topics: each! {
+        name: String;
+        partitions: I32;
+        replication_factor: I16;
+        assignments: each! { index: I32; brokers: Array(&I32); };
+        configs: each! { key: String; value: String; };
+    };
+    timeout_ms: I32;
+    validate_only: FLAG;
+};
+
+pub(super) const DELETE_TOPICS: Kind = fields! {
+    topics: each! { name: String; id: ID; }, since(6);
+    names: Array(&String), 0..=5;
+    timeout_ms: I32;
+};
+
+pub(super) const DELETE_RECORDS: Kind = fields! {
+    topics: each! { name: String; partitions: each! { index: I32; offset: I64; }; };
+    timeout_ms: I32;
+};
+
+pub(super) const INIT_PRODUCER_ID: Kind = fields! {
+    transactional_id: String;
+    transaction_timeout_ms: I32;
+    producer_id: I64, since(3);
+    producer_epoch: I16, since(3);
+};
+
+pub(super) const OFFSET_FOR_LEADER_EPOCH: Kind = fields! {
+    replica_id: I32, since(3);
+    topics: each! {
+        name: String;
+        partitions: each! { index: I32; current_leader_epoch: I32; leader_epoch: I32; };
+    };
+};
+
+pub(super) const DESCRIBE_ACLS: Kind = fields! {
+    resource_type: I8;
+    resource_name: String;
+    pattern_type: I8;
+    principal: String;
+    host: String;
+    operation: I8;
+    permission_type: I8;
+};
+
+pub(super) const DESCRIBE_CONFIGS: Kind = fields! {
+    resources: each! { resource_type: I8; name: String; keys: Array(&String); };
+    with_synonyms: FLAG;
+    with_documentation: FLAG, since(3);
+};
+
+pub(super) const ALTER_CONFIGS: Kind = fields! {
+    resources: each! {
+        resource_type: I8;
+        name: String;
+        configs: each! { key: String; value: String; };
+    };
+    validate_only: FLAG;
+};
+
+pub(super) const DESCRIBE_LOG_DIRS: Kind = fields! { topics: TOPIC_PARTITIONS; };
+
+pub(super) const CREATE_PARTITIONS: Kind = fields! {
+    topics: each! { name: String; count: I32; assignments: each! { brokers: Array(&I32); }; };
+    timeout_ms: I32;
+    validate_only: FLAG;
+};
+
+pub(super) const ELECT_LEADERS: Kind = fields! {
+    election_type: I8, since(1);
+    topics: TOPIC_PARTITIONS;
+    timeout_ms: I32;
+};
+
+pub(super) const INCREMENTAL_ALTER_CONFIGS: Kind = fields! {
+    resources: each! {
+        resource_type: I8;
+        name: String;
+        configs: each! { key: String; operation: I8; value: String; };
+    };
+    validate_only: FLAG;
+};
+
+pub(super) const DESCRIBE_CLUSTER: Kind = fields! {
+    with_operations: FLAG;
+    endpoint_type: I8, since(1);
+    with_fenced_brokers: FLAG, since(2);
+};
+
+pub(super) const DESCRIBE_TOPIC_PARTITIONS: Kind = fields! {
+    topics: each! { name: String; };
+    max_partitions: I32;
+    cursor: Optional(&fields! { topic: String; index: I32; });
+};

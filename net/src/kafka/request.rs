@@ -1,0 +1,126 @@
+//! Which APIs and versions can be decoded, and the way from a frame to one of them.
+
+use std::ops::RangeInclusive;
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+
+use super::shape::{Kind, Walker};
+use super::{LENGTH_BYTES, layouts};
+use crate::WireError;
+
+/// The header that goes with flexible versions.
+const FLEXIBLE_HEADER: i16 = 2;
+
+pub struct Api {
+    pub key: i16,
+    pub versions: RangeInclusive<i16>,
+    pub(super) layout: &'static Kind,
+    header_version: fn(i16) -> i16,
+    decode: fn(&mut Bytes, i16) -> Result<Body, WireError>,
+}
+
+macro_rules! apis {
+    ($($name:ident($request:ty) $versions:expr, $layout:ident;)*) => {
+        #[derive(Clone, Debug, PartialEq)]
+        pub enum Body {
+            $($name($request),)*
+        }
+
+        /// In order of key.
+        pub const APIS: &[Api] = &[$(Api {
+            key: <$request>::KEY,
+            versions: $versions,
+            layout: &layouts::$layout,
+            header_version: <$request>::header_version,
+            decode: |bytes, version| decode_as(bytes, version).map(Body::$name),
+        }),*];
+
+        #[cfg(test)]
+        impl Body {
+            pub(super) fn encode(&self, version: i16) -> Vec<u8> {
+                use kafka_protocol::protocol::Encodable;
+                let mut bytes = Vec::new();
+                match self {
+                    $(Self::$name(request) => request.encode(&mut bytes, version).unwrap(),)*
+                }
+                bytes
+            }
+        }
+    };
+}
+
+apis! {
+    Produce(ProduceRequest) 3..=11, PRODUCE;
+    Fetch(FetchRequest) 4..=17, FETCH;
+    ListOffsets(ListOffsetsRequest) 1..=10, LIST_OFFSETS;
+    Metadata(MetadataRequest) 0..=13, METADATA;
+    FindCoordinator(FindCoordinatorRequest) 0..=6, FIND_COORDINATOR;
+    ApiVersions(ApiVersionsRequest) 0..=4, API_VERSIONS;
+    CreateTopics(CreateTopicsRequest) 2..=7, CREATE_TOPICS;
+    DeleteTopics(DeleteTopicsRequest) 1..=6, DELETE_TOPICS;
+    DeleteRecords(DeleteRecordsRequest) 0..=2, DELETE_RECORDS;
+    InitProducerId(InitProducerIdRequest) 0..=5, INIT_PRODUCER_ID;
+    OffsetForLeaderEpoch(OffsetForLeaderEpochRequest) 2..=4, OFFSET_FOR_LEADER_EPOCH;
+    DescribeAcls(DescribeAclsRequest) 1..=3, DESCRIBE_ACLS;
+    DescribeConfigs(DescribeConfigsRequest) 1..=4, DESCRIBE_CONFIGS;
+    AlterConfigs(AlterConfigsRequest) 0..=2, ALTER_CONFIGS;
+    DescribeLogDirs(DescribeLogDirsRequest) 1..=4, DESCRIBE_LOG_DIRS;
+    CreatePartitions(CreatePartitionsRequest) 0..=3, CREATE_PARTITIONS;
+    ElectLeaders(ElectLeadersRequest) 0..=2, ELECT_LEADERS;
+    IncrementalAlterConfigs(IncrementalAlterConfigsRequest) 0..=1, INCREMENTAL_ALTER_CONFIGS;
+    DescribeCluster(DescribeClusterRequest) 0..=2, DESCRIBE_CLUSTER;
+    DescribeTopicPartitions(DescribeTopicPartitionsRequest) 0..=0, DESCRIBE_TOPIC_PARTITIONS;
+}
+
+impl Api {
+    pub(super) fn is_flexible(&self, version: i16) -> bool {
+        (self.header_version)(version) == FLEXIBLE_HEADER
+    }
+
+    /// Takes a frame from its header on, and returns how many bytes follow the request.
+    pub(super) fn check_shape(&self, rest: &[u8], version: i16) -> Result<usize, WireError> {
+        // The client's id keeps its old form in every header.
+        let mut walker = Walker { rest, version, is_flexible: false, items: 0 };
+        walker.walk(&Kind::Fixed(8))?;
+        walker.walk(&Kind::String)?;
+        walker.is_flexible = self.is_flexible(version);
+        if walker.is_flexible {
+            walker.walk_tagged(&[])?;
+        }
+        walker.walk(self.layout)?;
+        Ok(walker.rest.len())
+    }
+
+    /// Only after [`Api::check_shape`].
+    pub(super) fn decode(&self, bytes: &mut Bytes, version: i16) -> Result<Incoming, WireError> {
+        let header = decode_as(bytes, (self.header_version)(version))?;
+        Ok(Incoming::Request(header, Box::new((self.decode)(bytes, version)?)))
+    }
+}
+
+fn decode_as<T: Decodable>(bytes: &mut Bytes, version: i16) -> Result<T, WireError> {
+    T::decode(bytes, version).map_err(|error| WireError::Kafka(error.to_string()))
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Incoming {
+    /// Its strings and records are slices of the frame.
+    Request(RequestHeader, Box<Body>),
+    /// A client opens with the newest version that it knows, and must be told ours, not cut off.
+    NewerApiVersions { correlation: i32 },
+}
+
+/// Takes a whole frame. As Kafka does, it ignores any bytes after the request.
+pub fn decode(mut frame: Bytes) -> Result<Incoming, WireError> {
+    let fields = frame.get(LENGTH_BYTES..LENGTH_BYTES + 8);
+    let mut fields = fields.ok_or(WireError::Malformed("it is too short to hold a request"))?;
+    let (key, version, correlation) = (fields.get_i16(), fields.get_i16(), fields.get_i32());
+    frame.advance(LENGTH_BYTES);
+    match APIS.iter().find(|api| api.key == key && api.versions.contains(&version)) {
+        Some(api) => api.check_shape(&frame, version).and_then(|_| api.decode(&mut frame, version)),
+        None if key == ApiVersionsRequest::KEY => Ok(Incoming::NewerApiVersions { correlation }),
+        None => Err(WireError::UnknownApi { key, version }),
+    }
+}
