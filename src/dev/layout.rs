@@ -13,15 +13,16 @@ const PORT_PAUSE: Duration = Duration::from_millis(50);
 /// Small, since several share one disk. `CHIPLOG_JOURNAL_BYTES` wins over it.
 const JOURNAL_BYTES: usize = 64 << 20;
 
-/// The ports lie in one run: each broker's native one, then the peer ones, then the admin ones.
+/// The ports lie in one run: each broker's native one, then the peer, admin and Kafka ones.
 #[derive(Clone, Copy)]
 pub(super) enum Listener {
     Native,
     Peer,
     Admin,
+    Kafka,
 }
 
-const LISTENERS: u16 = 3;
+const LISTENERS: u16 = 4;
 
 pub(super) struct Layout {
     /// Absolute, and fit to stand in `log.dirs`.
@@ -64,7 +65,14 @@ impl Layout {
             ("node.id", id.to_string()),
             ("log.dirs", format!("{}/broker-{id}", self.dir.replace('\\', r"\\"))),
             ("broker.rack", char::from(b'a' + id as u8 - 1).to_string()),
-            ("listeners", format!("CONTROLLER://{}", self.address(id, Listener::Peer))),
+            (
+                "listeners",
+                format!(
+                    "PLAINTEXT://{},CONTROLLER://{}",
+                    self.address(id, Listener::Kafka),
+                    self.address(id, Listener::Peer)
+                ),
+            ),
             ("controller.listener.names", "CONTROLLER".to_owned()),
             ("controller.quorum.voters", self.ids().map(voter).collect::<Vec<_>>().join(",")),
             ("native.listeners", format!("PLAINTEXT://{}", self.address(id, Listener::Native))),

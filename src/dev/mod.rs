@@ -33,7 +33,7 @@ pub(crate) struct Args {
     /// Holds the brokers' settings and data, and is kept
     #[arg(long, default_value = "chiplog-dev")]
     dir: PathBuf,
-    /// Broker 1's native port, and the first of three ports for each broker
+    /// Broker 1's native port, and the first of four ports for each broker
     #[arg(long, default_value_t = 9192, value_parser = clap::value_parser!(u16).range(1..))]
     port: u16,
 }
@@ -84,11 +84,11 @@ impl Cluster {
 
     fn announce(&self, layout: &Layout) -> std::io::Result<()> {
         let rows = self.running.iter().map(|(&id, process)| {
-            let [native, admin] =
-                [Listener::Native, Listener::Admin].map(|it| layout.address(id, it));
-            [id.to_string(), process.pid().to_string(), native, admin]
+            let [native, admin, kafka] = [Listener::Native, Listener::Admin, Listener::Kafka]
+                .map(|it| layout.address(id, it));
+            [id.to_string(), process.pid().to_string(), native, admin, kafka]
         });
-        output::table(["BROKER", "PID", "NATIVE", "ADMIN"], rows)?;
+        output::table(["BROKER", "PID", "NATIVE", "ADMIN", "KAFKA"], rows)?;
         let all: Vec<_> = layout.ids().map(|id| layout.address(id, Listener::Native)).collect();
         output::line(format_args!("ready: use --bootstrap {}", all.join(",")))
     }

@@ -6,6 +6,7 @@ mod cluster;
 mod crashes;
 mod failures;
 mod hostile;
+mod kafka;
 mod reads;
 mod world;
 mod writes;

@@ -150,10 +150,15 @@ impl Client {
 
     /// `None` once the broker has closed the connection.
     pub async fn receive(&mut self) -> Option<ServerMessage> {
+        let frame = self.frame(|bytes| frame_size(bytes, usize::MAX).unwrap()).await?;
+        Some(ServerMessage::decode(frame).unwrap())
+    }
+
+    pub async fn frame(&mut self, size_of: fn(&[u8]) -> Option<usize>) -> Option<Bytes> {
         loop {
-            let size = frame_size(&self.received, usize::MAX).unwrap();
+            let size = size_of(&self.received);
             if let Some(size) = size.filter(|size| *size <= self.received.len()) {
-                return Some(ServerMessage::decode(self.received.split_to(size).freeze()).unwrap());
+                return Some(self.received.split_to(size).freeze());
             }
             let mut bytes = [0; 16 << 10];
             match poll_fn(|context| self.socket.poll_read(context, &mut bytes)).await.ok()? {

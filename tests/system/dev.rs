@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::harness::{Broker, Port, chiplog, run_with_input, succeeded, wait_until};
 
-const PORT_COUNT: usize = 9;
+const PORT_COUNT: usize = 12;
 
 struct Dev {
     child: Option<Child>,

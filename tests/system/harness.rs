@@ -110,6 +110,7 @@ pub struct Broker {
     pub dir: TempDir,
     pub native: Port,
     pub admin: Port,
+    pub kafka: Port,
     settings: std::collections::BTreeMap<String, String>,
     _turn: Rc<MutexGuard<'static, ()>>,
 }
@@ -124,11 +125,13 @@ impl Broker {
             dir,
             native,
             admin,
+            kafka: Port::lease(),
             settings: Default::default(),
             _turn,
         };
         broker.set("log.dirs", broker.data_dir().display());
         broker.set("native.listeners", format!("PLAINTEXT://{}", broker.bootstrap()));
+        broker.set("listeners", format!("PLAINTEXT://{}", broker.kafka.address()));
         broker.set("admin.listener", broker.admin.address());
         broker.set("cores", shards).set("cores.pin", false).set("journal.bytes", 16 << 20);
         broker
@@ -306,7 +309,10 @@ impl Cluster {
         let listed = listed.collect::<Vec<_>>().join(",");
         for (id, (broker, port)) in (1..).zip(brokers.iter_mut().zip(&peer_ports)) {
             broker.set("node.id", id).set("controller.quorum.voters", &listed);
-            broker.set("listeners", format!("CONTROLLER://{}", port.address()));
+            broker.set(
+                "listeners",
+                format!("PLAINTEXT://{},CONTROLLER://{}", broker.kafka.address(), port.address()),
+            );
         }
         Self { brokers, peer_ports }
     }

@@ -94,7 +94,9 @@ fn a_messy_settings_file_starts_a_broker_like_a_tidy_one() {
             .replace("ADMIN", &broker.admin.address());
         fs::write(broker.dir.path().join("server.properties"), settings).unwrap();
         let mut serve = chiplog();
-        serve.args(["serve", "server.properties"]).current_dir(broker.dir.path());
+        serve
+            .args(["serve", "server.properties", "--override=listeners="])
+            .current_dir(broker.dir.path());
         broker.start_with(serve);
         assert!(broker.dir.path().join("données/chiplog.id").exists());
         broker.run(&["topic", "create", "t"], b"");

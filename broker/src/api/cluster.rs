@@ -6,7 +6,7 @@ use chiplog_core::metadata::Broker;
 use chiplog_core::request::{BrokerStatus, ClusterDescription, PartitionCounts, Response};
 
 use super::Caller;
-use super::metadata::native_address;
+
 use crate::runtime::Env;
 use crate::shard::Shard;
 
@@ -17,7 +17,7 @@ pub(super) async fn describe<E: Env>(shard: &Shard<E>, caller: &Caller) -> Respo
     let view = shard.topics.borrow().view.clone();
     let unloaded = |broker: &Broker| BrokerStatus {
         id: broker.profile.id,
-        address: native_address(broker, &caller.listener).cloned(),
+        address: caller.address_of(broker).cloned(),
         rack: broker.profile.rack.clone(),
         shard_count: broker.profile.shard_count,
         standing: broker.standing,

@@ -1,10 +1,10 @@
 //! Describing the cluster, and passing changes on to the controller.
 
-use chiplog_core::controller::{Answer, Command, check_topic_name};
-use chiplog_core::metadata::{Address, Broker, Protocol, View};
+use chiplog_core::controller::{Answer, Command, Controller, Moment, check_topic_name};
+use chiplog_core::metadata::{Broker, View};
 use chiplog_core::request::{
     BrokerDescription, ControlRequest, CreateTopic, MetadataRequest, MetadataResponse, Permission,
-    Response, TopicDescription, TopicOutcome,
+    Request, Response, TopicDescription, TopicOutcome,
 };
 use chiplog_core::{ErrorCode, Refusal};
 use futures::channel::oneshot;
@@ -43,7 +43,7 @@ pub(super) async fn describe<E: Env>(
     };
     Response::Metadata(MetadataResponse {
         cluster_id: view.cluster_id.expect("a node serves only once its cluster has formed"),
-        brokers: describe_brokers(&view, &caller.listener),
+        brokers: describe_brokers(&view, caller),
         topics: names.into_iter().map(describe_one).collect(),
     })
 }
@@ -65,14 +65,9 @@ async fn create_missing<E: Env>(shard: &Shard<E>, names: &[String]) -> FxHashMap
     refusals
 }
 
-pub(super) fn native_address<'a>(broker: &'a Broker, listener: &str) -> Option<&'a Address> {
-    let mut endpoints = broker.profile.endpoints.iter();
-    Some(&endpoints.find(|e| e.protocol == Protocol::Native && e.listener == listener)?.address)
-}
-
-fn describe_brokers(view: &View, listener: &str) -> Vec<BrokerDescription> {
+fn describe_brokers(view: &View, caller: &Caller) -> Vec<BrokerDescription> {
     let describe = |broker: &Broker| {
-        let (address, broker) = (native_address(broker, listener)?.clone(), &broker.profile);
+        let (address, broker) = (caller.address_of(broker)?.clone(), &broker.profile);
         Some(BrokerDescription {
             id: broker.id,
             address,
@@ -128,4 +123,17 @@ pub(super) async fn change<E: Env>(shard: &Shard<E>, request: ControlRequest) ->
         Ok(_) => Response::Done,
         Err(refusal) => Response::Refused(refusal),
     }
+}
+
+/// Whether the controller would take the change, as far as this broker's view tells.
+pub(crate) fn rehearse<E: Env>(
+    shard: &Shard<E>,
+    caller: &Caller,
+    request: ControlRequest,
+) -> Result<(), Refusal> {
+    caller.authorize(Request::Control(request.clone()).permission())?;
+    let (now, wall_clock) = (shard.env.now(), shard.env.wall_clock());
+    let moment = Moment { now, wall_clock, new_topic_id: Default::default() };
+    let mut controller = Controller::new(shard.node.settings.clone(), now);
+    controller.decide(&shard.topics.borrow().view, &Command::Client(request), moment).map(drop)
 }

@@ -11,10 +11,13 @@ mod scatter;
 use std::rc::Rc;
 
 use chiplog_core::Refusal;
+use chiplog_core::metadata::{Address, Broker, Protocol};
 use chiplog_core::request::{Permission, Principal, Request, Response};
 use chiplog_storage::{Priority, Slots};
 
 pub(crate) use answers::Answer;
+pub(crate) use metadata::rehearse;
+pub(crate) use offsets::{EpochLookup, epoch_ends};
 
 use crate::runtime::Env;
 use crate::shard::Shard;
@@ -25,14 +28,30 @@ const OPEN_REQUESTS: usize = 4;
 /// What a connection's requests have in common.
 pub(crate) struct Caller {
     principal: Principal,
+    protocol: Protocol,
     /// The name of the listener that it came in on.
     listener: String,
     open_requests: Slots,
 }
 
 impl Caller {
-    pub(crate) fn anonymous(listener: String) -> Self {
-        Self { principal: Principal::Anonymous, listener, open_requests: Slots::new(OPEN_REQUESTS) }
+    pub(crate) fn anonymous(protocol: Protocol, listener: String) -> Self {
+        Self {
+            principal: Principal::Anonymous,
+            protocol,
+            listener,
+            open_requests: Slots::new(OPEN_REQUESTS),
+        }
+    }
+
+    /// What that broker advertises for a listener like this caller's.
+    pub(crate) fn address_of<'a>(&self, broker: &'a Broker) -> Option<&'a Address> {
+        let mut endpoints = broker.profile.endpoints.iter();
+        Some(
+            &endpoints
+                .find(|e| e.protocol == self.protocol && e.listener == self.listener)?
+                .address,
+        )
     }
 
     /// There are no logins or access rules, so whoever can connect may do anything.

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use chiplog_core::request::{FoundOffset, OffsetLookup, OffsetTarget, Outcome, TrimPartition};
-use chiplog_core::{Offset, Refusal};
+use chiplog_core::{LeaderEpoch, Offset, PartitionId, Refusal};
 use futures::{StreamExt, stream};
 
 use super::scatter::scatter;
@@ -42,7 +42,44 @@ async fn find<E: Env>(shard: &Shard<E>, lookup: OffsetLookup) -> Result<FoundOff
             }
         }
     };
-    Ok(FoundOffset { offset, timestamp })
+    let written_in = replica.store.with_epochs(replica.log, |epochs| epochs.epoch_at(offset))?;
+    let leader_epoch = written_in.filter(|_| offset < end).or(Some(epoch));
+    Ok(FoundOffset { offset, timestamp, leader_epoch })
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct EpochLookup {
+    pub(crate) partition: PartitionId,
+    pub(crate) epoch: LeaderEpoch,
+    /// From the client's metadata.
+    pub(crate) leader_epoch: Option<LeaderEpoch>,
+}
+
+/// For each, the latest epoch up to the wanted one and where the next begins, so that a consumer
+/// can check its own place. `None` for an epoch that has not been.
+pub(crate) async fn epoch_ends<E: Env>(
+    shard: &Shard<E>,
+    lookups: Vec<EpochLookup>,
+) -> Vec<Outcome<Option<(LeaderEpoch, Offset)>>> {
+    let find_all = async |owner: Rc<Shard<E>>, lookups: Vec<EpochLookup>, _| {
+        stream::iter(lookups).then(|lookup| epoch_end(&owner, lookup)).collect().await
+    };
+    scatter(shard, lookups, |lookup| lookup.partition, find_all).await
+}
+
+async fn epoch_end<E: Env>(
+    shard: &Shard<E>,
+    lookup: EpochLookup,
+) -> Result<Option<(LeaderEpoch, Offset)>, Refusal> {
+    shard.env.yield_if_needed().await;
+    let replica = shard.replica(lookup.partition)?;
+    replica.check_epoch(lookup.leader_epoch)?;
+    let (current, end) = (replica.leader_epoch(), replica.as_leader(|_| replica.bounds())??.end);
+    Ok(match lookup.epoch {
+        epoch if epoch == current => Some((epoch, end)),
+        epoch if epoch > current || epoch.0 < 0 => None,
+        epoch => Some(replica.store.with_epochs(replica.log, |epochs| epochs.end_of(epoch, end))?),
+    })
 }
 
 pub(super) async fn trim<E: Env>(

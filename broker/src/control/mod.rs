@@ -286,9 +286,9 @@ fn describe_broker(
     directories: &Directories,
     shard_count: u16,
 ) -> Profile {
-    let native = settings.native_listeners.iter().map(|listener| (Protocol::Native, listener));
     let peer = settings.replication_listener.iter().chain(&settings.peer_listener);
-    let listeners = native.chain(peer.map(|listener| (Protocol::Peer, listener)));
+    let listeners =
+        settings.client_listeners().chain(peer.map(|listener| (Protocol::Peer, listener)));
     let endpoints = listeners.map(|(protocol, listener)| Endpoint {
         protocol,
         listener: listener.name.clone(),

@@ -1,4 +1,5 @@
-//! Accepts connections, and starts each on the shard that its preamble names.
+//! Accepts connections, and starts each on the shard that its preamble names. Kafka's have none,
+//! and go to each shard in turn.
 
 use std::future::poll_fn;
 use std::io;
@@ -6,11 +7,13 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
+use chiplog_core::metadata::Protocol;
 use chiplog_core::{ErrorCode, Refusal};
 use chiplog_net::native::{PREAMBLE_BYTES, Preamble, VERSION};
 use chiplog_storage::Priority;
 
-use super::connection;
+use super::{connection, kafka};
+use crate::api::Caller;
 use crate::runtime::{Env, Socket, within};
 use crate::shard::Shard;
 
@@ -25,11 +28,11 @@ pub(crate) struct Admissions(Arc<()>);
 pub(crate) async fn accept_for_ever<E: Env>(
     shard: Rc<Shard<E>>,
     listener: E::Listener,
-    name: String,
+    (protocol, name): (Protocol, String),
     admissions: Admissions,
 ) {
     let limit = shard.node.limits.node_connections;
-    let listeners = shard.node.settings.native_listeners.len();
+    let listeners = shard.node.settings.client_listeners().count();
     let mut quiet_until = Duration::ZERO;
     let mut warn = |message: std::fmt::Arguments<'_>| {
         if shard.env.now() >= quiet_until {
@@ -43,9 +46,9 @@ pub(crate) async fn accept_for_ever<E: Env>(
                 "refusing connections beyond {limit}: raise max.connections or the limit on open files"
             )),
             Ok(socket) => {
-                let (name, admission) = (name.clone(), admissions.clone());
+                let (listener, admission) = ((protocol, name.clone()), admissions.clone());
                 shard.spawn(Priority::Live, async move |shard| {
-                    if let Err(error) = route(shard, socket, name, admission, turn).await {
+                    if let Err(error) = route(shard, socket, listener, admission, turn).await {
                         tracing::debug!("a connection ended before its preamble: {error}");
                     }
                 });
@@ -62,22 +65,33 @@ pub(crate) async fn accept_for_ever<E: Env>(
 async fn route<E: Env>(
     shard: Rc<Shard<E>>,
     socket: E::Socket,
-    listener: String,
+    (protocol, listener): (Protocol, String),
     admission: Admissions,
     turn: usize,
 ) -> io::Result<()> {
-    let preamble = within(&shard.env, PREAMBLE_PATIENCE, read_preamble(&socket)).await;
-    let preamble = preamble.ok_or(io::ErrorKind::TimedOut)??;
     let shard_count = shard.node.router.shard_count();
-    match choose_shard(preamble, shard_count, turn) {
+    let owner = if protocol == Protocol::Kafka {
+        Ok(turn % shard_count)
+    } else {
+        let preamble = within(&shard.env, PREAMBLE_PATIENCE, read_preamble(&socket)).await;
+        choose_shard(preamble.ok_or(io::ErrorKind::TimedOut)??, shard_count, turn)
+    };
+    let serve = async move |owner: Rc<Shard<E>>, socket| {
+        let caller = Caller::anonymous(protocol, listener);
+        match protocol {
+            Protocol::Kafka => kafka::serve(owner, socket, caller).await,
+            _ => connection::serve(owner, socket, caller).await,
+        }
+        drop(admission);
+    };
+    match owner {
         Err(refusal) => connection::turn_away(shard, socket, refusal).await,
-        Ok(owner) if owner == shard.index => connection::serve(shard, socket, listener).await,
+        Ok(owner) if owner == shard.index => serve(shard, socket).await,
         Ok(owner) => {
             let socket = shard.env.detach(socket)?;
             drop(shard.node.router.call(owner, async move |owner| {
                 let socket = owner.env.attach(socket);
-                connection::serve(owner, socket, listener).await;
-                drop(admission);
+                serve(owner, socket).await;
             }));
         }
     }

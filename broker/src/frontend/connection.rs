@@ -6,7 +6,7 @@ use std::rc::Rc;
 use chiplog_core::Refusal;
 
 use chiplog_core::request::{Acks, Permission, Request, Response};
-use chiplog_net::native::{ClientMessage, Hello, RecordFormat, ServerMessage, VERSION};
+use chiplog_net::native::{ClientMessage, Hello, RecordFormat, ServerMessage, VERSION, frame_size};
 use chiplog_storage::Priority;
 use futures::future::{Either, select};
 
@@ -34,7 +34,7 @@ pub(super) async fn turn_away<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, re
 }
 
 /// Returns when the connection has closed.
-pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, listener: String) {
+pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller: Caller) {
     let (socket, outbox) = (Rc::new(socket), Rc::new(Outbox::new(shard.clone())));
     outbox.send(&ServerMessage::Hello(Hello {
         version: VERSION,
@@ -43,7 +43,7 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, listen
         shard_count: shard.node.router.shard_count() as u16,
         max_frame_bytes: shard.node.settings.max_request_bytes as u32,
     }));
-    let caller = Rc::new(Caller::anonymous(listener));
+    let caller = Rc::new(caller);
     let mut connection =
         Connection { shard: shard.clone(), caller, outbox: outbox.clone(), feed: None };
     let read_half = socket.clone();
@@ -59,7 +59,7 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, listen
 impl<E: Env> Connection<E> {
     async fn read_all(&mut self, socket: &E::Socket) -> Result<(), Refusal> {
         let (mut inbox, outbox, shard) =
-            (Inbox::default(), self.outbox.clone(), self.shard.clone());
+            (Inbox::new(frame_size), self.outbox.clone(), self.shard.clone());
         loop {
             let may_read = || outbox.has_room() && outbox.owed_replies() < MAX_OWED_REPLIES;
             outbox.changed.until_true(|| may_read() || !outbox.is_open()).await;

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use chiplog_core::{ErrorCode, Refusal};
-use chiplog_net::native::frame_size;
+use chiplog_net::WireError;
 use chiplog_storage::Permit;
 
 use super::READ_BYTES;
@@ -29,12 +29,19 @@ pub(super) enum Arrival {
     Closed,
 }
 
-#[derive(Default)]
+/// A protocol's way to tell the size of the frame at the front, held to a limit.
+type FrameSize = fn(&[u8], usize) -> Result<Option<usize>, WireError>;
+
 pub(super) struct Inbox {
     buffered: BytesMut,
+    frame_size: FrameSize,
 }
 
 impl Inbox {
+    pub(super) fn new(frame_size: FrameSize) -> Self {
+        Self { buffered: BytesMut::new(), frame_size }
+    }
+
     pub(super) async fn next<E: Env>(
         &mut self,
         shard: &Shard<E>,
@@ -43,7 +50,7 @@ impl Inbox {
         let settings = &shard.node.settings;
         let (mut permit, mut permitted_at, mut stalled) = (None, Duration::ZERO, Duration::ZERO);
         loop {
-            let size = frame_size(&self.buffered, settings.max_request_bytes)?;
+            let size = (self.frame_size)(&self.buffered, settings.max_request_bytes)?;
             match size {
                 Some(size) if self.buffered.len() >= size => {
                     let frame = self.buffered.split_to(size).freeze();

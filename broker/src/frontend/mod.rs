@@ -1,4 +1,4 @@
-//! Client connections, in the native protocol.
+//! Client connections. `kafka` has Kafka's protocol, and the rest is the native one, or shared.
 //!
 //! `accept` reads a preamble and hands the socket to the shard that it names. There `connection`
 //! takes frames from `inbox` and dispatches them, `feed` pushes what was subscribed to, and both
@@ -8,6 +8,7 @@ mod accept;
 mod connection;
 mod feed;
 mod inbox;
+mod kafka;
 mod outbox;
 
 use chiplog_net::native::Encoder;

@@ -82,10 +82,12 @@ impl<E: Env> Outbox<E> {
     }
 
     pub(super) fn send(&self, message: &ServerMessage) {
+        self.send_with(|queue| self.shard.scratch.borrow_mut().encoder.server(message, queue));
+    }
+
+    pub(super) fn send_with(&self, write: impl FnOnce(&mut SendQueue)) {
         if self.phase.get() < Phase::Flushing {
-            self.change_queue(|queue| {
-                self.shard.scratch.borrow_mut().encoder.server(message, queue)
-            });
+            self.change_queue(write);
             self.has_work.notify();
         }
     }
@@ -98,6 +100,11 @@ impl<E: Env> Outbox<E> {
     pub(super) fn say_goodbye(&self, refusal: Refusal) {
         tracing::debug!("closing a connection: {refusal}");
         self.send(&ServerMessage::Goodbye(refusal));
+        self.hang_up();
+    }
+
+    /// Closes once what is queued has been sent.
+    pub(super) fn hang_up(&self) {
         self.enter(Phase::Flushing);
     }
 

@@ -44,7 +44,7 @@ impl Broker {
         let plan = host::plan(&settings)?;
         let shard_count = plan.cpus.len();
         let directories = Directories::open(&settings)?;
-        let listeners = settings.native_listeners.iter().map(|listener| host::bind(&listener.bind));
+        let listeners = settings.client_listeners().map(|(_, listener)| host::bind(&listener.bind));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let readiness = Readiness::default();
         let admin = settings.admin_listener.as_ref().map(|at| Admin::start(at, readiness.clone()));
@@ -90,6 +90,9 @@ impl Broker {
         let shared = node.clone();
         control.on_follower(move |shard, socket| shared.accept_follower(shard, socket));
         control.report_failure_to(node.readiness.clone());
+        for listener in &node.settings.kafka_listeners {
+            tracing::info!("Kafka's clients are served on {}", listener.bind);
+        }
         for listener in &node.settings.native_listeners {
             tracing::info!("serving on {} with {shard_count} shard(s)", listener.bind);
         }

@@ -66,13 +66,13 @@ impl<E: Env> Node<E> {
             });
             shard.clear_loss_marks().await;
             let admissions = Admissions::default();
-            for (socket, listener) in
-                listen(&shard.env).into_iter().zip(&shard.node.settings.native_listeners)
+            for (socket, (protocol, listener)) in
+                listen(&shard.env).into_iter().zip(shard.node.settings.client_listeners())
             {
                 let accept = accept_for_ever(
                     shard.clone(),
                     socket,
-                    listener.name.clone(),
+                    (protocol, listener.name.clone()),
                     admissions.clone(),
                 );
                 shard.env.spawn(Priority::Live, accept);

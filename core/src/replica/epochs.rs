@@ -20,7 +20,7 @@ impl EpochTable {
     }
 
     /// The latest epoch up to `epoch`, or else `epoch` itself, and where the next one begins.
-    pub(super) fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> (LeaderEpoch, Offset) {
+    pub fn end_of(&self, epoch: LeaderEpoch, log_end: Offset) -> (LeaderEpoch, Offset) {
         let (earlier, later) =
             self.starts.split_at(self.starts.partition_point(|(e, _)| *e <= epoch));
         (earlier.last().map_or(epoch, |(e, _)| *e), later.first().map_or(log_end, |(_, at)| *at))

@@ -100,6 +100,8 @@ pub struct FoundOffset {
     pub offset: Offset,
     /// Set when a look-up by time found a record.
     pub timestamp: Option<Timestamp>,
+    /// Of the record there, or at the end the leader's. The native protocol does not carry it.
+    pub leader_epoch: Option<LeaderEpoch>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

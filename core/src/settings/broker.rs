@@ -4,12 +4,13 @@ use std::time::Duration;
 
 use super::catalog::{self, MAX_SHARDS, Setting};
 use super::listeners::{Listener, Listeners};
-use super::quorum::{Quorum, Voter};
+use super::quorum::{Quorum, Voter, controller_names};
 use super::sources::{SettingsError, Sources, Values};
 use super::topic::TopicDefaults;
 use super::unknown;
 use super::value::items;
-use crate::metadata::Address;
+use crate::metadata::{Address, Protocol};
+use crate::request::ConfigEntry;
 use crate::{BrokerId, quoted};
 
 const MAX_LOG_DIRS: usize = 64;
@@ -23,6 +24,8 @@ pub struct BrokerSettings {
     pub rack: Option<String>,
     pub log_dirs: Vec<PathBuf>,
     pub native_listeners: Vec<Listener>,
+    /// Those of `listeners` that are not a controller's.
+    pub kafka_listeners: Vec<Listener>,
     pub admin_listener: Option<Address>,
     /// As listed. A broker with none is a cluster by itself.
     pub voters: Vec<Voter>,
@@ -53,6 +56,8 @@ pub struct BrokerSettings {
     pub accept_data_loss: bool,
     pub allow_ack_before_sync: bool,
     pub(crate) voter_count: usize,
+    /// Every setting that has a value.
+    pub described: Vec<ConfigEntry>,
     pub(crate) delete_topics: bool,
     pub(crate) default_partitions: u32,
     pub(crate) default_replication_factor: Option<u16>,
@@ -71,10 +76,15 @@ impl BrokerSettings {
         let values = sources.values()?;
         let listeners = Listeners::read(&values, host_name)?;
         let quorum = Quorum::read(&values, &listeners.kafka)?;
-        notices.extend(unbound_listeners(&values, &listeners, &quorum));
+
         let settings = Self::read(&values, listeners, quorum)?;
         notices.extend(settings.surprises(&values));
         Ok((settings, notices))
+    }
+
+    pub fn client_listeners(&self) -> impl Iterator<Item = (Protocol, &Listener)> {
+        let native = self.native_listeners.iter().map(|listener| (Protocol::Native, listener));
+        native.chain(self.kafka_listeners.iter().map(|listener| (Protocol::Kafka, listener)))
     }
 
     /// For tests and the simulator: the pairs count as overrides.
@@ -97,6 +107,11 @@ impl BrokerSettings {
             rack: Some(values.text(catalog::RACK)).filter(|rack| !rack.is_empty()),
             log_dirs: log_dirs(values)?,
             native_listeners: listeners.native,
+            kafka_listeners: listeners
+                .kafka
+                .into_iter()
+                .filter(|l| !controller_names(values).contains(&l.name))
+                .collect(),
             admin_listener: listeners.admin,
             voter_count: quorum.voters.len(),
             voters: quorum.voters,
@@ -123,6 +138,7 @@ impl BrokerSettings {
             disk_reserve_bytes: values.number(catalog::DISK_RESERVE) as u64,
             accept_data_loss: values.flag(catalog::ACCEPT_DATA_LOSS),
             allow_ack_before_sync: values.flag(catalog::ACK_BEFORE_SYNC),
+            described: describe(values),
             delete_topics: values.flag(catalog::DELETE_TOPICS),
             default_partitions: values.number(catalog::PARTITIONS) as u32,
             default_replication_factor: (values.optional_number(catalog::REPLICATION_FACTOR))
@@ -177,18 +193,12 @@ impl BrokerSettings {
     }
 }
 
-fn unbound_listeners(values: &Values, listeners: &Listeners, quorum: &Quorum) -> Option<String> {
-    let is_bound = |name: &str| quorum.peer_listener.as_ref().is_some_and(|peer| peer.name == name);
-    let setting = match listeners.kafka.iter().find(|listener| !is_bound(&listener.name)) {
-        Some(_) => catalog::KAFKA_LISTENERS,
-        None if listeners.kafka.is_empty() && values.is_set(catalog::KAFKA_ADVERTISED) => {
-            catalog::KAFKA_ADVERTISED
-        }
-        None => return None,
+fn describe(values: &Values) -> Vec<ConfigEntry> {
+    let describe = |setting: &'static Setting| {
+        let (key, value) = (setting.name.to_owned(), values.get(setting)?.to_string());
+        Some(ConfigEntry { key, value, overridden: values.is_set(setting) })
     };
-    let text = "not bound, but for the controller's: this release does not serve Kafka's protocol, \
-                and clients connect to native.listeners";
-    Some(values.error(setting, text).to_string())
+    catalog::all().filter_map(describe).collect()
 }
 
 fn log_dirs(values: &Values) -> Result<Vec<PathBuf>, SettingsError> {

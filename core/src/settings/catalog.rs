@@ -76,6 +76,8 @@ settings! { NODE:
     NODE_ID = named("node.id", between(0, INT_MAX)).also(&[("broker.id", 1)]).or("1");
     /// The rack that clients are told this broker is in.
     RACK = named("broker.rack", Kind::Text("a name"));
+    /// Accepted for Kafka's sake. A consumer with `client.rack` always reads from its rack if it can.
+    REPLICA_SELECTOR = named("replica.selector.class", Kind::Choice(&["org.apache.kafka.common.replica.RackAwareReplicaSelector"]));
     /// Where the data lives, at most 64 directories. Missing ones are created.
     LOG_DIRS = named("log.dirs", Kind::Text("PATH,...")).also(&[("log.dir", 1)]).or("./chiplog-data");
     /// The number of shards. By default, one for each physical core within the process's CPU set and
@@ -132,9 +134,9 @@ settings! { QUORUM:
     VOTERS = named("controller.quorum.voters", Kind::Text("ID@HOST:PORT,..."));
     /// The same list without ids, which are learned by asking.
     BOOTSTRAP_VOTERS = named("controller.quorum.bootstrap.servers", Kind::Text("HOST:PORT,..."));
-    /// Only the controller listener is bound. A voter that has none binds its entry in
-    /// `controller.quorum.voters`.
-    KAFKA_LISTENERS = named("listeners", LISTENER_LIST);
+    /// Where Kafka's clients connect, and the controller listener. A voter that has no controller
+    /// listener binds its entry in `controller.quorum.voters`.
+    KAFKA_LISTENERS = named("listeners", LISTENER_LIST).or("PLAINTEXT://127.0.0.1:9092");
     /// The advertised addresses of `listeners`. For the controller listener, by default this node's
     /// entry in `controller.quorum.voters`, or else the bound address.
     KAFKA_ADVERTISED = named("advertised.listeners", LISTENER_LIST);

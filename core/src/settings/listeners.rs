@@ -95,8 +95,7 @@ fn read_listeners(
         }
         match listeners.iter_mut().find(|listener| listener.name == name) {
             Some(listener) => listener.advertised = address,
-            // Kafka binds a listener of this name when `listeners` is left out.
-            None if name == "PLAINTEXT" && !values.is_set(bound) => {}
+
             None => {
                 let problem = format!("{name} is not in {}: add it there", bound.name);
                 return Err(values.error(advertised, problem));

@@ -99,7 +99,7 @@ fn voter_without_id(text: &str) -> Result<Voter, String> {
 }
 
 /// In capitals, and never empty.
-fn controller_names(values: &Values) -> Vec<String> {
+pub(super) fn controller_names(values: &Values) -> Vec<String> {
     let text = values.text(catalog::CONTROLLER_NAMES).to_ascii_uppercase();
     let names: Vec<_> = items(&text).map(str::to_owned).collect();
     if names.is_empty() { vec!["CONTROLLER".to_owned()] } else { names }

@@ -60,10 +60,11 @@ fn with_no_settings_a_broker_is_on_loopback_and_syncs() {
 
 #[test]
 fn kafkas_stock_file_works_and_is_told_what_has_no_effect() {
-    let (_, notices) = resolve(&file(KAFKA_STOCK));
-    assert_eq!(notices.len(), 2, "{notices:?}");
+    let (settings, notices) = resolve(&file(KAFKA_STOCK));
+    assert_eq!(notices.len(), 1, "{notices:?}");
     assert!(notices[0].contains("num.io.threads, num.network.threads"));
-    assert!(notices[1].starts_with("server.properties, line 4: listeners: not bound"));
+    let [listener] = &settings.kafka_listeners[..] else { panic!() };
+    assert_eq!(listener.advertised.to_string(), "localhost:9092");
 }
 
 #[test]

@@ -12,8 +12,8 @@ mod tests;
 
 use bytes::{Buf, BufMut};
 pub use fetch_reply::{FetchReply, FetchedPartition, FetchedTopic};
-pub use kafka_protocol::messages;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
+pub use kafka_protocol::{ResponseError, messages, protocol};
 pub use request::{APIS, Api, Body, Incoming, decode};
 
 use crate::{SendQueue, WireError};

@@ -59,7 +59,7 @@ fn response(root: wire::ServerFrame<'_>, payload: &mut Payload) -> Result<Respon
         let outcome = |Pushed { partition, result, .. }| Outcome { partition, result };
         Response::Fetch(reads(reply.results(), payload)?.into_iter().map(outcome).collect())
     } else if let Some(reply) = root.body_as_list_offsets_reply() {
-        let found = |offset, timestamp| FoundOffset { offset, timestamp };
+        let found = |offset, timestamp| FoundOffset { offset, timestamp, leader_epoch: None };
         Response::ListOffsets(offsets(reply.results(), found)?)
     } else if let Some(reply) = root.body_as_trim_reply() {
         Response::Trim(offsets(reply.results(), |start, _| start)?)

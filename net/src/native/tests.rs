@@ -166,7 +166,10 @@ fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ServerMessage>
         Response::Metadata(metadata),
         Response::Produce(both(Produced { base_offset: offset, append_time: None }, &refusal)),
         Response::Fetch(both(fetched(vec![batch.clone()]), &refusal)),
-        Response::ListOffsets(both(FoundOffset { offset, timestamp: Some(NOW) }, &refusal)),
+        Response::ListOffsets(both(
+            FoundOffset { offset, timestamp: Some(NOW), leader_epoch: None },
+            &refusal,
+        )),
         Response::Trim(both(offset, &refusal)),
         Response::Config(vec![ConfigEntry {
             key: "k".into(),

@@ -3,7 +3,7 @@
 mod checks;
 mod elections;
 mod faults;
-mod harness;
+pub mod harness;
 mod isr;
 mod load;
 mod pipelines;

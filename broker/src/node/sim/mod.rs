@@ -81,8 +81,10 @@ impl SimBroker {
                 let _ = publish.unbounded_send(next);
             }
         });
-        let port = broker.node.settings.native_listeners[0].advertised.port;
-        broker.node.open_for_clients(first, later, move |host| vec![host.listen(port)]).await;
+        let ports: Vec<_> =
+            broker.node.settings.client_listeners().map(|(_, l)| l.advertised.port).collect();
+        let listen = |host: &Host| ports.into_iter().map(|port| host.listen(port)).collect();
+        broker.node.open_for_clients(first, later, listen).await;
         host.spawn(Priority::Live, broker.clone().accept_followers());
         Ok(broker)
     }
@@ -90,7 +92,7 @@ impl SimBroker {
     /// Returns a version of the metadata that includes the registration.
     async fn register(&self, directory: DirectoryId) -> Result<u64, Error> {
         let (host, settings) = (&self.host, &self.node.settings);
-        let native = &settings.native_listeners[0];
+
         let endpoint = |protocol, listener: &str, port| Endpoint {
             protocol,
             listener: listener.to_owned(),
@@ -102,10 +104,10 @@ impl SimBroker {
             feature_level: FeatureLevel::LATEST,
             rack: settings.rack.clone(),
             shard_count: self.shards.len() as u16,
-            endpoints: vec![
-                endpoint(Protocol::Native, &native.name, native.advertised.port),
-                endpoint(Protocol::Peer, "CONTROLLER", PEER_PORT),
-            ],
+            endpoints: (settings.client_listeners())
+                .map(|(protocol, each)| endpoint(protocol, &each.name, each.advertised.port))
+                .chain([endpoint(Protocol::Peer, "CONTROLLER", PEER_PORT)])
+                .collect(),
             directories: vec![directory],
         };
         let last_stop = self.node.last_stop().await;

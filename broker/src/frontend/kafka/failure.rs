@@ -1,0 +1,67 @@
+//! Refusals, and other values, in Kafka's terms.
+
+use chiplog_core::{ErrorCode, LeaderEpoch, Refusal, TopicId};
+use chiplog_net::kafka::ResponseError;
+use chiplog_net::kafka::protocol::StrBytes;
+use uuid::Uuid;
+
+#[derive(Clone, Debug)]
+pub(super) struct Failure {
+    pub(super) code: i16,
+    message: String,
+}
+
+impl Failure {
+    pub(super) fn new(error: ResponseError, message: impl Into<String>) -> Self {
+        Self { code: error.code(), message: message.into() }
+    }
+
+    pub(super) fn is(&self, error: ResponseError) -> bool {
+        self.code == error.code()
+    }
+
+    /// For a request that named its topic, and knows nothing of ids.
+    pub(super) fn by_name(self) -> Self {
+        match self.is(ResponseError::UnknownTopicId) {
+            true => Self::new(ResponseError::UnknownTopicOrPartition, self.message),
+            false => self,
+        }
+    }
+
+    /// Whether the client should look for another leader.
+    pub(super) fn is_misdirected(&self) -> bool {
+        self.is(ResponseError::NotLeaderOrFollower) || self.is(ResponseError::FencedLeaderEpoch)
+    }
+}
+
+impl From<Refusal> for Failure {
+    fn from(Refusal { code, message }: Refusal) -> Self {
+        let code = match code {
+            ErrorCode::DiskFull => ErrorCode::StorageError,
+            ErrorCode::WrongShard => ErrorCode::NotLeaderOrFollower,
+            ErrorCode::LogTruncated => ErrorCode::OffsetOutOfRange,
+            kafkas => kafkas,
+        };
+        Self { code: code.into(), message }
+    }
+}
+
+/// The two fields in which a reply says how it went.
+pub(super) fn code_and_message<T>(result: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
+    result
+        .as_ref()
+        .map_or_else(|failure| (failure.code, Some(text(&failure.message))), |_| (0, None))
+}
+
+pub(super) fn text(text: &str) -> StrBytes {
+    text.to_owned().into()
+}
+
+pub(super) fn uuid(id: TopicId) -> Uuid {
+    Uuid::from_bytes(id.0)
+}
+
+/// Kafka writes -1 for none.
+pub(super) fn known_epoch(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch >= 0).then_some(LeaderEpoch(epoch))
+}

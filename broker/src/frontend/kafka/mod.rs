@@ -1,0 +1,153 @@
+//! One connection in Kafka's protocol. Each request is put into the terms of `api`, and its answer
+//! back into Kafka's.
+//!
+//! Replies leave in the order of their requests. Writes overlap, so that one producer can fill a
+//! commit group. Any other request waits for all before it, and the next is not read meanwhile.
+
+mod cluster;
+mod configs;
+mod failure;
+mod fetch;
+mod interest;
+mod offsets;
+mod partitions;
+mod produce;
+mod replies;
+mod session;
+mod topics;
+
+use std::pin::pin;
+use std::rc::Rc;
+
+use chiplog_core::Refusal;
+use chiplog_core::request::{Request, Response};
+use chiplog_net::WireError;
+use chiplog_net::kafka::messages::RequestHeader;
+use chiplog_net::kafka::protocol::{Encodable, HeaderVersion};
+use chiplog_net::kafka::{self, Body, Incoming, ResponseError};
+use chiplog_storage::Priority;
+use futures::channel::oneshot;
+use futures::future::{Either, select};
+
+use self::replies::{Replies, Turn};
+use self::session::Fetches;
+use super::inbox::{Arrival, Inbox};
+use super::outbox::Outbox;
+use crate::api::{self, Caller};
+use crate::runtime::Env;
+use crate::shard::Shard;
+
+/// The connection is not read while this many of its writes wait for their replies.
+const MAX_OWED_REPLIES: usize = 16_384;
+
+struct Connection<E: Env> {
+    shard: Rc<Shard<E>>,
+    caller: Rc<Caller>,
+    outbox: Rc<Outbox<E>>,
+    replies: Rc<Replies<E>>,
+}
+
+/// Returns when the connection has closed.
+pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller: Caller) {
+    let (socket, outbox) = (Rc::new(socket), Rc::new(Outbox::new(shard.clone())));
+    let (caller, replies) = (Rc::new(caller), Rc::new(Replies::new(outbox.clone())));
+    let connection = Connection { shard: shard.clone(), caller, outbox: outbox.clone(), replies };
+    let read_half = socket.clone();
+    shard.env.spawn(Priority::Live, async move {
+        if let Err(refusal) = connection.read_all(&read_half).await {
+            // The protocol has no way to say why.
+            tracing::debug!("closing a connection: {refusal}");
+        }
+        connection.outbox.finish();
+    });
+    outbox.write_all(&socket).await;
+}
+
+impl<E: Env> Connection<E> {
+    async fn read_all(&self, socket: &E::Socket) -> Result<(), Refusal> {
+        let (mut inbox, mut fetches) = (Inbox::new(kafka::frame_size), Fetches::default());
+        let Self { shard, outbox, .. } = self;
+        loop {
+            let may_read = || outbox.has_room() && outbox.owed_replies() < MAX_OWED_REPLIES;
+            outbox.changed.until_true(|| may_read() || !outbox.is_open()).await;
+            let arrival = match select(pin!(outbox.closed()), pin!(inbox.next(shard, socket))).await
+            {
+                Either::Left(_) => Arrival::Closed,
+                Either::Right((arrival, _)) => arrival?,
+            };
+            let Arrival::Frame(frame, _budget) = arrival else { return Ok(()) };
+            match kafka::decode(frame)? {
+                Incoming::Request(header, body) => self.handle(header, *body, &mut fetches).await?,
+                Incoming::NewerApiVersions { correlation } => {
+                    let reply = cluster::api_versions()
+                        .with_error_code(ResponseError::UnsupportedVersion.code());
+                    self.replies.take_turn(correlation, 0).reply(reply);
+                }
+            }
+            shard.env.yield_if_needed().await;
+        }
+    }
+
+    async fn handle(
+        &self,
+        header: RequestHeader,
+        body: Body,
+        fetches: &mut Fetches,
+    ) -> Result<(), WireError> {
+        let (key, version) = (header.request_api_key, header.request_api_version);
+        if !cluster::served().any(|(served, versions)| served == key && versions.contains(&version))
+        {
+            return Err(WireError::UnknownApi { key, version });
+        }
+        if !matches!(body, Body::Produce(_)) {
+            self.outbox.changed.until_true(|| self.outbox.owed_replies() == 0).await;
+        }
+        let turn = self.replies.take_turn(header.correlation_id, version);
+        match body {
+            Body::Produce(request) => self.produce(request, turn).await,
+            Body::Fetch(request) => {
+                let reply = self.fetch(fetches, request, version).await;
+                turn.reply_with(move |queue| {
+                    reply.encode(header.correlation_id, version, queue);
+                    Ok(())
+                });
+            }
+            Body::ListOffsets(request) => answer(turn, self.list_offsets(request, version)).await,
+            Body::OffsetForLeaderEpoch(request) => answer(turn, self.epoch_ends(request)).await,
+            Body::DeleteRecords(request) => answer(turn, self.delete_records(request)).await,
+            Body::InitProducerId(request) => answer(turn, self.init_producer(request)).await,
+            Body::ApiVersions(_) => turn.reply(cluster::api_versions()),
+            Body::Metadata(request) => answer(turn, self.metadata(request, version)).await,
+            Body::DescribeTopicPartitions(request) => {
+                answer(turn, self.topic_partitions(request)).await
+            }
+            Body::DescribeCluster(request) => answer(turn, self.describe_cluster(request)).await,
+            Body::FindCoordinator(request) => turn.reply(cluster::no_coordinator(request, version)),
+            Body::DescribeAcls(_) => turn.reply(cluster::no_acls()),
+            Body::CreateTopics(request) => answer(turn, self.create_topics(request, version)).await,
+            Body::CreatePartitions(request) => answer(turn, self.create_partitions(request)).await,
+            Body::DeleteTopics(request) => answer(turn, self.delete_topics(request)).await,
+            Body::DescribeConfigs(request) => answer(turn, self.describe_configs(request)).await,
+            Body::AlterConfigs(request) => answer(turn, self.replace_configs(request)).await,
+            Body::IncrementalAlterConfigs(request) => {
+                answer(turn, self.change_configs(request)).await
+            }
+            Body::DescribeLogDirs(_) | Body::ElectLeaders(_) => unreachable!("they are not served"),
+        }
+        Ok(())
+    }
+
+    async fn ask(&self, request: Request) -> Response {
+        let (reply, response) = oneshot::channel();
+        let reply = |response| drop(reply.send(response));
+        api::dispatch(&self.shard, &self.caller, request, false, reply).await;
+        response.await.expect("every request is answered")
+    }
+}
+
+async fn answer<E: Env, R>(turn: Turn<E>, reply: impl Future<Output = R>)
+where
+    R: Encodable + HeaderVersion + 'static,
+{
+    turn.reply(reply.await);
+}

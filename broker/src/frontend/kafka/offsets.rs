@@ -1,0 +1,162 @@
+//! ListOffsets, OffsetForLeaderEpoch and DeleteRecords.
+
+use chiplog_core::request::{
+    OffsetLookup, OffsetTarget, Permission, Request, Response, TrimPartition,
+};
+use chiplog_core::{LeaderEpoch, Offset, Timestamp};
+use chiplog_net::kafka::ResponseError;
+use chiplog_net::kafka::messages::delete_records_response::{
+    DeleteRecordsPartitionResult, DeleteRecordsTopicResult,
+};
+use chiplog_net::kafka::messages::list_offsets_response::{
+    ListOffsetsPartitionResponse, ListOffsetsTopicResponse,
+};
+use chiplog_net::kafka::messages::offset_for_leader_epoch_response::{
+    EpochEndOffset, OffsetForLeaderTopicResult,
+};
+use chiplog_net::kafka::messages::{
+    DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse,
+    OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
+};
+
+use super::Connection;
+use super::failure::{Failure, known_epoch};
+use super::partitions::{Refused, partition_named};
+use crate::api::{self, EpochLookup};
+use crate::runtime::Env;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const FIRST_WITH_EPOCHS: i16 = 4;
+const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
+
+impl<E: Env> Connection<E> {
+    pub(super) async fn list_offsets(
+        &self,
+        request: ListOffsetsRequest,
+        version: i16,
+    ) -> ListOffsetsResponse {
+        let view = self.view();
+        let parts = request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
+        let (lookups, refused) = Refused::among(parts.map(|(topic, part)| {
+            let target = match part.timestamp {
+                LATEST => OffsetTarget::End,
+                EARLIEST => OffsetTarget::Start,
+                time @ 0.. => OffsetTarget::Time(Timestamp(time)),
+                _ => return Err(Failure::new(ResponseError::UnsupportedVersion, "no such time")),
+            };
+            let partition = partition_named(&view, &topic.name, part.partition_index)?;
+            Ok(OffsetLookup {
+                partition,
+                target,
+                leader_epoch: known_epoch(part.current_leader_epoch),
+            })
+        }));
+        let mut next = refused.merge(match self.ask(Request::ListOffsets(lookups)).await {
+            Response::ListOffsets(outcomes) => Ok(outcomes),
+            refused => Err(refused),
+        });
+        let mut partition = |index, time| {
+            let part = ListOffsetsPartitionResponse::default().with_partition_index(index);
+            match next() {
+                // No record is that late.
+                Ok(found) if time >= 0 && found.timestamp.is_none() => part,
+                Ok(found) => {
+                    let epoch = found.leader_epoch.filter(|_| version >= FIRST_WITH_EPOCHS);
+                    let part = part
+                        .with_offset(found.offset.0)
+                        .with_leader_epoch(epoch.map_or(-1, |epoch| epoch.0));
+                    part.with_timestamp(found.timestamp.map_or(-1, |time| time.0))
+                }
+                Err(why)
+                    if why.is(ResponseError::OffsetNotAvailable)
+                        && version < FIRST_WITH_OFFSET_NOT_AVAILABLE =>
+                {
+                    part.with_error_code(ResponseError::LeaderNotAvailable.code())
+                }
+                Err(why) => part.with_error_code(why.code),
+            }
+        };
+        let topics = request.topics.into_iter().map(|topic| {
+            let parts =
+                topic.partitions.iter().map(|part| partition(part.partition_index, part.timestamp));
+            ListOffsetsTopicResponse::default()
+                .with_partitions(parts.collect())
+                .with_name(topic.name)
+        });
+        ListOffsetsResponse::default().with_topics(topics.collect())
+    }
+
+    pub(super) async fn epoch_ends(
+        &self,
+        request: OffsetForLeaderEpochRequest,
+    ) -> OffsetForLeaderEpochResponse {
+        let view = self.view();
+        let parts = request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
+        let (lookups, refused) = Refused::among(parts.map(|(topic, part)| {
+            self.caller.authorize(Permission::Describe)?;
+            let partition = partition_named(&view, &topic.topic, part.partition)?;
+            let leader_epoch = known_epoch(part.current_leader_epoch);
+            Ok(EpochLookup { partition, epoch: LeaderEpoch(part.leader_epoch), leader_epoch })
+        }));
+        let mut next = refused.merge(Ok(api::epoch_ends(&self.shard, lookups).await));
+        let mut partition = |index| {
+            let part = EpochEndOffset::default().with_partition(index);
+            match next() {
+                Ok(Some((epoch, end))) => part.with_leader_epoch(epoch.0).with_end_offset(end.0),
+                Ok(None) => part,
+                Err(why) => part.with_error_code(why.code),
+            }
+        };
+        let topics = request.topics.into_iter().map(|topic| {
+            let parts = topic.partitions.iter().map(|part| partition(part.partition));
+            OffsetForLeaderTopicResult::default()
+                .with_partitions(parts.collect())
+                .with_topic(topic.topic)
+        });
+        OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+    }
+
+    pub(super) async fn delete_records(
+        &self,
+        request: DeleteRecordsRequest,
+    ) -> DeleteRecordsResponse {
+        let view = self.view();
+        let parts = request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
+        let (trims, refused) = Refused::among(parts.map(|(topic, part)| {
+            let partition = partition_named(&view, &topic.name, part.partition_index)?;
+            match part.offset {
+                LATEST => Ok(TrimPartition { partition, before: None }),
+                offset @ 0.. => Ok(TrimPartition { partition, before: Some(Offset(offset)) }),
+                _ => Err(Failure::new(ResponseError::OffsetOutOfRange, "the offset is negative")),
+            }
+        }));
+        let mut next = refused.merge(match self.ask(Request::Trim(trims)).await {
+            Response::Trim(outcomes) => Ok(outcomes),
+            refused => Err(refused),
+        });
+        let mut partition = |index| {
+            let (start, code) = next().map_or_else(|why| (-1, why.code), |start| (start.0, 0));
+            DeleteRecordsPartitionResult::default()
+                .with_partition_index(index)
+                .with_low_watermark(start)
+                .with_error_code(code)
+        };
+        let topics = request.topics.into_iter().map(|topic| {
+            let parts = topic.partitions.iter().map(|part| partition(part.partition_index));
+            DeleteRecordsTopicResult::default()
+                .with_partitions(parts.collect())
+                .with_name(topic.name)
+        });
+        DeleteRecordsResponse::default().with_topics(topics.collect())
+    }
+}

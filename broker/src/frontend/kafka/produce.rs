@@ -1,0 +1,150 @@
+//! Produce, and the id that makes it idempotent.
+
+use bytes::Bytes;
+use chiplog_core::batch::{BatchHeader, Compression};
+use chiplog_core::metadata::View;
+use chiplog_core::request::{
+    self, Acks, ControlRequest, ProduceBatch, Produced, Request, Response,
+};
+use chiplog_net::kafka::ResponseError;
+use chiplog_net::kafka::messages::produce_response::{
+    LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
+};
+use chiplog_net::kafka::messages::{
+    InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse, TopicName,
+};
+
+use super::Connection;
+use super::failure::{Failure, code_and_message, text};
+use super::partitions::{Hints, Refused, partition_named};
+use super::replies::Turn;
+use crate::api;
+use crate::runtime::Env;
+
+const FIRST_WITH_ZSTD: i16 = 7;
+const FIRST_WITH_HINTS: i16 = 10;
+
+impl<E: Env> Connection<E> {
+    /// Returns once the batches have their place in the order.
+    pub(super) async fn produce(&self, mut request: ProduceRequest, turn: Turn<E>) {
+        let acks = match request.acks {
+            0 => Ok(Acks::None),
+            1 => Ok(Acks::Leader),
+            -1 => Ok(Acks::All),
+            _ => Err(Failure::new(ResponseError::InvalidRequiredAcks, "acks is 0, 1 or -1")),
+        };
+        let (view, version) = (self.view(), turn.version);
+        let parts = request.topic_data.iter_mut().flat_map(|topic| {
+            let name = &topic.name;
+            topic.partition_data.iter_mut().map(move |part| (name, part.index, part.records.take()))
+        });
+        let (batches, refused) = Refused::among(parts.map(|(name, index, records)| {
+            acks.clone()
+                .and_then(|_| batch(&view, name, index, records.unwrap_or_default(), version))
+        }));
+        // Copies, since a slice would keep the whole frame alive until the ack.
+        let asked: Vec<(TopicName, Vec<i32>)> = (request.topic_data.into_iter())
+            .map(|topic| {
+                (text(&topic.name).into(), topic.partition_data.iter().map(|p| p.index).collect())
+            })
+            .collect();
+
+        let (acks, shard, caller) =
+            (acks.unwrap_or_default(), self.shard.clone(), self.caller.clone());
+        let reply = move |response| {
+            let outcomes = if let Response::Produce(outcomes) = response {
+                Ok(outcomes)
+            } else {
+                Err(response)
+            };
+            let hints = (version >= FIRST_WITH_HINTS).then(|| Hints::new(&shard, caller));
+            let reply = assemble(&view, asked, refused.merge(outcomes), hints);
+            let mut parts = reply.responses.iter().flat_map(|topic| &topic.partition_responses);
+            match acks {
+                // Closing is the only way left to tell such a producer that it is losing records.
+                Acks::None => turn.pass(parts.any(|part| part.error_code != 0)),
+                Acks::Leader | Acks::All => turn.reply(reply),
+            }
+        };
+        let request = Request::Produce(request::ProduceRequest { acks, batches });
+        api::dispatch(&self.shard, &self.caller, request, false, reply).await;
+    }
+
+    pub(super) async fn init_producer(
+        &self,
+        request: InitProducerIdRequest,
+    ) -> InitProducerIdResponse {
+        let refuse = |error: ResponseError| {
+            InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1)
+        };
+        if request.transactional_id.is_some() {
+            return refuse(ResponseError::CoordinatorNotAvailable);
+        }
+        match self.ask(Request::Control(ControlRequest::InitProducer)).await {
+            Response::ProducerId(id) => {
+                InitProducerIdResponse::default().with_producer_id(id.0.into())
+            }
+            // The one code on which every client tries this request again.
+            _ => refuse(ResponseError::CoordinatorLoadInProgress),
+        }
+    }
+}
+
+fn batch(
+    view: &View,
+    topic: &str,
+    index: i32,
+    bytes: Bytes,
+    version: i16,
+) -> Result<ProduceBatch, Failure> {
+    let partition = partition_named(view, topic, index)?;
+    let codec = || BatchHeader::parse(&bytes).and_then(|header| header.compression());
+    if version < FIRST_WITH_ZSTD && codec() == Ok(Compression::Zstd) {
+        return Err(Failure::new(
+            ResponseError::UnsupportedCompressionType,
+            "zstd needs version 7",
+        ));
+    }
+    Ok(ProduceBatch { partition, bytes })
+}
+
+fn assemble(
+    view: &View,
+    asked: Vec<(TopicName, Vec<i32>)>,
+    mut next_result: impl FnMut() -> Result<Produced, Failure>,
+    mut hints: Option<Hints>,
+) -> ProduceResponse {
+    let mut partition = |topic: &str, index| {
+        let (result, mut part) =
+            (next_result(), PartitionProduceResponse::default().with_index(index));
+        (part.error_code, part.error_message) = code_and_message(&result);
+        part.base_offset = result.as_ref().map_or(-1, |produced| produced.base_offset.0);
+        match (result, &mut hints) {
+            (Ok(produced), _) => {
+                part.log_append_time_ms = produced.append_time.map_or(-1, |time| time.0)
+            }
+            (Err(failure), Some(hints)) if failure.is_misdirected() => {
+                if let Some((id, epoch)) =
+                    partition_named(view, topic, index).ok().and_then(|id| hints.leader_of(id))
+                {
+                    part.current_leader = LeaderIdAndEpoch::default()
+                        .with_leader_id(id.0.into())
+                        .with_leader_epoch(epoch.0);
+                }
+            }
+            (Err(_), _) => {}
+        }
+        part
+    };
+    let topic = |(name, indexes): (TopicName, Vec<i32>)| {
+        let partitions = indexes.into_iter().map(|index| partition(&name, index)).collect();
+        TopicProduceResponse::default().with_name(name).with_partition_responses(partitions)
+    };
+    let topics = asked.into_iter().map(topic).collect();
+    let endpoints = hints.into_iter().flat_map(Hints::endpoints).map(|(id, (address, rack))| {
+        let endpoint =
+            NodeEndpoint::default().with_node_id(id.0.into()).with_rack(rack.map(Into::into));
+        endpoint.with_host(address.host.into()).with_port(address.port.into())
+    });
+    ProduceResponse::default().with_responses(topics).with_node_endpoints(endpoints.collect())
+}

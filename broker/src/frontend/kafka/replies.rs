@@ -1,0 +1,77 @@
+//! Puts a connection's replies back into the order of its requests.
+
+use std::cell::{Cell, RefCell};
+use std::collections::VecDeque;
+use std::rc::Rc;
+
+use chiplog_net::kafka::encode_reply;
+use chiplog_net::kafka::protocol::{Encodable, HeaderVersion};
+use chiplog_net::{SendQueue, WireError};
+
+use crate::frontend::outbox::Outbox;
+use crate::runtime::Env;
+
+type Write = Box<dyn FnOnce(&mut SendQueue) -> Result<(), WireError>>;
+
+pub(super) struct Replies<E: Env> {
+    outbox: Rc<Outbox<E>>,
+    /// From the oldest request that has not been answered.
+    waiting: RefCell<VecDeque<Option<Write>>>,
+    sent_count: Cell<usize>,
+}
+
+/// A request's place in that order, which must be used.
+pub(super) struct Turn<E: Env> {
+    replies: Rc<Replies<E>>,
+    number: usize,
+    correlation: i32,
+    pub(super) version: i16,
+}
+
+impl<E: Env> Replies<E> {
+    pub(super) fn new(outbox: Rc<Outbox<E>>) -> Self {
+        Self { outbox, waiting: RefCell::default(), sent_count: Cell::new(0) }
+    }
+
+    pub(super) fn take_turn(self: &Rc<Self>, correlation: i32, version: i16) -> Turn<E> {
+        self.outbox.owe_reply();
+        let mut waiting = self.waiting.borrow_mut();
+        let number = self.sent_count.get() + waiting.len();
+        waiting.push_back(None);
+        Turn { replies: self.clone(), number, correlation, version }
+    }
+}
+
+impl<E: Env> Turn<E> {
+    pub(super) fn reply(self, reply: impl Encodable + HeaderVersion + 'static) {
+        let (correlation, version) = (self.correlation, self.version);
+        self.reply_with(move |queue| encode_reply(correlation, version, &reply, queue));
+    }
+
+    /// For a request that gets no reply. With `closes`, nothing after it does.
+    pub(super) fn pass(self, closes: bool) {
+        if closes {
+            self.replies.outbox.hang_up();
+        }
+        self.reply_with(|_| Ok(()));
+    }
+
+    pub(super) fn reply_with(
+        self,
+        write: impl FnOnce(&mut SendQueue) -> Result<(), WireError> + 'static,
+    ) {
+        let Replies { outbox, waiting, sent_count } = &*self.replies;
+        let mut waiting = waiting.borrow_mut();
+        waiting[self.number - sent_count.get()] = Some(Box::new(write));
+        while let Some(Some(write)) = waiting.pop_front_if(|next| next.is_some()) {
+            sent_count.update(|count| count + 1);
+            let mut outcome = Ok(());
+            outbox.send_with(|queue| outcome = write(queue));
+            if let Err(error) = outcome {
+                tracing::warn!("closing a connection whose reply cannot be encoded: {error}");
+                outbox.hang_up();
+            }
+            outbox.pay_reply(None);
+        }
+    }
+}
