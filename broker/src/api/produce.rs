@@ -77,6 +77,8 @@ async fn validate<E: Env>(
     let rules = Rules {
         max_batch_bytes: settings.max_message_bytes,
         max_inflated_bytes: MAX_INFLATED_BYTES.min(*inflatable_bytes),
+        max_inflated_record_bytes: settings.max_inflated_record_bytes,
+        needs_keys: settings.compaction.is_some(),
         earliest: Timestamp(earliest),
         latest: Timestamp(latest),
     };

@@ -39,6 +39,10 @@ pub enum BatchError {
         "the timestamp {found} is outside the range that the topic allows, {earliest} to {latest}"
     )]
     Timestamp { found: Timestamp, earliest: Timestamp, latest: Timestamp },
+    #[error("a record has {size} bytes, and the topic's max.decompressed.message.bytes is {limit}")]
+    RecordTooLarge { size: usize, limit: usize },
+    #[error("a record has no key, which a compacted topic needs")]
+    NoKey,
     #[error("the batch is malformed: {0}")]
     Malformed(&'static str),
 }
@@ -54,7 +58,10 @@ impl From<BatchError> for Refusal {
                 ErrorCode::MessageTooLarge
             }
             BatchError::Timestamp { .. } => ErrorCode::InvalidTimestamp,
-            BatchError::Magic(_) | BatchError::Malformed(_) => ErrorCode::InvalidRecord,
+            BatchError::Magic(_)
+            | BatchError::Malformed(_)
+            | BatchError::RecordTooLarge { .. }
+            | BatchError::NoKey => ErrorCode::InvalidRecord,
         };
         Self::new(code, error.to_string())
     }

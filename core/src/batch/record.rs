@@ -80,7 +80,7 @@ const MAX_HEADERS: i32 = 65_536;
 pub(super) struct RawRecord<'a> {
     timestamp_delta: i64,
     pub(super) offset_delta: i32,
-    key: Option<&'a [u8]>,
+    pub(super) key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
 }
 

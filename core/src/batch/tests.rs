@@ -8,12 +8,18 @@ use crate::{LeaderEpoch, Offset, ProducerId};
 const RULES: Rules = Rules {
     max_batch_bytes: 1 << 20,
     max_inflated_bytes: 1 << 20,
+    max_inflated_record_bytes: usize::MAX,
+    needs_keys: false,
     earliest: Timestamp(0),
     latest: Timestamp(1 << 50),
 };
 
 fn validate(bytes: Vec<u8>) -> Result<ValidBatch, BatchError> {
-    let mut validation = Validation::begin(bytes.into(), RULES)?;
+    validate_by(RULES, bytes)
+}
+
+fn validate_by(rules: Rules, bytes: Vec<u8>) -> Result<ValidBatch, BatchError> {
+    let mut validation = Validation::begin(bytes.into(), rules)?;
     loop {
         if let Step::Valid(batch) = validation.step()? {
             return Ok(batch);
@@ -35,6 +41,22 @@ fn resealed(mut bytes: Vec<u8>, change: impl FnOnce(&mut BatchHeader)) -> Vec<u8
     change(&mut header);
     header.seal(&mut bytes);
     bytes
+}
+
+#[test]
+fn a_topic_may_demand_keys_and_limit_the_records_of_compressed_batches() {
+    let refusal = |key, codec, rules| {
+        let mut builder = BatchBuilder::default();
+        builder.push(Timestamp(1), key, Some(&[0; 100]), &[]);
+        validate_by(rules, builder.finish(codec, None)).err()
+    };
+    let keyed = Rules { needs_keys: true, ..RULES };
+    assert_eq!(refusal(None, Compression::Lz4, keyed), Some(BatchError::NoKey));
+    assert_eq!(refusal(Some(b""), Compression::Lz4, keyed), None);
+    let small = Rules { max_inflated_record_bytes: 100, ..RULES };
+    let too_large = BatchError::RecordTooLarge { size: 109, limit: 100 };
+    assert_eq!(refusal(None, Compression::Lz4, small), Some(too_large));
+    assert_eq!(refusal(None, Compression::None, small), None);
 }
 
 fn field() -> impl Strategy<Value = Option<Bytes>> {

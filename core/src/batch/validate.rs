@@ -18,6 +18,9 @@ const RECORDS_PER_STEP: usize = 4096;
 pub struct Rules {
     pub max_batch_bytes: usize,
     pub max_inflated_bytes: usize,
+    /// Of one record in a compressed batch.
+    pub max_inflated_record_bytes: usize,
+    pub needs_keys: bool,
     pub earliest: Timestamp,
     pub latest: Timestamp,
 }
@@ -76,6 +79,7 @@ impl Validation {
     }
 
     pub fn step(&mut self) -> Result<Step, BatchError> {
+        let is_compressed = self.is_compressed();
         let body = match &mut self.inflater {
             Some(inflater) if !self.inflated => {
                 self.inflated = inflater.step()?;
@@ -89,7 +93,15 @@ impl Validation {
             if rest.is_empty() {
                 return self.conclude().map(Step::Valid);
             }
+            let before = rest.len();
             let record = RawRecord::take(&mut rest, |_, _| {})?;
+            let (size, limit) = (before - rest.len(), self.rules.max_inflated_record_bytes);
+            if is_compressed && size > limit {
+                return Err(BatchError::RecordTooLarge { size, limit });
+            }
+            if self.rules.needs_keys && record.key.is_none() {
+                return Err(BatchError::NoKey);
+            }
             if record.offset_delta != self.checked_records {
                 return Err(BatchError::Malformed("its records are not numbered from 0 upwards"));
             }

@@ -44,6 +44,8 @@ pub struct BrokerSettings {
     pub max_connections: usize,
     pub connection_idle: Duration,
     pub retention_check_interval: Duration,
+    pub cleaner_backoff: Duration,
+    pub cleaner_memory_bytes: u64,
     pub producer_expiration: Duration,
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
@@ -127,6 +129,8 @@ impl BrokerSettings {
             max_connections: values.number(catalog::MAX_CONNECTIONS) as usize,
             connection_idle: duration(catalog::CONNECTION_IDLE),
             retention_check_interval: duration(catalog::RETENTION_CHECK),
+            cleaner_backoff: duration(catalog::CLEANER_BACKOFF),
+            cleaner_memory_bytes: values.number(catalog::CLEANER_MEMORY) as u64,
             producer_expiration: duration(catalog::PRODUCER_EXPIRATION),
             session_timeout: duration(catalog::SESSION_TIMEOUT),
             heartbeat_interval: duration(catalog::HEARTBEAT_INTERVAL)

@@ -10,6 +10,7 @@ const MINUTE_MS: i64 = 60_000;
 const HOUR_MS: i64 = 60 * MINUTE_MS;
 const INT_MAX: i64 = i32::MAX as i64;
 const LISTENER_LIST: Kind = Kind::Text("NAME://HOST:PORT,...");
+const THROTTLED_REPLICAS: Kind = Kind::Text("PARTITION:BROKER,... or *");
 
 #[derive(Debug)]
 pub(super) struct Setting {
@@ -96,6 +97,11 @@ settings! { NODE:
     DISK_RESERVE = named("log.dir.reserve.bytes", at_least(0)).or("268435456");
     /// How often old segments are looked for.
     RETENTION_CHECK = named("log.retention.check.interval.ms", at_least(1)).or("300000");
+    /// How often partitions to compact are looked for.
+    CLEANER_BACKOFF = named("log.cleaner.backoff.ms", at_least(0)).or("15000");
+    /// Memory for keys while compactions run, shared equally by the shards. A shard takes at most a
+    /// quarter of its own memory. With more keys than fit, a compaction takes several passes.
+    CLEANER_MEMORY = named("log.cleaner.dedupe.buffer.size", at_least(1024)).or("134217728");
     /// How long a partition remembers an idle idempotent producer.
     PRODUCER_EXPIRATION = named("producer.id.expiration.ms", at_least(1)).or("86400000");
     /// Let a topic whose `flush.messages` is above 1 acknowledge records before they are on disk. A
@@ -192,6 +198,9 @@ settings! { TOPIC:
     /// The largest record batch, as compressed.
     MAX_MESSAGE_BYTES = named("message.max.bytes", between(0, 64 * MIB))
         .on_topic("max.message.bytes").or("1048588");
+    /// The largest record inside a compressed batch. By default only the batch is limited, to 64 MiB.
+    MAX_INFLATED_RECORD_BYTES = named("max.decompressed.message.bytes", between(1, INT_MAX))
+        .on_topic("max.decompressed.message.bytes");
     /// Whether records carry their producer's time or the broker's.
     TIMESTAMP_TYPE = named("log.message.timestamp.type", Kind::Choice(&["CreateTime", "LogAppendTime"]))
         .on_topic("message.timestamp.type").or("CreateTime");
@@ -214,11 +223,24 @@ settings! { TOPIC:
     /// Above 1, and only with `unsafe.ack.before.sync=true`, records are acknowledged from memory.
     FLUSH_MESSAGES = named("log.flush.interval.messages", at_least(1))
         .on_topic("flush.messages").or("1");
-    /// Compaction is not supported.
-    CLEANUP_POLICY = named("log.cleanup.policy", Kind::Choice(&["delete"]))
+    /// `delete` drops old segments, by `retention.ms` and `retention.bytes`. `compact` keeps the last
+    /// record of each key ([compaction.md](compaction.md)). With neither, everything is kept.
+    CLEANUP_POLICY = named("log.cleanup.policy", Kind::Choices(&["compact", "delete"]))
         .on_topic("cleanup.policy").or("delete");
-    /// Batches are stored as their producer compressed them.
-    COMPRESSION = named("compression.type", Kind::Choice(&["producer"]))
+    /// A tombstone stays for at least this long after its first compaction.
+    TOMBSTONE_RETENTION = named("log.cleaner.delete.retention.ms", at_least(0))
+        .on_topic("delete.retention.ms").or("86400000");
+    /// A segment is not compacted until its largest timestamp is this old.
+    MIN_COMPACTION_LAG = named("log.cleaner.min.compaction.lag.ms", at_least(0))
+        .on_topic("min.compaction.lag.ms").or("0");
+    /// A segment is closed and compacted once it is this old, whatever the ratio.
+    MAX_COMPACTION_LAG = named("log.cleaner.max.compaction.lag.ms", at_least(1))
+        .on_topic("max.compaction.lag.ms").or("9223372036854775807");
+    /// A partition is compacted once this share of its closed segments' bytes is new since the last time.
+    MIN_DIRTY_RATIO = named("log.cleaner.min.cleanable.ratio", Kind::Ratio)
+        .on_topic("min.cleanable.dirty.ratio").or("0.5");
+    /// Has no effect: batches are stored as their producer compressed them, and every client reads those.
+    COMPRESSION = named("compression.type", Kind::Choice(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]))
         .on_topic("compression.type").or("producer");
 }
 
@@ -227,15 +249,17 @@ pub(super) const INERT_TOPIC_SETTINGS: &[(&str, Kind)] = &[
     ("compression.gzip.level", between(-1, 9)),
     ("compression.lz4.level", between(1, 17)),
     ("compression.zstd.level", between(-131_072, 22)),
-    ("delete.retention.ms", at_least(0)),
     ("file.delete.delay.ms", at_least(0)),
     ("flush.ms", at_least(0)),
+    ("follower.replication.throttled.replicas", THROTTLED_REPLICAS),
     ("index.interval.bytes", between(0, INT_MAX)),
-    ("max.compaction.lag.ms", at_least(1)),
+    ("leader.replication.throttled.replicas", THROTTLED_REPLICAS),
+    ("local.retention.bytes", at_least(-2)),
+    ("local.retention.ms", at_least(-2)),
     ("message.downconversion.enable", Kind::Flag),
-    ("min.cleanable.dirty.ratio", Kind::Ratio),
-    ("min.compaction.lag.ms", at_least(0)),
     ("preallocate", Kind::Flag),
+    ("remote.log.copy.disable", Kind::Flag),
+    ("remote.log.delete.on.disable", Kind::Flag),
     ("remote.storage.enable", Kind::Choice(&["false"])),
     ("segment.index.bytes", between(4, INT_MAX)),
     ("segment.jitter.ms", at_least(0)),

@@ -22,5 +22,5 @@ pub use catalog::MAX_SHARDS;
 pub use listeners::Listener;
 pub use quorum::Voter;
 pub use sources::{SettingsError, Sources};
-pub use topic::TopicSettings;
+pub use topic::{Compaction, TopicSettings};
 pub(crate) use topic::{check_topic_key, check_topic_value};

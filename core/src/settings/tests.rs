@@ -106,6 +106,20 @@ fn within_a_file_the_finest_unit_counts_and_minus_one_is_never() {
 }
 
 #[test]
+fn retention_and_compaction_apply_only_where_the_policy_names_them() {
+    let applied = |policy: &str| {
+        let text = format!("log.retention.bytes=5\nlog.cleanup.policy={policy}");
+        let topic = topic_defaults(&file(&text));
+        (topic.retention_ms.is_some(), topic.retention_bytes.is_some(), topic.compaction.is_some())
+    };
+    assert_eq!(applied("delete"), (true, true, false));
+    assert_eq!(applied("compact"), (false, false, true));
+    assert_eq!(applied("compact,delete"), (true, true, true));
+    assert_eq!(applied("Delete, compact"), (true, true, true));
+    assert_eq!(applied(""), (false, false, false));
+}
+
+#[test]
 fn letter_case_in_values_does_not_matter() {
     let lower = "cores.pin=false\nlog.message.timestamp.type=logappendtime\n\
                  native.listeners=plaintext://:1\nprocess.roles=broker";
@@ -143,7 +157,7 @@ fn a_refusal_names_file_line_key_and_cause() {
         ("log.dirs=,", "1 to 64"),
         ("cores.list=3-99999999999", "range"),
         ("broker.id=2", "differs from node.id"),
-        ("log.cleanup.policy=compact", "not supported"),
+        ("log.cleanup.policy=compact,shred", "any of compact and delete"),
         ("native.listeners=127.0.0.1:1", "PLAINTEXT://HOST:PORT"),
         ("native.listeners=INSIDE://:1", "INSIDE:PLAINTEXT"),
         ("native.listeners=PLAINTEXT://:9292", "also in admin.listener"),

@@ -7,7 +7,7 @@ use super::BrokerSettings;
 use super::catalog::{self, INERT_TOPIC_SETTINGS, Setting};
 use super::sources::Values;
 use super::unknown::near_miss;
-use super::value::{Kind, Value};
+use super::value::{Kind, Value, items};
 use crate::request::ConfigEntry;
 use crate::{ErrorCode, Refusal, quoted};
 
@@ -16,9 +16,13 @@ use crate::{ErrorCode, Refusal, quoted};
 pub struct TopicSettings {
     pub segment_bytes: u32,
     pub segment_ms: i64,
+    /// Both are `None` unless `cleanup.policy` has `delete`.
     pub retention_ms: Option<i64>,
     pub retention_bytes: Option<u64>,
+    /// `None` unless `cleanup.policy` has `compact`.
+    pub compaction: Option<Compaction>,
     pub max_message_bytes: usize,
+    pub max_inflated_record_bytes: usize,
     pub use_append_time: bool,
     pub timestamp_before_max_ms: i64,
     pub timestamp_after_max_ms: i64,
@@ -27,6 +31,14 @@ pub struct TopicSettings {
     pub replica_lag: Duration,
     pub unclean_elections: bool,
     pub ack_before_sync: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Compaction {
+    pub tombstone_retention_ms: i64,
+    pub min_lag_ms: i64,
+    pub max_lag_ms: i64,
+    pub min_dirty_ratio: f64,
 }
 
 impl TopicSettings {
@@ -56,11 +68,22 @@ impl BrokerSettings {
         let value = |setting| self.topic_defaults.under(configs, setting);
         let optional = |setting| value(setting)?.number();
         let number = |setting| optional(setting).expect("the setting is a number with a default");
+        let text = |setting| value(setting).expect("the setting has a default").to_string();
+        let has_policy = |name| items(&text(catalog::CLEANUP_POLICY)).any(|item| item == name);
+        let retention = |setting| Some(number(setting)).filter(|n| *n >= 0 && has_policy("delete"));
         TopicSettings {
             segment_bytes: number(catalog::SEGMENT_BYTES) as u32,
             segment_ms: number(catalog::SEGMENT_MS),
-            retention_ms: optional(catalog::RETENTION_MS).filter(|millis| *millis >= 0),
-            retention_bytes: number(catalog::RETENTION_BYTES).try_into().ok(),
+            retention_ms: retention(catalog::RETENTION_MS),
+            retention_bytes: retention(catalog::RETENTION_BYTES).map(|bytes| bytes as u64),
+            compaction: has_policy("compact").then(|| Compaction {
+                tombstone_retention_ms: number(catalog::TOMBSTONE_RETENTION),
+                min_lag_ms: number(catalog::MIN_COMPACTION_LAG),
+                max_lag_ms: number(catalog::MAX_COMPACTION_LAG),
+                min_dirty_ratio: text(catalog::MIN_DIRTY_RATIO).parse().expect("it is a ratio"),
+            }),
+            max_inflated_record_bytes: optional(catalog::MAX_INFLATED_RECORD_BYTES)
+                .map_or(usize::MAX, |bytes| bytes as usize),
             max_message_bytes: number(catalog::MAX_MESSAGE_BYTES) as usize,
             use_append_time: value(catalog::TIMESTAMP_TYPE)
                 .is_some_and(|value| value.text() == "LogAppendTime"),

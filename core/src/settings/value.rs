@@ -16,6 +16,8 @@ pub(super) enum Kind {
     /// From 0 to 1.
     Ratio,
     Choice(&'static [&'static str]),
+    /// Any of them, in any order, with commas between.
+    Choices(&'static [&'static str]),
     /// Whoever reads it checks it further. The string shows its form.
     Text(&'static str),
 }
@@ -53,6 +55,12 @@ impl Kind {
                 .iter()
                 .find(|choice| choice.eq_ignore_ascii_case(text))
                 .map(|choice| Value::Text((*choice).to_owned())),
+            Self::Choices(choices) => {
+                let is_named = |choice: &&str| items(text).any(|i| choice.eq_ignore_ascii_case(i));
+                let is_known = |item| choices.iter().any(|c| c.eq_ignore_ascii_case(item));
+                let named: Vec<_> = choices.iter().copied().filter(is_named).collect();
+                items(text).all(is_known).then(|| Value::Text(named.join(",")))
+            }
             Self::Text(_) if text.contains(char::is_control) => None,
             Self::Text(_) => Some(Value::Text(text.to_owned())),
         };
@@ -71,6 +79,7 @@ impl fmt::Display for Kind {
             Self::Number { min, max } => write!(f, "a whole number from {min} to {max}"),
             Self::Ratio => f.write_str("a number from 0 to 1"),
             Self::Choice(choices) => f.write_str(&choices.join(" or ")),
+            Self::Choices(choices) => write!(f, "a list of any of {}", choices.join(" and ")),
             Self::Text(form) => f.write_str(form),
         }
     }

@@ -81,8 +81,9 @@ fn topic_settings_change_together_or_are_refused_by_name() {
     cluster.alter(&[("retention.ms", Some(" +5")), ("preallocate", Some("TRUE"))]).unwrap();
     cluster.alter(&[("preallocate", None)]).unwrap();
     for (key, value, cause) in [
-        ("cleanup.policy", Some("compact"), "cleanup.policy: \"compact\" is not supported"),
-        ("compression.type", Some("zstd"), "use producer"),
+        ("cleanup.policy", Some("shred"), "cleanup.policy: \"shred\" is not valid"),
+        ("remote.storage.enable", Some("true"), "remote.storage.enable: \"true\" is not supported"),
+        ("compression.type", Some("brotli"), "use producer"),
         ("segment.bytes", Some("100"), "from 1048576"),
         ("retension.ms", None, "did you mean retention.ms?"),
         ("retention.ms", None, "twice"),
