@@ -3,12 +3,14 @@
 mod answers;
 mod cluster;
 mod fetch;
+mod log_dirs;
 mod metadata;
 mod offsets;
 mod produce;
 mod scatter;
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use chiplog_core::Refusal;
 use chiplog_core::metadata::{Address, Broker, Protocol};
@@ -16,6 +18,7 @@ use chiplog_core::request::{Permission, Principal, Request, Response};
 use chiplog_storage::{Priority, Slots};
 
 pub(crate) use answers::Answer;
+pub(crate) use log_dirs::{LogDir, log_dirs};
 pub(crate) use metadata::rehearse;
 pub(crate) use offsets::{EpochLookup, epoch_ends};
 
@@ -24,6 +27,18 @@ use crate::shard::Shard;
 
 /// Requests other than writes that one connection may have open.
 const OPEN_REQUESTS: usize = 4;
+
+/// For followers that are neither heard from nor dropped, as when there is no controller.
+pub(crate) const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
+
+/// What one protocol can ask of a request, and the other cannot.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Wishes {
+    /// For a client that has no codecs.
+    pub(crate) uncompressed: bool,
+    /// How long a write waits for followers, if less than [`COMMIT_PATIENCE`].
+    pub(crate) patience: Option<Duration>,
+}
 
 /// What a connection's requests have in common.
 pub(crate) struct Caller {
@@ -63,20 +78,23 @@ impl Caller {
 }
 
 /// Returns when the connection's next request may start: for a write, once it has its place in
-/// the order, which is long before its ack. `uncompressed` is for a client that has no codecs.
+/// the order, which is long before its ack.
 pub(crate) async fn dispatch<E: Env>(
     shard: &Rc<Shard<E>>,
     caller: &Rc<Caller>,
     request: Request,
-    uncompressed: bool,
+    wishes: Wishes,
     reply: impl FnOnce(Response) + 'static,
 ) {
     if let Err(refusal) = caller.authorize(request.permission()) {
         return reply(Response::Refused(refusal));
     }
     if let Request::Produce(request) = request {
-        return produce::handle(shard, request, |outcomes| reply(Response::Produce(outcomes)))
-            .await;
+        let patience = wishes.patience.unwrap_or(COMMIT_PATIENCE).min(COMMIT_PATIENCE);
+        return produce::handle(shard, request, patience, |outcomes| {
+            reply(Response::Produce(outcomes))
+        })
+        .await;
     }
     let (place, caller) = (caller.open_requests.take(1).await, caller.clone());
     shard.spawn(Priority::Live, async move |shard| {
@@ -84,7 +102,7 @@ pub(crate) async fn dispatch<E: Env>(
             Request::Produce(_) => unreachable!("handled above"),
             Request::Fetch(request) => {
                 let reply = |outcomes| reply(Response::Fetch(outcomes));
-                fetch::handle(&shard, request, uncompressed, reply).await;
+                fetch::handle(&shard, request, wishes.uncompressed, reply).await;
             }
             Request::ListOffsets(lookups) => {
                 reply(Response::ListOffsets(offsets::list(&shard, lookups).await))

@@ -33,8 +33,14 @@ async fn find<E: Env>(shard: &Shard<E>, lookup: OffsetLookup) -> Result<FoundOff
     let (offset, timestamp) = match lookup.target {
         OffsetTarget::Start => (bounds.start, None),
         OffsetTarget::End => end_is_known.map(|()| (end, None))?,
-        OffsetTarget::Time(time) => {
-            let found = replica.store.find_time(replica.log, time, end).await?;
+        OffsetTarget::Time(_) | OffsetTarget::LargestTime => {
+            let found = match lookup.target {
+                OffsetTarget::Time(time) => replica.store.find_time(replica.log, time, end).await?,
+                _ => {
+                    end_is_known.clone()?;
+                    replica.store.find_largest_time(replica.log, end).await?
+                }
+            };
             replica.check_epoch(Some(epoch))?;
             match found {
                 Some((offset, timestamp)) => (offset, Some(timestamp)),

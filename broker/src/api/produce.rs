@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use chiplog_core::batch::{BatchError, MAX_INFLATED_BYTES, Rules, Step, ValidBatch, Validation};
@@ -27,6 +28,7 @@ struct Forwarded {
 pub(super) async fn handle<E: Env>(
     shard: &Rc<Shard<E>>,
     request: ProduceRequest,
+    patience: Duration,
     reply: impl FnOnce(Vec<Outcome<Produced>>) + 'static,
 ) {
     let answers = Answers::new(request.batches.len(), reply);
@@ -43,7 +45,7 @@ pub(super) async fn handle<E: Env>(
         };
         match checked.await {
             Ok((batch, owner)) if owner == shard.index => {
-                append(shard, id, batch, acks, answer).await
+                append(shard, id, batch, acks, patience, answer).await
             }
             Ok((batch, owner)) => {
                 let forwarded = elsewhere.entry(owner).or_default();
@@ -55,7 +57,7 @@ pub(super) async fn handle<E: Env>(
         shard.env.yield_if_needed().await;
     }
     for (owner, forwarded) in elsewhere {
-        forward(shard, owner, acks, forwarded).await;
+        forward(shard, owner, acks, patience, forwarded).await;
     }
 }
 
@@ -122,6 +124,7 @@ async fn append<E: Env>(
     id: PartitionId,
     batch: ValidBatch,
     acks: Acks,
+    patience: Duration,
     answer: Answer<Produced>,
 ) {
     if let Ok(replica) = shard.replica(id) {
@@ -129,12 +132,18 @@ async fn append<E: Env>(
     }
     // Looked up again, since the partition may have gone during that wait.
     match shard.replica(id) {
-        Ok(replica) => replica.append(shard, batch, acks, answer),
+        Ok(replica) => replica.append(shard, batch, acks, patience, answer),
         Err(refusal) => answer.give(Err(refusal)),
     }
 }
 
-async fn forward<E: Env>(shard: &Rc<Shard<E>>, owner: usize, acks: Acks, forwarded: Forwarded) {
+async fn forward<E: Env>(
+    shard: &Rc<Shard<E>>,
+    owner: usize,
+    acks: Acks,
+    patience: Duration,
+    forwarded: Forwarded,
+) {
     let Forwarded { batches, answers } = forwarded;
     let size_bytes = batches.iter().map(|(_, batch)| batch.header().size_bytes).sum();
     let room = shard.budgets.forwarded.take(size_bytes).await;
@@ -142,7 +151,7 @@ async fn forward<E: Env>(shard: &Rc<Shard<E>>, owner: usize, acks: Acks, forward
     shard.node.router.send_in_order(owner, async move |owner| {
         let answers = Answers::new(batches.len(), |outcomes| drop(reply.send(outcomes)));
         for (id, batch) in batches {
-            append(&owner, id, batch, acks, answers.expect(id)).await;
+            append(&owner, id, batch, acks, patience, answers.expect(id)).await;
             owner.env.yield_if_needed().await;
         }
         let _ = done.send(());

@@ -13,7 +13,7 @@ use futures::future::{Either, select};
 use super::feed::Feed;
 use super::inbox::{Arrival, Inbox};
 use super::outbox::Outbox;
-use crate::api::{self, Caller};
+use crate::api::{self, Caller, Wishes};
 use crate::runtime::Env;
 use crate::shard::Shard;
 
@@ -114,8 +114,8 @@ impl<E: Env> Connection<E> {
 
             outbox.pay_reply(Some(&ServerMessage::Reply { correlation, response, format }));
         };
-        api::dispatch(&self.shard, &self.caller, request, format == RecordFormat::Plain, reply)
-            .await;
+        let wishes = Wishes { uncompressed: format == RecordFormat::Plain, patience: None };
+        api::dispatch(&self.shard, &self.caller, request, wishes, reply).await;
     }
 }
 

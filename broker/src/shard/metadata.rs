@@ -63,7 +63,11 @@ impl<E: Env> Shard<E> {
 
     /// Waits until every shard has acted on this version of the metadata.
     pub(crate) async fn await_version(&self, version: u64) {
-        self.metadata_changed.until_true(|| self.applied_version.get() >= version).await;
+        self.await_metadata(|| self.applied_version.get() >= version).await;
+    }
+
+    pub(crate) async fn await_metadata(&self, is_as_wanted: impl FnMut() -> bool) {
+        self.metadata_changed.until_true(is_as_wanted).await;
     }
 
     /// Waits until replicas may have other roles than at count `seen`, and returns the new count.

@@ -69,6 +69,20 @@ impl<E: Env> Shard<E> {
         self.partitions.borrow().replicas.values().flatten().cloned().collect()
     }
 
+    /// For each log directory that works, the sizes of this shard's logs there.
+    pub(crate) fn log_sizes(&self) -> Vec<Option<Vec<(PartitionId, u64)>>> {
+        let partitions = self.partitions.borrow();
+        let size = |replica: &Rc<Replica<E>>| {
+            Some((replica.id, replica.store.size_bytes(replica.log).ok()?))
+        };
+        let stores = partitions.by_log.iter().zip(&partitions.failed_stores);
+        stores
+            .map(|(logs, has_failed)| {
+                (!has_failed).then(|| logs.values().filter_map(size).collect())
+            })
+            .collect()
+    }
+
     /// Opens the topic's new replicas on this shard, and tells the others what changed.
     pub(super) async fn open_replicas(self: &Rc<Self>, local: &Rc<LocalTopic>, at_start: bool) {
         let shard_count = self.node.router.shard_count();

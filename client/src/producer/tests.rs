@@ -131,13 +131,13 @@ impl World {
         let (header, end) = (BatchHeader::parse(&batch.bytes)?, Offset(log.len() as i64));
         header.check_crc(&batch.bytes)?;
         if let Admission::Duplicate { base_offset } = table.admit(&header, end)? {
-            return Ok(Produced { base_offset, append_time: None });
+            return Ok(Produced { base_offset, append_time: None, start_offset: None });
         }
         table.observe(&BatchHeader { base_offset: end, ..header }, Timestamp(0));
         for record in Records::new(&batch.bytes)? {
             log.push(u32::from_be_bytes(record?.value.unwrap()[..].try_into().unwrap()));
         }
-        Ok(Produced { base_offset: end, append_time: None })
+        Ok(Produced { base_offset: end, append_time: None, start_offset: None })
     }
 
     /// Stores a request's batches, but for those that `fault` refuses, and returns the reply.

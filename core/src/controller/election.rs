@@ -69,7 +69,7 @@ impl Election<'_> {
         } else if self.allows_unclean
             && (self.reports.len() == self.live.len() || self.has_waited(self.reports.iter()))
         {
-            Some("unclean.leader.election.enable is set")
+            Some("unclean.leader.election.enable is set, or an operator asked for it")
         } else {
             return None;
         };

@@ -181,6 +181,9 @@ impl Controller {
                 (topic, topics::grow(view, topic, *partitions, assignment))
             }
             ControlRequest::DeleteTopic { topic } => (topic, topics::delete(view, settings, topic)),
+            ControlRequest::ElectLeaders { partitions, unclean } => {
+                return Ok(self.elect(view, partitions, *unclean));
+            }
             ControlRequest::InitProducer => {
                 return Ok(self.next_producer_id(view, moment.wall_clock));
             }

@@ -1,4 +1,4 @@
-//! What shards say about their partitions.
+//! What shards and operators say about partitions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -67,6 +67,14 @@ impl Controller {
                     draft.mark_crashed(from.broker);
                 }
             });
+        }
+        done_after(review)
+    }
+
+    pub(super) fn elect(&self, view: &View, partitions: &[PartitionId], unclean: bool) -> Decision {
+        let mut review = Review::new(self, view);
+        for id in BTreeSet::from_iter(partitions) {
+            review.partition(*id, |draft| draft.elect(unclean));
         }
         done_after(review)
     }

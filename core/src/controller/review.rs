@@ -18,6 +18,8 @@ pub(super) struct Draft<'a> {
     step: EpochStep,
     /// The version rises even if the roles stay.
     must_change: bool,
+    /// An operator has allowed an unclean election.
+    is_forced: bool,
 }
 
 impl Draft<'_> {
@@ -78,7 +80,16 @@ impl Draft<'_> {
             Wish::HandOver(to) if self.roles.isr.contains(to) && self.is_healthy(*to) => {
                 (self.roles.leader, self.step) = (Some(*to), EpochStep::Next);
             }
-            Wish::HandOver(_) => {}
+            Wish::HandOver(_) => self.roles.successor = None,
+        }
+    }
+
+    pub(super) fn elect(&mut self, unclean: bool) {
+        let preferred = self.partition.replicas[0];
+        self.is_forced = unclean;
+        if !unclean && self.roles.leader != Some(preferred) && self.roles.isr.contains(&preferred) {
+            // Even if it has been asked before: a leader tries once for each version.
+            (self.roles.successor, self.must_change) = (Some(preferred), true);
         }
     }
 
@@ -140,7 +151,7 @@ impl Draft<'_> {
             roles: &self.roles,
             reports: live.iter().filter_map(report).collect(),
             live,
-            allows_unclean: settings.unclean_elections,
+            allows_unclean: settings.unclean_elections || self.is_forced,
             now: self.controller.liveness.clock(),
         }
     }
@@ -178,13 +189,25 @@ impl<'a> Review<'a> {
             return;
         };
         let (roles, step) = (partition.roles.clone(), EpochStep::Same);
-        let mut draft = Draft { controller, view, id, partition, roles, step, must_change: false };
+        let mut draft = Draft {
+            controller,
+            view,
+            id,
+            partition,
+            roles,
+            step,
+            must_change: false,
+            is_forced: false,
+        };
         edit(&mut draft);
         let settings = self.settings.entry(id.topic);
         let settings = settings.or_insert_with(|| controller.settings.for_topic(&topic.configs));
         if let Some(risk) = draft.settle(settings) {
             self.risks.entry((&topic.name, risk)).or_default().push(id.index);
         }
+        let Draft { roles, step, .. } = &mut draft;
+        roles.successor =
+            roles.successor.filter(|id| *step == EpochStep::Same && roles.isr.contains(id));
         if draft.must_change || draft.step != EpochStep::Same || draft.roles != partition.roles {
             self.changes.entry((id.topic, draft.roles, draft.step)).or_default().push(id.index);
         }

@@ -29,6 +29,8 @@ pub struct Roles {
     pub crashed: Vec<BrokerId>,
     /// Replicas that are known to have lost data, until they are back in the ISR.
     pub damaged: Vec<BrokerId>,
+    /// The leader is asked to hand over to this one. It chooses the moment, so that nothing is lost.
+    pub successor: Option<BrokerId>,
 }
 
 /// What a change of roles does to the leader epoch.

@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::metadata::{Address, Partition, Standing};
 use crate::{
-    BrokerId, ClusterId, FeatureLevel, LeaderEpoch, PartitionVersion, Refusal, Slot, TopicId,
+    BrokerId, ClusterId, FeatureLevel, LeaderEpoch, PartitionId, PartitionVersion, Refusal, Slot,
+    TopicId,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,6 +91,12 @@ pub enum ControlRequest {
         topic: String,
     },
     InitProducer,
+    /// Has each leader hand over to its preferred replica. With `unclean`, instead gives a leader
+    /// to those that have none, even one that lacks committed records.
+    ElectLeaders {
+        partitions: Vec<PartitionId>,
+        unclean: bool,
+    },
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]

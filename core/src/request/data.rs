@@ -41,6 +41,8 @@ pub struct Produced {
     pub base_offset: Offset,
     /// The time that the broker gave the records, on a topic that uses `LogAppendTime`.
     pub append_time: Option<Timestamp>,
+    /// The partition's start. The native protocol does not carry it.
+    pub start_offset: Option<Offset>,
 }
 
 /// Reads what is committed now, without waiting for more.
@@ -92,6 +94,8 @@ pub enum OffsetTarget {
     End,
     /// The first record whose timestamp is this or later.
     Time(Timestamp),
+    /// The first record with the largest timestamp.
+    LargestTime,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -70,7 +70,9 @@ impl Request {
             Self::Fetch(_) => Permission::Read,
             Self::Produce(_) | Self::Control(ControlRequest::InitProducer) => Permission::Write,
             Self::Control(ControlRequest::CreateTopic(_)) => Permission::Create,
-            Self::Control(ControlRequest::GrowTopic { .. }) => Permission::Alter,
+            Self::Control(
+                ControlRequest::GrowTopic { .. } | ControlRequest::ElectLeaders { .. },
+            ) => Permission::Alter,
             Self::Control(ControlRequest::AlterTopic { .. }) => Permission::AlterConfigs,
             Self::Trim(_) | Self::Control(ControlRequest::DeleteTopic { .. }) => Permission::Delete,
         }

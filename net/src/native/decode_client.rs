@@ -111,7 +111,8 @@ fn lookup(table: wire::Lookup<'_>) -> Result<OffsetLookup> {
         wire::Target::Start => OffsetTarget::Start,
         wire::Target::End => OffsetTarget::End,
         wire::Target::Time => OffsetTarget::Time(Timestamp(table.timestamp())),
-        _ => return Err(WireError::Malformed("a look-up's target is not Start, End or Time")),
+        wire::Target::LargestTime => OffsetTarget::LargestTime,
+        _ => return Err(WireError::Malformed("a look-up's target is of no known kind")),
     };
     let leader_epoch = table.leader_epoch().map(LeaderEpoch);
     Ok(OffsetLookup { partition: partition(table.partition()), target, leader_epoch })
@@ -143,6 +144,9 @@ fn control(root: wire::ClientFrame<'_>) -> Result<ControlRequest> {
         }
     } else if let Some(table) = root.body_as_delete_topic() {
         ControlRequest::DeleteTopic { topic: text(table.topic())? }
+    } else if let Some(table) = root.body_as_elect_leaders() {
+        let partitions = each_partition(table.partitions(), |id| Ok(partition(id)))?;
+        ControlRequest::ElectLeaders { partitions, unclean: table.unclean() }
     } else if root.body_as_init_producer().is_some() {
         ControlRequest::InitProducer
     } else {

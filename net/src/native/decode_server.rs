@@ -53,7 +53,8 @@ impl ServerMessage {
 
 fn response(root: wire::ServerFrame<'_>, payload: &mut Payload) -> Result<Response> {
     Ok(if let Some(reply) = root.body_as_produce_reply() {
-        let produced = |base_offset, append_time| Produced { base_offset, append_time };
+        let produced =
+            |base_offset, append_time| Produced { base_offset, append_time, start_offset: None };
         Response::Produce(offsets(reply.results(), produced)?)
     } else if let Some(reply) = root.body_as_fetch_reply() {
         let outcome = |Pushed { partition, result, .. }| Outcome { partition, result };

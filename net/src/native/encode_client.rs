@@ -124,6 +124,7 @@ fn put_list_offsets(b: &mut Builder, lookups: &[OffsetLookup]) -> Body {
             OffsetTarget::Start => (wire::Target::Start, 0),
             OffsetTarget::End => (wire::Target::End, 0),
             OffsetTarget::Time(time) => (wire::Target::Time, time.0),
+            OffsetTarget::LargestTime => (wire::Target::LargestTime, 0),
         };
         let partition = Some(&wire_partition(lookup.partition));
         let leader_epoch = lookup.leader_epoch.map(|epoch| epoch.0);
@@ -172,6 +173,12 @@ fn put_control(b: &mut Builder, request: &ControlRequest) -> Body {
         ControlRequest::DeleteTopic { topic } => {
             let args = wire::DeleteTopicArgs { topic: put_text(b, topic) };
             (ClientBody::DeleteTopic, wire::DeleteTopic::create(b, &args).as_union_value())
+        }
+        ControlRequest::ElectLeaders { partitions, unclean } => {
+            let partitions = partitions.iter().copied().map(wire_partition);
+            let partitions = Some(b.create_vector_from_iter(partitions));
+            let args = wire::ElectLeadersArgs { partitions, unclean: *unclean };
+            (ClientBody::ElectLeaders, wire::ElectLeaders::create(b, &args).as_union_value())
         }
         ControlRequest::InitProducer => {
             let table = wire::InitProducer::create(b, &wire::InitProducerArgs {});

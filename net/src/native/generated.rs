@@ -334,13 +334,14 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Acks {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_TARGET: i8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_TARGET: i8 = 2;
+pub const ENUM_MAX_TARGET: i8 = 3;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_TARGET: [Target; 3] = [
+pub const ENUM_VALUES_TARGET: [Target; 4] = [
   Target::Start,
   Target::End,
   Target::Time,
+  Target::LargestTime,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -353,13 +354,16 @@ impl Target {
   pub const End: Self = Self(1);
   /// The first record whose timestamp is `timestamp` or later, or the end if there is none.
   pub const Time: Self = Self(2);
+  /// The first record with the largest timestamp, or the end if none has one.
+  pub const LargestTime: Self = Self(3);
 
   pub const ENUM_MIN: i8 = 0;
-  pub const ENUM_MAX: i8 = 2;
+  pub const ENUM_MAX: i8 = 3;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::Start,
     Self::End,
     Self::Time,
+    Self::LargestTime,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -367,6 +371,7 @@ impl Target {
       Self::Start => Some("Start"),
       Self::End => Some("End"),
       Self::Time => Some("Time"),
+      Self::LargestTime => Some("LargestTime"),
       _ => None,
     }
   }
@@ -424,10 +429,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Target {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CLIENT_BODY: u8 = 15;
+pub const ENUM_MAX_CLIENT_BODY: u8 = 16;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 16] = [
+pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 17] = [
   ClientBody::NONE,
   ClientBody::Metadata,
   ClientBody::Produce,
@@ -444,6 +449,7 @@ pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 16] = [
   ClientBody::Unsubscribe,
   ClientBody::Credit,
   ClientBody::DescribeCluster,
+  ClientBody::ElectLeaders,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -467,9 +473,10 @@ impl ClientBody {
   pub const Unsubscribe: Self = Self(13);
   pub const Credit: Self = Self(14);
   pub const DescribeCluster: Self = Self(15);
+  pub const ElectLeaders: Self = Self(16);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 15;
+  pub const ENUM_MAX: u8 = 16;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Metadata,
@@ -487,6 +494,7 @@ impl ClientBody {
     Self::Unsubscribe,
     Self::Credit,
     Self::DescribeCluster,
+    Self::ElectLeaders,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -507,6 +515,7 @@ impl ClientBody {
       Self::Unsubscribe => Some("Unsubscribe"),
       Self::Credit => Some("Credit"),
       Self::DescribeCluster => Some("DescribeCluster"),
+      Self::ElectLeaders => Some("ElectLeaders"),
       _ => None,
     }
   }
@@ -3816,6 +3825,123 @@ impl ::core::fmt::Debug for Credit<'_> {
       ds.finish()
   }
 }
+pub enum ElectLeadersOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Asks for each partition's preferred replica to lead, if it is in sync. Answered by Done, before
+/// the hand-over: the metadata shows the outcome.
+pub struct ElectLeaders<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ElectLeaders<'a> {
+  type Inner = ElectLeaders<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ElectLeaders<'a> {
+  pub const VT_PARTITIONS: ::flatbuffers::VOffsetT = 4;
+  pub const VT_UNCLEAN: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ElectLeaders { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ElectLeadersArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<ElectLeaders<'bldr>> {
+    let mut builder = ElectLeadersBuilder::new(_fbb);
+    if let Some(x) = args.partitions { builder.add_partitions(x); }
+    builder.add_unclean(args.unclean);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn partitions(&self) -> ::flatbuffers::Vector<'a, PartitionId> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, PartitionId>>>(ElectLeaders::VT_PARTITIONS, None).unwrap()}
+  }
+  /// Instead gives a leader to those that have none, even one that lacks committed records.
+  #[inline]
+  pub fn unclean(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(ElectLeaders::VT_UNCLEAN, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for ElectLeaders<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, PartitionId>>>("partitions", Self::VT_PARTITIONS, true)?
+     .visit_field::<bool>("unclean", Self::VT_UNCLEAN, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ElectLeadersArgs<'a> {
+    pub partitions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, PartitionId>>>,
+    pub unclean: bool,
+}
+impl<'a> Default for ElectLeadersArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ElectLeadersArgs {
+      partitions: None, // required field
+      unclean: false,
+    }
+  }
+}
+
+pub struct ElectLeadersBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ElectLeadersBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_partitions(&mut self, partitions: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , PartitionId>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(ElectLeaders::VT_PARTITIONS, partitions);
+  }
+  #[inline]
+  pub fn add_unclean(&mut self, unclean: bool) {
+    self.fbb_.push_slot::<bool>(ElectLeaders::VT_UNCLEAN, unclean, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ElectLeadersBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ElectLeadersBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ElectLeaders<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, ElectLeaders::VT_PARTITIONS,"partitions");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ElectLeaders<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ElectLeaders");
+      ds.field("partitions", &self.partitions());
+      ds.field("unclean", &self.unclean());
+      ds.finish()
+  }
+}
 pub enum DescribeClusterOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -4179,6 +4305,21 @@ impl<'a> ClientFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_elect_leaders(&self) -> Option<ElectLeaders<'a>> {
+    if self.body_type() == ClientBody::ElectLeaders {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { ElectLeaders::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ClientFrame<'_> {
@@ -4205,6 +4346,7 @@ impl ::flatbuffers::Verifiable for ClientFrame<'_> {
           ClientBody::Unsubscribe => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Unsubscribe>>("ClientBody::Unsubscribe", pos),
           ClientBody::Credit => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Credit>>("ClientBody::Credit", pos),
           ClientBody::DescribeCluster => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeCluster>>("ClientBody::DescribeCluster", pos),
+          ClientBody::ElectLeaders => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ElectLeaders>>("ClientBody::ElectLeaders", pos),
           _ => Ok(()),
         }
      })?
@@ -4366,6 +4508,13 @@ impl ::core::fmt::Debug for ClientFrame<'_> {
         },
         ClientBody::DescribeCluster => {
           if let Some(x) = self.body_as_describe_cluster() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::ElectLeaders => {
+          if let Some(x) = self.body_as_elect_leaders() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")

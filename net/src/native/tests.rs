@@ -65,7 +65,12 @@ fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage>
     let epochs = ReaderEpochs { leader: leader_epoch, last_read: Some(LeaderEpoch(3)) };
     let partitions = vec![FetchPartition { partition, offset, max_bytes: number, epochs }];
     let fetch = Request::Fetch(FetchRequest { max_bytes: number, partitions });
-    let targets = [OffsetTarget::Start, OffsetTarget::End, OffsetTarget::Time(NOW)];
+    let targets = [
+        OffsetTarget::Start,
+        OffsetTarget::End,
+        OffsetTarget::Time(NOW),
+        OffsetTarget::LargestTime,
+    ];
     let control = [
         ControlRequest::CreateTopic(CreateTopic { name: topic(), ..Default::default() }),
         ControlRequest::CreateTopic(CreateTopic {
@@ -164,7 +169,10 @@ fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ServerMessage>
         Response::Cluster(cluster),
         Response::Refused(refusal.clone()),
         Response::Metadata(metadata),
-        Response::Produce(both(Produced { base_offset: offset, append_time: None }, &refusal)),
+        Response::Produce(both(
+            Produced { base_offset: offset, append_time: None, start_offset: None },
+            &refusal,
+        )),
         Response::Fetch(both(fetched(vec![batch.clone()]), &refusal)),
         Response::ListOffsets(both(
             FoundOffset { offset, timestamp: Some(NOW), leader_epoch: None },

@@ -29,6 +29,13 @@ pub enum Open {
     SyncedWrites,
 }
 
+/// Of a file system.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub total_bytes: u64,
+    pub free_bytes: u64,
+}
+
 pub trait Disk: 'static {
     type File: DiskFile;
 
@@ -50,7 +57,7 @@ pub trait Disk: 'static {
 
     async fn sync_dir(&self, path: &Path) -> io::Result<()>;
 
-    async fn free_bytes(&self, path: &Path) -> io::Result<u64>;
+    async fn capacity(&self, path: &Path) -> io::Result<Capacity>;
 }
 
 /// Calls may overlap, except two writes to one block.

@@ -8,7 +8,7 @@ use std::{fs, io};
 use glommio::io::{DmaFile, OpenOptions};
 use rustix::fs::{Mode, OFlags};
 
-use super::{BLOCK, Disk, DiskFile, Open};
+use super::{BLOCK, Capacity, Disk, DiskFile, Open};
 
 /// Usable only on a glommio executor.
 #[derive(Clone, Copy, Debug)]
@@ -94,9 +94,12 @@ impl Disk for UringDisk {
         blocking(path, |path| fs::File::open(path)?.sync_all()).await
     }
 
-    async fn free_bytes(&self, path: &Path) -> io::Result<u64> {
+    async fn capacity(&self, path: &Path) -> io::Result<Capacity> {
         let stats = blocking(path, |path| Ok(rustix::fs::statvfs(path)?)).await?;
-        Ok(stats.f_bavail * stats.f_frsize)
+        Ok(Capacity {
+            total_bytes: stats.f_blocks * stats.f_frsize,
+            free_bytes: stats.f_bavail * stats.f_frsize,
+        })
     }
 }
 

@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use super::World;
 use super::files::{Content, Edit, Files, InodeId};
-use crate::disk::{BLOCK, Disk, DiskFile, Open};
+use crate::disk::{BLOCK, Capacity, Disk, DiskFile, Open};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum CallKind {
@@ -242,8 +242,9 @@ impl Disk for SimDisk {
         self.sync_inode(CallKind::SyncDir, inode, path).await
     }
 
-    async fn free_bytes(&self, path: &Path) -> io::Result<u64> {
-        self.call(CallKind::FreeBytes, path).await.map(|_| self.free())
+    async fn capacity(&self, path: &Path) -> io::Result<Capacity> {
+        self.call(CallKind::FreeBytes, path).await?;
+        Ok(Capacity { total_bytes: self.0.capacity_bytes.get(), free_bytes: self.free() })
     }
 }
 

@@ -166,6 +166,10 @@ impl<P: Platform> Store<P> {
         Ok(Bounds { start, high_watermark, durable_end: log.durable_end, end })
     }
 
+    pub fn size_bytes(&self, id: LogId) -> Result<u64> {
+        Ok(self.state.borrow().log(id)?.state.segments.iter().map(|segment| segment.size).sum())
+    }
+
     pub fn with_epochs<T>(&self, id: LogId, look: impl FnOnce(&EpochTable) -> T) -> Result<T> {
         Ok(look(&self.state.borrow().log(id)?.state.epochs))
     }

@@ -109,8 +109,8 @@ impl<P: Platform> Store<P> {
 
     pub(super) async fn measure_space(&self) -> Result<()> {
         self.state.borrow_mut().space.is_stale = false;
-        let free = self.platform.disk().free_bytes(&self.log_dir).await;
-        let free = free.doing("measure the free space of", &self.log_dir)?;
+        let capacity = self.platform.disk().capacity(&self.log_dir).await;
+        let free = capacity.doing("measure the free space of", &self.log_dir)?.free_bytes;
         let mut state = self.state.borrow_mut();
         let promised = self.options.reserve_bytes + state.flushable_bytes;
         let headroom_bytes = free.saturating_sub(promised);

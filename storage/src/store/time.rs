@@ -4,6 +4,7 @@ use chiplog_core::batch::Records;
 use chiplog_core::{Offset, Timestamp};
 
 use super::Store;
+use super::state::State;
 use crate::log::{LogId, SegmentFile, Target};
 use crate::{Error, Platform, Result, inflate};
 
@@ -31,6 +32,29 @@ impl<P: Platform> Store<P> {
                 found => return Ok(found?.filter(|(offset, _)| *offset < end)),
             }
         }
+    }
+
+    /// The first of the records below `end` that have the largest timestamp.
+    pub async fn find_largest_time(
+        &self,
+        id: LogId,
+        end: Offset,
+    ) -> Result<Option<(Offset, Timestamp)>> {
+        let of_segments = |state: &State| -> Result<_> {
+            Ok(state.log(id)?.state.segments.iter().map(|segment| segment.max_timestamp.0).max())
+        };
+        let mut highest = of_segments(&self.state.borrow())?.unwrap_or(-1);
+        // That may be a trimmed or uncommitted record's. If so, the range of times is halved.
+        let (mut lowest, mut tried, mut best) = (0, highest, None);
+        while lowest <= highest {
+            match self.find_time(id, Timestamp(tried), end).await? {
+                Some((offset, time)) if time.0 >= highest => return Ok(Some((offset, time))),
+                Some((offset, time)) => (best, lowest) = (Some((offset, time)), time.0 + 1),
+                None => highest = tried - 1,
+            }
+            tried = lowest.midpoint(highest);
+        }
+        Ok(best)
     }
 
     async fn find_time_in(

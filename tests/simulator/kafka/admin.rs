@@ -7,6 +7,8 @@ use chiplog_net::kafka::messages::delete_topics_request::DeleteTopicState;
 use chiplog_net::kafka::messages::describe_configs_request::DescribeConfigsResource;
 use chiplog_net::kafka::messages::metadata_request::MetadataRequestTopic;
 
+use chiplog_net::kafka::messages::describe_log_dirs_request::DescribableLogDirTopic;
+
 use super::*;
 use crate::cluster::harness::{on_cluster, on_three};
 
@@ -64,7 +66,7 @@ fn two_billion_topics_or_an_api_that_is_not_served_close_that_connection_alone()
     on_cluster(1, &[1], &[], async |cluster| {
         let mut other = Kafka::connect(cluster, 1).await;
         for (key, version, body) in
-            [(3, 1, &2_000_000_000_i32.to_be_bytes()[..]), (11, 0, b""), (35, 1, &[0; 4])]
+            [(3, 1, &2_000_000_000_i32.to_be_bytes()[..]), (38, 1, b""), (35, 1, &[0; 3])]
         {
             let mut kafka = Kafka::connect(cluster, 1).await;
             kafka.send_raw(key, version, 1, body).await;
@@ -246,5 +248,32 @@ fn r12_delete_records_moves_the_start_on_every_replica_in_sync() {
             assert_eq!((part.error_code, part.low_watermark), expected);
         }
         assert!(cluster.ids().all(|broker| cluster.bounds(broker, p).unwrap().start.0 == 2));
+    });
+}
+
+#[test]
+fn log_dirs_list_the_size_of_each_replica_from_every_shard() {
+    on_cluster(1, &[3, 1], &[], async |cluster| {
+        let ids = cluster.create("t", &[&[1], &[1], &[2], &[1]], &[]).await;
+        cluster.write(ids[1], "v").await;
+        let mut kafka = Kafka::connect(cluster, 1).await;
+        let some =
+            DescribableLogDirTopic::default().with_topic(name("t")).with_partitions(vec![1, 2]);
+        for version in 1..=4 {
+            for (asked, expected) in
+                [(None, &[(0, 0), (1, 69), (3, 0)][..]), (Some(vec![some.clone()]), &[(1, 69)])]
+            {
+                let dir = kafka
+                    .call(version, DescribeLogDirsRequest::default().with_topics(asked))
+                    .await
+                    .results
+                    .remove(0);
+                let sizes = dir.topics[0]
+                    .partitions
+                    .iter()
+                    .map(|part| (part.partition_index, part.partition_size));
+                assert_eq!(sizes.collect::<Vec<_>>(), expected);
+            }
+        }
     });
 }

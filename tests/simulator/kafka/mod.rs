@@ -1,6 +1,7 @@
 //! Kafka's protocol, spoken through `kafka-protocol` to simulated brokers.
 
 mod admin;
+mod elections;
 mod reads;
 mod writes;
 
@@ -74,7 +75,7 @@ fn name(topic: &str) -> TopicName {
 fn produce(acks: i16, partition: i32, batch: Bytes) -> ProduceRequest {
     let part = PartitionProduceData::default().with_index(partition).with_records(Some(batch));
     let topic = TopicProduceData::default().with_name(name("t")).with_partition_data(vec![part]);
-    ProduceRequest::default().with_acks(acks).with_topic_data(vec![topic])
+    ProduceRequest::default().with_timeout_ms(30_000).with_acks(acks).with_topic_data(vec![topic])
 }
 
 /// From topic `t`, each partition at an offset, with no session and no wait.

@@ -1,3 +1,4 @@
+use chiplog_core::{Timestamp, batch::Compression, request::Acks};
 use chiplog_net::kafka::messages::fetch_request::ForgottenTopic;
 use chiplog_net::kafka::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use chiplog_net::kafka::messages::offset_for_leader_epoch_request::{
@@ -8,6 +9,7 @@ use futures::future::join;
 
 use super::*;
 use crate::cluster::harness::{on_cluster, on_three};
+use crate::world::batch_at;
 
 /// Of a batch of one value of one byte.
 const SMALL: usize = 69;
@@ -162,7 +164,7 @@ fn v3_offsets_come_with_their_epochs_and_an_epoch_ends_where_the_next_begins() {
             let part = ListOffsetsPartition::default().with_timestamp(asked);
             let topic =
                 ListOffsetsTopic::default().with_name(name("t")).with_partitions(vec![part]);
-            for version in 1..=6 {
+            for version in 1..=10 {
                 let reply = kafka
                     .call(version, ListOffsetsRequest::default().with_topics(vec![topic.clone()]))
                     .await;
@@ -172,6 +174,38 @@ fn v3_offsets_come_with_their_epochs_and_an_epoch_ends_where_the_next_begins() {
                     (offset, if version >= 4 { epoch } else { -1 })
                 );
             }
+        }
+    });
+}
+
+#[test]
+fn v1_the_largest_timestamp_is_of_a_record_that_is_committed_and_not_trimmed() {
+    on_three(&[], async |cluster, p| {
+        let mut kafka = Kafka::connect(cluster, 1).await;
+        let mut find = async |version, time| {
+            let part = ListOffsetsPartition::default().with_timestamp(time);
+            let topic =
+                ListOffsetsTopic::default().with_name(name("t")).with_partitions(vec![part]);
+            let reply =
+                kafka.call(version, ListOffsetsRequest::default().with_topics(vec![topic])).await;
+            let found = &reply.topics[0].partitions[0];
+            (found.error_code, found.offset, found.timestamp)
+        };
+        let now = cluster.sim.wall_clock().0;
+        let batch = |ago| batch_at(Timestamp(now - ago), &[b"v"], Compression::None, None);
+        assert_eq!(find(7, -3).await, (0, -1, -1));
+        for ago in [10, 500, 70, 70, 9000] {
+            cluster.write_batch(p, batch(ago)).await;
+        }
+        assert_eq!(find(7, -3).await, (0, 0, now - 10));
+        cluster.trim(p, 1).await;
+        cluster.stall_disk(2, 5000);
+        cluster.begin(1, p, Acks::Leader, batch(0)).await.answer().await.unwrap();
+        assert_eq!(find(7, -3).await, (0, 2, now - 70));
+
+        assert_eq!([find(8, -4).await, find(9, -5).await], [(0, 1, -1), (0, -1, -1)]);
+        for (version, time) in [(6, -3), (7, -4), (8, -5), (10, -6)] {
+            assert_eq!(find(version, time).await, (35, -1, -1));
         }
     });
 }

@@ -127,3 +127,22 @@ fn i1_a_retry_follows_the_hint_to_the_new_leader_and_gets_its_first_offset() {
         assert_eq!(BatchHeader::parse(&read.records.unwrap()).unwrap().leader_epoch.0, 1);
     });
 }
+
+#[test]
+fn v5_a_write_times_out_when_it_asked_to_and_may_still_commit() {
+    on_three(&[], async |cluster, p| {
+        cluster.write(p, "a").await;
+        cluster.trim(p, 1).await;
+        cluster.stall_disk(2, 1000);
+        let mut patient = cluster.append(1, p, "b").await;
+        let (mut kafka, began) = (Kafka::connect(cluster, 1).await, cluster.sim.now());
+        let hasty = produce(-1, 0, cluster.batch(b"c", None)).with_timeout_ms(200);
+        assert_eq!(outcome(&kafka.call(9, hasty).await), (7, -1));
+        assert!((200..400).contains(&(cluster.sim.now() - began).as_millis()));
+
+        assert_eq!(patient.answer().await, Ok(1));
+        let reply = kafka.call(9, produce(-1, 0, cluster.batch(b"d", None))).await;
+        assert_eq!(outcome(&reply), (0, 3));
+        assert_eq!(reply.responses[0].partition_responses[0].log_start_offset, 1);
+    });
+}

@@ -1,7 +1,5 @@
 //! What the cluster has and serves: ApiVersions, Metadata and their kin.
 
-use std::ops::RangeInclusive;
-
 use chiplog_core::metadata::Standing;
 use chiplog_core::request::{self, PartitionDescription, Request, Response, TopicDescription};
 use chiplog_core::{BrokerId, PartitionId, TopicId};
@@ -19,7 +17,7 @@ use chiplog_net::kafka::messages::{
     DescribeClusterResponse, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
     FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse,
 };
-use chiplog_net::kafka::{APIS, ResponseError};
+use chiplog_net::kafka::{APIS, Api, ResponseError};
 
 use super::Connection;
 use super::failure::{Failure, text, uuid};
@@ -32,26 +30,16 @@ const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const MAX_PARTITIONS_PER_PAGE: usize = 2000;
 const BROKER_ENDPOINTS: i8 = 1;
 
-/// Each API's key and versions.
-pub(super) fn served() -> impl Iterator<Item = (i16, RangeInclusive<i16>)> {
-    APIS.iter().filter_map(|api| match ApiKey::try_from(api.key) {
-        Ok(ApiKey::DescribeLogDirs | ApiKey::ElectLeaders) => None,
-        // Later ones must find the record with the largest timestamp.
-        Ok(ApiKey::ListOffsets) => Some((api.key, 1..=6)),
-        _ => Some((api.key, api.versions.clone())),
-    })
-}
-
 pub(super) fn api_versions() -> ApiVersionsResponse {
-    let describe = |(key, versions): (i16, RangeInclusive<i16>)| {
+    let describe = |Api { key, versions, .. }: &Api| {
         // librdkafka compresses only for a broker that lists version 0, which it never sends.
-        let first = if key == ApiKey::Produce as i16 { 0 } else { *versions.start() };
+        let first = if *key == ApiKey::Produce as i16 { 0 } else { *versions.start() };
         ApiVersion::default()
-            .with_api_key(key)
+            .with_api_key(*key)
             .with_min_version(first)
             .with_max_version(*versions.end())
     };
-    ApiVersionsResponse::default().with_api_keys(served().map(describe).collect())
+    ApiVersionsResponse::default().with_api_keys(APIS.iter().map(describe).collect())
 }
 
 pub(super) fn no_coordinator(

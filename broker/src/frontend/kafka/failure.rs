@@ -1,5 +1,7 @@
 //! Refusals, and other values, in Kafka's terms.
 
+use std::time::Duration;
+
 use chiplog_core::{ErrorCode, LeaderEpoch, Refusal, TopicId};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::protocol::StrBytes;
@@ -59,6 +61,10 @@ pub(super) fn text(text: &str) -> StrBytes {
 
 pub(super) fn uuid(id: TopicId) -> Uuid {
     Uuid::from_bytes(id.0)
+}
+
+pub(super) fn millis(count: i32) -> Duration {
+    Duration::from_millis(count.max(0) as u64)
 }
 
 /// Kafka writes -1 for none.

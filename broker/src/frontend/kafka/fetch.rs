@@ -12,7 +12,7 @@ use chiplog_net::kafka::{FetchReply, FetchedPartition, FetchedTopic, ResponseErr
 use rustc_hash::FxHashSet;
 
 use super::Connection;
-use super::failure::Failure;
+use super::failure::{Failure, millis};
 use super::partitions::{Hints, refusal_in};
 use super::session::{Accepted, FIRST_WITH_IDS, Fetches};
 use crate::runtime::{Env, within};
@@ -49,7 +49,7 @@ impl<E: Env> Connection<E> {
                     return FetchReply { error_code: error.code(), ..FetchReply::default() };
                 }
             };
-        let wait = Duration::from_millis(request.max_wait_ms.max(0) as u64).min(LONGEST_WAIT);
+        let wait = millis(request.max_wait_ms).min(LONGEST_WAIT);
         let wait = if accepted.unknown.is_empty() { wait } else { Duration::ZERO };
         let reads = self.gather(fetches, &request, wait).await;
         self.assemble(fetches, accepted, reads, version)

@@ -6,9 +6,11 @@
 
 mod cluster;
 mod configs;
+mod elections;
 mod failure;
 mod fetch;
 mod interest;
+mod log_dirs;
 mod offsets;
 mod partitions;
 mod produce;
@@ -21,7 +23,6 @@ use std::rc::Rc;
 
 use chiplog_core::Refusal;
 use chiplog_core::request::{Request, Response};
-use chiplog_net::WireError;
 use chiplog_net::kafka::messages::RequestHeader;
 use chiplog_net::kafka::protocol::{Encodable, HeaderVersion};
 use chiplog_net::kafka::{self, Body, Incoming, ResponseError};
@@ -33,7 +34,7 @@ use self::replies::{Replies, Turn};
 use self::session::Fetches;
 use super::inbox::{Arrival, Inbox};
 use super::outbox::Outbox;
-use crate::api::{self, Caller};
+use crate::api::{self, Caller, Wishes};
 use crate::runtime::Env;
 use crate::shard::Shard;
 
@@ -77,7 +78,7 @@ impl<E: Env> Connection<E> {
             };
             let Arrival::Frame(frame, _budget) = arrival else { return Ok(()) };
             match kafka::decode(frame)? {
-                Incoming::Request(header, body) => self.handle(header, *body, &mut fetches).await?,
+                Incoming::Request(header, body) => self.handle(header, *body, &mut fetches).await,
                 Incoming::NewerApiVersions { correlation } => {
                     let reply = cluster::api_versions()
                         .with_error_code(ResponseError::UnsupportedVersion.code());
@@ -88,17 +89,8 @@ impl<E: Env> Connection<E> {
         }
     }
 
-    async fn handle(
-        &self,
-        header: RequestHeader,
-        body: Body,
-        fetches: &mut Fetches,
-    ) -> Result<(), WireError> {
-        let (key, version) = (header.request_api_key, header.request_api_version);
-        if !cluster::served().any(|(served, versions)| served == key && versions.contains(&version))
-        {
-            return Err(WireError::UnknownApi { key, version });
-        }
+    async fn handle(&self, header: RequestHeader, body: Body, fetches: &mut Fetches) {
+        let version = header.request_api_version;
         if !matches!(body, Body::Produce(_)) {
             self.outbox.changed.until_true(|| self.outbox.owed_replies() == 0).await;
         }
@@ -132,15 +124,15 @@ impl<E: Env> Connection<E> {
             Body::IncrementalAlterConfigs(request) => {
                 answer(turn, self.change_configs(request)).await
             }
-            Body::DescribeLogDirs(_) | Body::ElectLeaders(_) => unreachable!("they are not served"),
+            Body::DescribeLogDirs(request) => answer(turn, self.log_dirs(request)).await,
+            Body::ElectLeaders(request) => answer(turn, self.elect_leaders(request)).await,
         }
-        Ok(())
     }
 
     async fn ask(&self, request: Request) -> Response {
         let (reply, response) = oneshot::channel();
         let reply = |response| drop(reply.send(response));
-        api::dispatch(&self.shard, &self.caller, request, false, reply).await;
+        api::dispatch(&self.shard, &self.caller, request, Wishes::default(), reply).await;
         response.await.expect("every request is answered")
     }
 }

@@ -27,6 +27,9 @@ use crate::runtime::Env;
 
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
+const LARGEST_TIME: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
 const FIRST_WITH_EPOCHS: i16 = 4;
 const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 
@@ -42,10 +45,11 @@ impl<E: Env> Connection<E> {
             .iter()
             .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
         let (lookups, refused) = Refused::among(parts.map(|(topic, part)| {
-            let target = match part.timestamp {
-                LATEST => OffsetTarget::End,
-                EARLIEST => OffsetTarget::Start,
-                time @ 0.. => OffsetTarget::Time(Timestamp(time)),
+            let target = match (part.timestamp, version) {
+                (LATEST, _) => OffsetTarget::End,
+                (EARLIEST, _) | (EARLIEST_LOCAL, 8..) | (LATEST_TIERED, 9..) => OffsetTarget::Start,
+                (LARGEST_TIME, 7..) => OffsetTarget::LargestTime,
+                (time @ 0.., _) => OffsetTarget::Time(Timestamp(time)),
                 _ => return Err(Failure::new(ResponseError::UnsupportedVersion, "no such time")),
             };
             let partition = partition_named(&view, &topic.name, part.partition_index)?;
@@ -62,8 +66,13 @@ impl<E: Env> Connection<E> {
         let mut partition = |index, time| {
             let part = ListOffsetsPartitionResponse::default().with_partition_index(index);
             match next() {
-                // No record is that late.
-                Ok(found) if time >= 0 && found.timestamp.is_none() => part,
+                // No record is that late, and none is in another tier.
+                Ok(found)
+                    if found.timestamp.is_none()
+                        && matches!(time, 0..|LARGEST_TIME| LATEST_TIERED) =>
+                {
+                    part
+                }
                 Ok(found) => {
                     let epoch = found.leader_epoch.filter(|_| version >= FIRST_WITH_EPOCHS);
                     let part = part

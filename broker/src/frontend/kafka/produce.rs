@@ -15,10 +15,10 @@ use chiplog_net::kafka::messages::{
 };
 
 use super::Connection;
-use super::failure::{Failure, code_and_message, text};
+use super::failure::{Failure, code_and_message, millis, text};
 use super::partitions::{Hints, Refused, partition_named};
 use super::replies::Turn;
-use crate::api;
+use crate::api::{self, Wishes};
 use crate::runtime::Env;
 
 const FIRST_WITH_ZSTD: i16 = 7;
@@ -34,6 +34,7 @@ impl<E: Env> Connection<E> {
             _ => Err(Failure::new(ResponseError::InvalidRequiredAcks, "acks is 0, 1 or -1")),
         };
         let (view, version) = (self.view(), turn.version);
+        let wishes = Wishes { patience: Some(millis(request.timeout_ms)), ..Wishes::default() };
         let parts = request.topic_data.iter_mut().flat_map(|topic| {
             let name = &topic.name;
             topic.partition_data.iter_mut().map(move |part| (name, part.index, part.records.take()))
@@ -67,7 +68,7 @@ impl<E: Env> Connection<E> {
             }
         };
         let request = Request::Produce(request::ProduceRequest { acks, batches });
-        api::dispatch(&self.shard, &self.caller, request, false, reply).await;
+        api::dispatch(&self.shard, &self.caller, request, wishes, reply).await;
     }
 
     pub(super) async fn init_producer(
@@ -121,7 +122,8 @@ fn assemble(
         part.base_offset = result.as_ref().map_or(-1, |produced| produced.base_offset.0);
         match (result, &mut hints) {
             (Ok(produced), _) => {
-                part.log_append_time_ms = produced.append_time.map_or(-1, |time| time.0)
+                part.log_append_time_ms = produced.append_time.map_or(-1, |time| time.0);
+                part.log_start_offset = produced.start_offset.map_or(-1, |start| start.0);
             }
             (Err(failure), Some(hints)) if failure.is_misdirected() => {
                 if let Some((id, epoch)) =

@@ -15,19 +15,16 @@ use chiplog_core::{BrokerId, ErrorCode, LeaderEpoch, Offset, Refusal};
 use chiplog_net::pipeline::StreamId;
 
 use super::{Replica, Role};
-use crate::api::Answer;
+use crate::api::{Answer, COMMIT_PATIENCE};
 use crate::replication::{News, Outflow};
 use crate::runtime::{Env, within};
 use crate::shard::Shard;
-
-/// For followers that are neither heard from nor dropped, as when there is no controller.
-const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
 
 const IDLE_WAITERS: usize = 8;
 
 struct Waiter {
     end: Offset,
-    since: Duration,
+    deadline: Duration,
     produced: Produced,
     answer: Answer<Produced>,
 }
@@ -46,9 +43,17 @@ impl Waiters {
         }
     }
 
-    fn fail_while(&mut self, is_due: impl Fn(&Waiter) -> bool, refusal: impl Fn() -> Refusal) {
-        while let Some(waiter) = self.0.pop_front_if(|waiter| is_due(waiter)) {
-            waiter.answer.give(Err(refusal()));
+    fn fail_all(&mut self, refusal: impl Fn() -> Refusal) {
+        self.0.drain(..).for_each(|waiter| waiter.answer.give(Err(refusal())));
+    }
+
+    fn fail_overdue(&mut self, now: Duration) {
+        if self.0.iter().any(|waiter| now > waiter.deadline) {
+            let overdue;
+            (overdue, self.0) = self.0.drain(..).partition(|waiter| now > waiter.deadline);
+            Self(overdue).fail_all(|| {
+                Refusal::new(ErrorCode::RequestTimedOut, "a follower does not answer")
+            });
         }
     }
 }
@@ -76,8 +81,8 @@ pub(super) struct Leading<E: Env> {
 
 impl<E: Env> Leading<E> {
     pub(super) fn resign(mut self, refusal: &Refusal) {
-        self.for_sync.fail_while(|_| true, || refusal.clone());
-        self.for_commit.fail_while(|_| true, || refusal.clone());
+        self.for_sync.fail_all(|| refusal.clone());
+        self.for_commit.fail_all(|| refusal.clone());
         self.tell_followers(News::Ended);
     }
 
@@ -121,6 +126,7 @@ impl<E: Env> Replica<E> {
         shard: &Shard<E>,
         batch: ValidBatch,
         acks: Acks,
+        patience: Duration,
         answer: Answer<Produced>,
     ) {
         let Some(mut leading) = self.leading() else { return answer.give(Err(self.not_leader())) };
@@ -129,8 +135,8 @@ impl<E: Env> Replica<E> {
             Ok(produced) => produced,
             Err(refusal) => return answer.give(Err(refusal)),
         };
-        let waiter =
-            Waiter { end: produced.base_offset + record_count, since: now, produced, answer };
+        let (end, deadline) = (produced.base_offset + record_count, now + patience);
+        let waiter = Waiter { end, deadline, produced, answer };
         match acks {
             Acks::All => leading.for_commit.0.push_back(waiter),
             Acks::Leader | Acks::None => leading.for_sync.0.push_back(waiter),
@@ -149,24 +155,26 @@ impl<E: Env> Replica<E> {
         acks: Acks,
         now: Duration,
     ) -> Result<Produced, Refusal> {
-        let admission = self.store.admit(self.log, batch.header());
+        let (admission, log) =
+            (self.store.admit(self.log, batch.header()), self.store.bounds(self.log)?);
+        let start_offset = Some(log.start);
         // Before any refusal that would tell the producer that nothing was stored.
         if let Ok(Admission::Duplicate { base_offset }) = admission {
-            return Ok(Produced { base_offset, append_time: None });
+            return Ok(Produced { base_offset, append_time: None, start_offset });
         }
         if shard.is_leaving() && !leading.rules.is_alone() {
             return Err(Refusal::new(ErrorCode::NotLeaderOrFollower, "the broker is stopping"));
         }
         leading.rules.check_write(acks)?;
         admission?;
-        let base_offset = self.store.bounds(self.log)?.end;
+        let base_offset = log.end;
         let use_append_time = self.topic.borrow().settings.use_append_time;
         let append_time = use_append_time.then(|| shard.env.wall_clock());
         let placed = batch.place(base_offset, self.epoch.get(), append_time);
         self.store.append(self.log, placed, self.rolling())?;
         leading.rules.note_append(base_offset, now);
         leading.tell_followers(News::Records);
-        Ok(Produced { base_offset, append_time })
+        Ok(Produced { base_offset, append_time, start_offset })
     }
 
     /// Moves the high watermark as far as it may go, and answers whoever was waiting for that.
@@ -177,7 +185,7 @@ impl<E: Env> Replica<E> {
         for_commit.answer_up_to(high_watermark);
         if rules.is_below_minimum() {
             let refusal = || rules.too_few_replicas(ErrorCode::NotEnoughReplicasAfterAppend);
-            for_commit.fail_while(|_| true, refusal);
+            for_commit.fail_all(refusal);
         }
         if high_watermark > log.high_watermark {
             self.store.commit(self.log, high_watermark);
@@ -192,9 +200,8 @@ impl<E: Env> Replica<E> {
         if leading.rules.review(log, now, |broker| shard.live_epoch(broker)) {
             self.agenda.petition(self.id);
         }
-        let timed_out = || Refusal::new(ErrorCode::RequestTimedOut, "a follower does not answer");
-        leading.for_commit.fail_while(|waiter| now - waiter.since > COMMIT_PATIENCE, timed_out);
         self.commit(&mut leading, log);
+        leading.for_commit.fail_overdue(now);
         if leading.rules.is_restless(log) || !leading.for_commit.0.is_empty() {
             self.put_on_agenda();
         }
@@ -207,8 +214,12 @@ impl<E: Env> Replica<E> {
 
     pub(in crate::shard) fn hand_over_to_preferred(&self, shard: &Shard<E>) {
         let preferred = self.topic.borrow().partition(self.id).replicas[0];
+        self.hand_over(shard, preferred);
+    }
+
+    pub(super) fn hand_over(&self, shard: &Shard<E>, to: BrokerId) {
         if let (Some(mut leading), Ok(log)) = (self.leading(), self.bounds()) {
-            leading.rules.hand_over(preferred, log, shard.env.now());
+            leading.rules.hand_over(to, log, shard.env.now());
         }
         self.review_as_leader(shard);
     }

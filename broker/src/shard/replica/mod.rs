@@ -102,6 +102,7 @@ impl<E: Env> Replica<E> {
             Role::Idle | Role::Ended => {}
         }
         self.advance();
+        partition.roles.successor.into_iter().for_each(|to| self.hand_over(shard, to));
         self.review(shard);
     }
 
