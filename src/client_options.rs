@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
 
+use chiplog_bench::KafkaOptions;
 use chiplog_client::{Acks, Client, ClientBuilder, Compression, Position};
 use chiplog_core::settings::properties;
 
@@ -14,6 +15,7 @@ use crate::failure::Failure;
 use crate::{output, values};
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9192";
+const DEFAULT_KAFKA_BOOTSTRAP: &str = "127.0.0.1:9092";
 const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
@@ -101,6 +103,17 @@ impl ClientSettings {
             builder = builder.metadata_max_age(age);
         }
         builder.rack(self.rack.clone().unwrap_or_default())
+    }
+
+    pub(crate) fn kafka(&self) -> KafkaOptions {
+        let defaults =
+            KafkaOptions::new(self.bootstrap.as_deref().unwrap_or(DEFAULT_KAFKA_BOOTSTRAP));
+        KafkaOptions {
+            request_timeout: self.request_timeout.unwrap_or(defaults.request_timeout),
+            metadata_max_age: self.metadata_max_age.unwrap_or(defaults.metadata_max_age),
+            rack: self.rack.clone().unwrap_or_default(),
+            ..defaults
+        }
     }
 
     pub(crate) async fn connect(&self) -> Result<Client, Failure> {

@@ -1,21 +1,28 @@
 //! The load generator behind `chiplog bench`. `docs/bench.md` defines what it measures.
 //!
-//! Only `native` knows a protocol. Pacing, payloads, checking and measuring are apart from it.
+//! Only `native` and `kafka` know a protocol. Pacing, payloads, checking and measuring are apart
+//! from them. `compare` starts brokers, and runs the generator against each in turn.
 //!
 //! This crate is internal. Its API may change in any release.
 #![expect(clippy::disallowed_methods, reason = "it measures real time, and is never simulated")]
 
 mod check;
+pub mod compare;
+mod kafka;
 mod meter;
 mod native;
 mod pacing;
 mod payload;
 mod report;
 mod run;
+mod target;
+mod worker;
 mod workload;
 
+pub use kafka::{KafkaError, KafkaOptions};
 pub use report::{Lags, Progress, Report};
 pub use run::run;
+pub use target::Target;
 pub use workload::{Rate, Spread, Workload};
 
 #[derive(Debug, thiserror::Error)]
@@ -24,12 +31,16 @@ pub enum BenchError {
     InvalidWorkload(String),
     #[error(transparent)]
     Client(#[from] chiplog_client::Error),
+    #[error(transparent)]
+    Kafka(#[from] KafkaError),
     #[error("--record-bytes is {record_bytes}, and the topic's max.message.bytes is {limit_bytes}")]
     RecordTooLarge { record_bytes: usize, limit_bytes: usize },
     #[error("the load generator lacks a resource: {0}")]
     System(#[from] std::io::Error),
     #[error("cannot write the histogram log {path:?}: {cause}")]
     Histogram { path: std::path::PathBuf, cause: std::io::Error },
+    #[error("{0}")]
+    Compare(String),
     #[error("interrupted")]
     Interrupted,
 }

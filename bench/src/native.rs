@@ -2,14 +2,12 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use chiplog_client::{
     Client, ClientBuilder, ConsumedRecord, Consumer, Delivery, Error, ErrorKind, NewTopic,
     Position, Producer, Record, TopicInfo,
 };
-use rustix::time::{ClockId, clock_gettime};
 use tokio::task::JoinSet;
 use tokio::task::coop::unconstrained;
 use tokio::time::timeout;
@@ -18,12 +16,9 @@ use crate::check::{Checker, Sequences};
 use crate::pacing::{Pacer, Timeline};
 use crate::payload::{Destination, Payloads, Stamp};
 use crate::run::{Findings, Run};
-use crate::workload::DEFAULT_PARTITIONS;
+use crate::worker::{self, POLL_TIME, STRAGGLER_TIME, Stragglers};
+use crate::workload::TopicSpec;
 use crate::{BenchError, Rate, Workload};
-
-/// How long the end of a run waits for acks, and then for each further record.
-const STRAGGLER_TIME: Duration = Duration::from_secs(30);
-const POLL_TIME: Duration = Duration::from_millis(20);
 
 type Result<T> = std::result::Result<T, BenchError>;
 
@@ -31,17 +26,13 @@ type Result<T> = std::result::Result<T, BenchError>;
 pub(crate) async fn prepare_topic(
     client: &Client,
     name: &str,
-    workload: &Workload,
+    spec: &TopicSpec,
 ) -> Result<TopicInfo> {
-    let partitions = workload.partitions.unwrap_or(DEFAULT_PARTITIONS);
-    let mut topic = NewTopic::new(name).partitions(partitions);
-    if let Some(factor) = workload.replication_factor {
+    let mut topic = NewTopic::new(name).partitions(spec.partitions);
+    if let Some(factor) = spec.replication_factor {
         topic = topic.replication_factor(factor);
-        if factor > 1 && workload.configs.iter().all(|(key, _)| key != "min.insync.replicas") {
-            topic = topic.config("min.insync.replicas", "2");
-        }
     }
-    let topic = workload.configs.iter().fold(topic, |topic, (key, value)| topic.config(key, value));
+    let topic = spec.configs.iter().fold(topic, |topic, (key, value)| topic.config(key, value));
     match client.create_topic(topic).await {
         Err(error) if error.kind() != ErrorKind::AlreadyExists => Err(error.into()),
         _ => Ok(client.describe_topic(name).await?),
@@ -67,28 +58,7 @@ pub(crate) async fn work(
         tasks.spawn(consume(run.clone(), thread, client.clone(), consumer));
     }
     ready();
-    let timeline = run.timeline.wait().await;
-    let cpu_before_s = thread_cpu_s();
-    // Taken at the end of the load, since the idle wait for stragglers would water it down.
-    let cpu_share = async {
-        timeline.outlast(Duration::ZERO).await;
-        Ok((thread_cpu_s() - cpu_before_s) / (timeline.now_ns() as f64 / 1e9))
-    };
-    let (findings, cpu_share) = tokio::try_join!(gather(tasks), cpu_share)?;
-    Ok(Findings { cpu_share, ..findings })
-}
-
-async fn gather(mut tasks: JoinSet<Result<Findings>>) -> Result<Findings> {
-    let mut findings = Findings::default();
-    while let Some(found) = tasks.join_next().await {
-        findings.add(found.expect("no task panics")?);
-    }
-    Ok(findings)
-}
-
-fn thread_cpu_s() -> f64 {
-    let time = clock_gettime(ClockId::ThreadCPUTime);
-    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+    worker::gather(&run, tasks).await
 }
 
 async fn start_producer(client: &Client, workload: &Workload) -> Result<Producer> {
@@ -144,12 +114,7 @@ async fn produce(
     // What is still unacknowledged counts as failed, and must not hide the acks behind it.
     sender.pending.retain(|(delivery, _)| delivery.result().is_some());
     sender.take_outcomes(0);
-    for (due_ns, count) in pacer.unsent(sender.next_sequence, timeline) {
-        run.meters.of(thread).give_up(due_ns, count, run.workload.consumers > 0, timeline);
-    }
-    if run.producers_left.fetch_sub(1, Ordering::AcqRel) == 1 {
-        let _ = run.all_produced.set(());
-    }
+    worker::end_producer(&run, thread, &pacer, sender.next_sequence, timeline);
     let Sender { acked, first_failure, .. } = sender;
     Ok(Findings { acked: vec![(index, acked)], first_failure, ..Findings::default() })
 }
@@ -229,17 +194,13 @@ async fn consume(
     }
     // Reading on to the end finds a duplicate that comes after the last record.
     let ends = client.offsets(&run.topic, Position::End).await.unwrap_or_default();
-    let (mut consumed, mut last_progress) = (0, Instant::now());
-    while last_progress.elapsed() < STRAGGLER_TIME {
-        let counts = run.meters.counts();
+    let mut stragglers = Stragglers::new();
+    loop {
         let is_read = |(end, partition): (&i64, u32)| {
             receiver.consumer.position(&run.topic, partition).is_none_or(|at| at >= *end)
         };
-        if counts.consumed >= counts.acked && ends.iter().zip(0..).all(is_read) {
+        if !stragglers.are_awaited(&run, || ends.iter().zip(0..).all(is_read)) {
             break;
-        }
-        if counts.consumed > consumed {
-            (consumed, last_progress) = (counts.consumed, Instant::now());
         }
         timeout(POLL_TIME, receiver.receive()).await.unwrap_or(Ok(()))?;
     }

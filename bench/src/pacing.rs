@@ -98,6 +98,13 @@ impl Pacer {
         }
     }
 
+    /// When this record was due, if [`Self::wait`] would say so at once.
+    pub(crate) fn overdue(&self, sequence: u64, timeline: &Timeline) -> Option<u64> {
+        let (now_ns, end_ns) = (timeline.now_ns(), timeline.end_ns());
+        let due_ns = self.due_ns(sequence).unwrap_or(now_ns);
+        (due_ns <= now_ns && due_ns < end_ns && now_ns < end_ns + CATCH_UP_NS).then_some(due_ns)
+    }
+
     /// The records from `first` on that were due before the end, as groups with a due time and a
     /// count. The time is that of a group's last record, so that no lag is overstated.
     pub(crate) fn unsent(&self, first: u64, timeline: &Timeline) -> Vec<(u64, u64)> {

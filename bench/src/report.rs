@@ -3,10 +3,10 @@
 use std::fmt;
 
 use hdrhistogram::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// In microseconds.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Lags {
     pub p50: u64,
     pub p99: u64,
@@ -52,7 +52,7 @@ impl fmt::Display for Progress {
 }
 
 /// The counts cover the whole run. Rates and lags leave out the warm-up.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Report {
     pub topic: String,
     pub partitions: u32,

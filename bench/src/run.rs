@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 use std::{io, thread};
 
-use chiplog_client::{ClientBuilder, TopicInfo};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{SetOnce, mpsc};
 
 use crate::check::{self, Checker, Sequences};
 use crate::meter::{Counts, HistogramLog, Histograms, Meters};
 use crate::pacing::Timeline;
-use crate::{BenchError, Lags, Progress, Rate, Report, Workload, native, payload};
+use crate::target::Topic;
+use crate::{BenchError, Lags, Progress, Rate, Report, Target, Workload, payload};
 
 /// Above this share of a core, a thread has had no time to spare.
 const BUSY_THREAD: f64 = 0.9;
@@ -24,6 +24,7 @@ pub(crate) struct Run {
     pub(crate) workload: Workload,
     pub(crate) topic: String,
     pub(crate) partitions: u32,
+    pub(crate) max_batch_bytes: usize,
     pub(crate) noise: Arc<[u8]>,
     pub(crate) meters: Meters,
     /// Set once every thread is ready.
@@ -48,19 +49,19 @@ enum Signal {
 
 /// Runs a workload, and calls `show` once a second. The first SIGINT ends it early, with a report.
 pub async fn run(
-    client: ClientBuilder,
+    target: Target,
     workload: Workload,
     show: impl FnMut(Progress),
 ) -> Result<Report, BenchError> {
     workload.check()?;
     let log = workload.histogram.as_deref().map(HistogramLog::create).transpose();
     let log = log.map_err(|cause| histogram_error(&workload, cause))?;
-    let admin = client.clone().connect().await?;
+    let mut admin = target.connect().await?;
     let id: u64 = rand::random();
     let topic = workload.topic.clone().unwrap_or_else(|| format!("chiplog-bench-{id:016x}"));
-    let found = native::prepare_topic(&admin, &topic, &workload).await?;
+    let found = admin.prepare_topic(&topic, &workload.topic_spec()).await?;
     let is_own_topic = workload.topic.is_none();
-    let mut report = run_on(found, id, workload, &client, log, show).await;
+    let mut report = run_on(found, id, workload, &target, log, show).await;
     if is_own_topic
         && let Err(error) = admin.delete_topic(&topic).await
         && let Ok(report) = &mut report
@@ -71,10 +72,10 @@ pub async fn run(
 }
 
 async fn run_on(
-    topic: TopicInfo,
+    topic: Topic,
     id: u64,
     workload: Workload,
-    client: &ClientBuilder,
+    target: &Target,
     log: Option<HistogramLog>,
     show: impl FnMut(Progress),
 ) -> Result<Report, BenchError> {
@@ -86,7 +87,8 @@ async fn run_on(
     let run = Arc::new(Run {
         id,
         topic: topic.name,
-        partitions: topic.partitions.len() as u32,
+        partitions: topic.partitions,
+        max_batch_bytes: limit_bytes,
         noise: payload::noise(record_bytes),
         meters: Meters::new(workload.threads),
         timeline: SetOnce::new(),
@@ -94,7 +96,7 @@ async fn run_on(
         all_produced: SetOnce::new(),
         workload,
     });
-    let report = conduct(&run, client, log, show).await;
+    let report = conduct(&run, target, log, show).await;
     if let Some(timeline) = run.timeline.get() {
         timeline.end_now();
     }
@@ -103,11 +105,11 @@ async fn run_on(
 
 async fn conduct(
     run: &Arc<Run>,
-    client: &ClientBuilder,
+    target: &Target,
     log: Option<HistogramLog>,
     mut show: impl FnMut(Progress),
 ) -> Result<Report, BenchError> {
-    let mut signals = start_threads(run, client)?;
+    let mut signals = start_threads(run, target)?;
     for _ in 0..run.workload.threads {
         if let Some(Signal::Done(Err(error))) = signals.recv().await {
             return Err(error);
@@ -142,17 +144,14 @@ async fn conduct(
     Ok(watch.report(findings))
 }
 
-fn start_threads(
-    run: &Arc<Run>,
-    client: &ClientBuilder,
-) -> io::Result<mpsc::UnboundedReceiver<Signal>> {
+fn start_threads(run: &Arc<Run>, target: &Target) -> io::Result<mpsc::UnboundedReceiver<Signal>> {
     let (sender, signals) = mpsc::unbounded_channel();
     for index in 0..run.workload.threads {
-        let (run, client, sender) = (run.clone(), client.clone(), sender.clone());
+        let (run, target, sender) = (run.clone(), target.clone(), sender.clone());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         thread::Builder::new().name(format!("bench-{index}")).spawn(move || {
             let ready = || drop(sender.send(Signal::Ready));
-            let found = runtime.block_on(native::work(run, client, index, ready));
+            let found = runtime.block_on(target.work(run, index, ready));
             let _ = sender.send(Signal::Done(found));
         })?;
     }

@@ -14,7 +14,7 @@ const MAX_THREADS: usize = 256;
 const MAX_RUN_TIME: Duration = Duration::from_secs(7 * 24 * 3600);
 
 /// The partitions of a topic that the run makes, unless it is told otherwise.
-pub(crate) const DEFAULT_PARTITIONS: u32 = 16;
+const DEFAULT_PARTITIONS: u32 = 16;
 
 #[derive(Clone, Debug)]
 pub struct Workload {
@@ -59,6 +59,27 @@ pub enum Spread {
     Key,
 }
 
+/// What a topic is made with, if it is missing.
+pub(crate) struct TopicSpec {
+    pub(crate) partitions: u32,
+    pub(crate) replication_factor: Option<u16>,
+    pub(crate) configs: Vec<(String, String)>,
+}
+
+impl TopicSpec {
+    pub(crate) fn new(
+        partitions: u32,
+        replication_factor: Option<u16>,
+        mut configs: Vec<(String, String)>,
+    ) -> Self {
+        const MIN_ISR: &str = "min.insync.replicas";
+        if replication_factor > Some(1) && configs.iter().all(|(key, _)| key != MIN_ISR) {
+            configs.push((MIN_ISR.to_owned(), "2".to_owned()));
+        }
+        Self { partitions, replication_factor, configs }
+    }
+}
+
 impl Workload {
     pub fn check(&self) -> Result<(), BenchError> {
         let ranges = [
@@ -78,6 +99,11 @@ impl Workload {
             return Err(BenchError::InvalidWorkload(message.to_owned()));
         }
         Ok(())
+    }
+
+    pub(crate) fn topic_spec(&self) -> TopicSpec {
+        let partitions = self.partitions.unwrap_or(DEFAULT_PARTITIONS);
+        TopicSpec::new(partitions, self.replication_factor, self.configs.clone())
     }
 
     /// Consumers keep to the first threads, since among busy producers they seldom get a turn.

@@ -1,9 +1,11 @@
 //! `chiplog bench`
 
+mod compare;
+
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chiplog_bench::{BenchError, Rate, Spread, Workload};
+use chiplog_bench::{BenchError, Rate, Spread, Target, Workload};
 use chiplog_client::{Acks, Compression, ErrorKind};
 
 use crate::client_options::{ClientOptions, ClientSettings, block_on};
@@ -11,7 +13,12 @@ use crate::failure::Failure;
 use crate::{output, values};
 
 #[derive(clap::Args)]
+// `compare` starts its own brokers, so the client options are not handed down to it.
+#[command(args_conflicts_with_subcommands = true, mut_args(|arg| arg.global(false)))]
 pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Option<Command>,
+    /// With kafka, --bootstrap names Kafka listeners, by default 127.0.0.1:9092
     #[arg(long, default_value = "native")]
     protocol: Protocol,
     /// Made if it is missing, and kept [default: a new one, deleted afterwards]
@@ -69,22 +76,29 @@ pub(crate) struct Args {
     client: ClientOptions,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Start Chiplog and Kafka, run the same workloads on each, and print them side by side
+    Compare(compare::Args),
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
 enum Protocol {
     Native,
-    #[value(hide = true)]
     Kafka,
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    if args.protocol == Protocol::Kafka {
-        return Err(Failure::usage(
-            "the load generator does not speak Kafka's protocol: use --protocol native",
-        ));
+    if let Some(Command::Compare(args)) = args.command {
+        return compare::run(args);
     }
     let (settings, json) = (args.client.settings()?, args.client.json);
+    let target = match args.protocol {
+        Protocol::Native => Target::Native(settings.client()),
+        Protocol::Kafka => Target::Kafka(settings.kafka()),
+    };
     block_on(async {
-        let run = chiplog_bench::run(settings.client(), workload(args, &settings), output::note);
+        let run = chiplog_bench::run(target, workload(args, &settings), output::note);
         let report = run.await.map_err(|error| match &error {
             BenchError::InvalidWorkload(_) => Failure::usage(error),
             BenchError::Client(it) if it.kind() == ErrorKind::InvalidInput => Failure::usage(error),

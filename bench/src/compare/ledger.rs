@@ -1,0 +1,105 @@
+//! The run's directory: the saved turns, by which it resumes, and the place for brokers' data.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use serde::{Deserialize, Serialize};
+
+use super::launch::Kafka;
+use super::rows::Row;
+use super::turn::{Column, Timing, Turn};
+use super::{Options, Result, failure};
+
+const FILE_NAME: &str = "turns.jsonl";
+const DATA_NAME: &str = "brokers.tmp";
+/// Tens of thousands of turns.
+const MAX_FILE_BYTES: u64 = 64 << 20;
+
+#[derive(Serialize, Deserialize)]
+struct Entry {
+    /// All that a turn depends on. One that was taken otherwise is not used.
+    setup: String,
+    result: Turn,
+}
+
+/// Dropping it deletes the brokers' data.
+pub(super) struct Ledger {
+    file: File,
+    data_dir: PathBuf,
+    entries: Vec<Entry>,
+    chiplog_setup: String,
+    kafka_setup: String,
+}
+
+impl Ledger {
+    pub(super) fn open(options: &Options, timing: Timing, kafka: Option<&Kafka>) -> Result<Self> {
+        let binary = fs::metadata(&options.chiplog)?;
+        let built = binary.modified()?.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
+        let chiplog_setup = format!("binary of {} bytes from {built:?}, {timing:?}", binary.len());
+        let (jars, warmup) = (kafka.map(|kafka| &kafka.jars), options.kafka_warmup);
+        let version = kafka.map(|kafka| &kafka.version);
+        let kafka_setup =
+            format!("{chiplog_setup}, Kafka {version:?} in {jars:?} warmed for {warmup:?}");
+        let (file, entries, data_dir) = claim(&options.dir, options.is_fresh).map_err(|error| {
+            failure(format_args!("cannot use {}: {error}", options.dir.display()))
+        })?;
+        Ok(Self { file, data_dir, entries, chiplog_setup, kafka_setup })
+    }
+
+    pub(super) fn data_dir(&self) -> &Path {
+        &self.data_dir
+    }
+
+    fn setup_of(&self, column: Column) -> &str {
+        if column.is_kafka() { &self.kafka_setup } else { &self.chiplog_setup }
+    }
+
+    pub(super) fn find(&self, row: &Row, turn: u32, column: Column) -> Option<&Turn> {
+        let usable = self.entries.iter().filter(|entry| entry.setup == self.setup_of(column));
+        let mut turns = usable.map(|entry| &entry.result);
+        turns.find(|it| it.workload == row.name && it.turn == turn && it.broker == column)
+    }
+
+    pub(super) fn save(&mut self, result: Turn) -> Result<()> {
+        let entry = Entry { setup: self.setup_of(result.broker).to_owned(), result };
+        let line = serde_json::to_string(&entry).map_err(failure)? + "\n";
+        self.file.write_all(line.as_bytes())?;
+        self.entries.push(entry);
+        Ok(())
+    }
+}
+
+fn claim(dir: &Path, is_fresh: bool) -> io::Result<(File, Vec<Entry>, PathBuf)> {
+    fs::create_dir_all(dir)?;
+    let mut file =
+        File::options().create(true).read(true).append(true).open(dir.join(FILE_NAME))?;
+    file.try_lock().map_err(|_| io::Error::other("another comparison is running there"))?;
+    if is_fresh {
+        file.set_len(0)?;
+    }
+    if file.metadata()?.len() > MAX_FILE_BYTES {
+        return Err(io::Error::other(format!("{FILE_NAME} has over 64 MiB; use --fresh")));
+    }
+    let mut saved = Vec::new();
+    file.read_to_end(&mut saved)?;
+    // A line that was cut short is a turn to take again.
+    if saved.last().is_some_and(|last| *last != b'\n') {
+        file.write_all(b"\n")?;
+    }
+    let lines = saved.split(|byte| *byte == b'\n');
+    let entries = lines.filter_map(|line| serde_json::from_slice(line).ok()).collect();
+    let data_dir = dir.canonicalize()?.join(DATA_NAME);
+    if data_dir.exists() {
+        fs::remove_dir_all(&data_dir)?;
+    }
+    fs::create_dir(&data_dir)?;
+    Ok((file, entries, data_dir))
+}
+
+impl Drop for Ledger {
+    fn drop(&mut self) {
+        let _ = fs::remove_dir_all(&self.data_dir);
+    }
+}

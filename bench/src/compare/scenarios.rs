@@ -1,0 +1,206 @@
+//! What each kind of row does to a cluster, and the figures that it takes.
+
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use rustix::process::Signal;
+use tokio::time::sleep;
+
+use super::cluster::{Cluster, PATIENCE};
+use super::load::Generator;
+use super::process::Process;
+use super::rows::{self, Kind, Load, Row};
+use super::turn::{Timing, Turn};
+use super::{Result, failure};
+use crate::Report;
+
+/// A new Chiplog writes its whole journal once, and a JVM goes on compiling after its start.
+const SETTLING_TIME: Duration = Duration::from_secs(2);
+const STORED_BYTES: u64 = 10_000_000_000;
+const BULK_TIME: Duration = Duration::from_secs(5);
+const MAX_BULK_ROUNDS: usize = 120;
+/// Below this share of its rate, a broker cannot keep up.
+const KEPT_UP: f64 = 0.95;
+
+/// Starts the cluster unless it runs, and fills `turn` in as it goes.
+pub(super) async fn play(
+    cluster: &mut Cluster,
+    row: &Row,
+    timing: Timing,
+    turn: &mut Turn,
+) -> Result<()> {
+    let began = Instant::now();
+    cluster.start().await?;
+    if !cluster.is_kafka && !row.starts_cold() {
+        sleep(SETTLING_TIME.min(timing.warmup / 2)).await;
+    }
+    match row.kind {
+        Kind::Steady | Kind::Replication => steady(cluster, row, &[], timing, turn).await,
+        Kind::Saturation => {
+            let retention = [("retention.bytes", 32 << 20), ("segment.bytes", 16 << 20)];
+            steady(cluster, row, &retention, timing, turn).await
+        }
+        Kind::Empty => {
+            cluster.new_topic(1, &[]).await?;
+            turn.set("first_topic_s", began.elapsed().as_secs_f64());
+            sleep(SETTLING_TIME).await;
+            footprint(cluster, turn)
+        }
+        Kind::IdleAndRestarts => idle_and_restarts(cluster, row.load, timing.duration, turn).await,
+        Kind::Failover { signal, hits_controller } => {
+            let controller = cluster.controller().await?;
+            let victim = if hits_controller { controller } else { controller % cluster.size() + 1 };
+            failover(cluster, row, (victim, signal), timing, turn).await
+        }
+    }
+}
+
+/// Mostly small requests, which take the JIT longest, and then large ones.
+pub(super) async fn warm_up(cluster: &mut Cluster, time: Duration) -> Result<()> {
+    if time.as_millis() == 0 {
+        return Ok(());
+    }
+    let topic = cluster.new_topic(16, &[]).await?;
+    let rate = if cluster.size() == 1 { 10_000 } else { 5_000 };
+    write(cluster, &topic, rows::paced(16, rate), time * 19 / 20).await?;
+    write(cluster, &topic, rows::full_speed(16), time / 20).await?;
+    cluster.tidy().await
+}
+
+async fn write(cluster: &Cluster, topic: &str, load: Load, time: Duration) -> Result<Report> {
+    Generator::start(cluster, topic, load, Duration::ZERO, time)?.report().await
+}
+
+async fn steady(
+    cluster: &mut Cluster,
+    row: &Row,
+    configs: &[(&str, usize)],
+    timing: Timing,
+    turn: &mut Turn,
+) -> Result<()> {
+    let topic = cluster.new_topic(row.load.partitions, configs).await?;
+    let changes_before = if row.brokers > 1 { cluster.changes(&topic).await? } else { Vec::new() };
+    let cpu_before_s = cluster.sum(Process::cpu_s)?;
+    let generator =
+        Generator::start(cluster, &topic, row.load, timing.warmup, row.duration(timing))?;
+    let report = generator.report().await;
+    cluster.check_running()?;
+    let (report, cpu_s) = (report?, cluster.sum(Process::cpu_s)? - cpu_before_s);
+    if report.acked > 0 {
+        turn.set("cpu_s_per_gb", cpu_s / (report.acked as f64 * report.record_bytes as f64 / 1e9));
+    }
+    if let Some(rate) = row.load.rate {
+        turn.fell_behind = report.unsent > 0 || report.records_per_s < f64::from(rate) * KEPT_UP;
+        if let Some(lags) = report.commit_lag_us {
+            let named = [
+                ("p50_ms", lags.p50),
+                ("p99_ms", lags.p99),
+                ("p999_ms", lags.p999),
+                ("max_ms", lags.max),
+            ];
+            named.into_iter().for_each(|(name, lag_us)| turn.set(name, lag_us as f64 / 1e3));
+        }
+    } else {
+        turn.set("mb_per_s", report.mb_per_s);
+        turn.set("records_per_s", report.records_per_s);
+    }
+    turn.report = Some(report);
+    if !changes_before.is_empty() {
+        for ((name, after), (_, before)) in
+            cluster.changes(&topic).await?.into_iter().zip(changes_before)
+        {
+            turn.set(name, after - before);
+        }
+    }
+    footprint(cluster, turn)
+}
+
+fn footprint(cluster: &Cluster, turn: &mut Turn) -> Result<()> {
+    turn.set("memory_mb", cluster.sum(Process::memory_mb)?);
+    turn.set("open_files", cluster.sum(Process::open_files)?);
+    Ok(())
+}
+
+async fn failover(
+    cluster: &mut Cluster,
+    row: &Row,
+    (victim, signal): (usize, Signal),
+    timing: Timing,
+    turn: &mut Turn,
+) -> Result<()> {
+    let topic = cluster.new_topic(row.load.partitions, &[]).await?;
+    let mut generator =
+        Generator::start(cluster, &topic, row.load, SETTLING_TIME, row.duration(timing))?;
+    generator.until_it_measures().await?;
+    cluster.process(victim)?.signal(signal)?;
+    let report = generator.report().await?;
+    cluster.kill(victim);
+    let (longest, failed) = (report.commit_lag_us.map(|lags| lags.max), report.failed);
+    turn.report = Some(report);
+    match longest {
+        Some(lag_us) if failed == 0 => turn.set("longest_lag_s", lag_us as f64 / 1e6),
+        _ => return Err(failure(format_args!("{failed} records were never acknowledged"))),
+    }
+    cluster.check_running()
+}
+
+async fn idle_and_restarts(
+    cluster: &mut Cluster,
+    load: Load,
+    time: Duration,
+    turn: &mut Turn,
+) -> Result<()> {
+    let topic = cluster.new_topic(load.partitions, &[]).await?;
+    // At least a record for each partition.
+    let (busy_time, idle_time) = ((time / 3).max(Duration::from_secs(1)), time * 2 / 3);
+    turn.report = Some(write(cluster, &topic, load, busy_time).await?);
+    // Past the checkpoints that follow the last write.
+    sleep(time * 3 / 2).await;
+    let cpu_before_s = cluster.sum(Process::cpu_s)?;
+    sleep(idle_time).await;
+    let cpu_s = cluster.sum(Process::cpu_s)? - cpu_before_s;
+    turn.set("idle_cpu_percent", 100.0 * cpu_s / idle_time.as_secs_f64());
+    footprint(cluster, turn)?;
+    turn.set("restart_idle_s", restart(cluster, &topic, load.partitions).await?);
+    write(cluster, &topic, load, busy_time).await?;
+    turn.set("restart_busy_s", restart(cluster, &topic, load.partitions).await?);
+    store_bulk(cluster).await?;
+    write(cluster, &topic, load, busy_time).await?;
+    turn.set("restart_busy_10gb_s", restart(cluster, &topic, load.partitions).await?);
+    Ok(())
+}
+
+async fn store_bulk(cluster: &mut Cluster) -> Result<()> {
+    let (topic, mut stored_bytes) = (cluster.new_topic(16, &[]).await?, 0);
+    for _ in 0..MAX_BULK_ROUNDS {
+        let report = write(cluster, &topic, rows::full_speed(16), BULK_TIME).await?;
+        stored_bytes += report.acked * report.record_bytes as u64;
+        if stored_bytes >= STORED_BYTES {
+            return Ok(());
+        }
+    }
+    Err(failure(format_args!("only {} MB of 10 GB could be stored", stored_bytes / 1_000_000)))
+}
+
+/// The seconds from a start after SIGKILL until the topic is served.
+async fn restart(cluster: &mut Cluster, topic: &str, partitions: u32) -> Result<f64> {
+    cluster.kill(1);
+    let began = Instant::now();
+    cluster.start().await?;
+    if cluster.speaks_kafka {
+        cluster.kafka_admin().await?.end_offsets(topic, partitions).await?;
+    } else {
+        let mut command = Command::new(&cluster.chiplog);
+        command.args([
+            "consume",
+            topic,
+            "--count=1",
+            "--json",
+            "--bootstrap",
+            &cluster.bootstrap(),
+        ]);
+        command.arg(format!("--partition={}", partitions - 1));
+        Process::spawn(&mut command, &cluster.dir, "consumer")?.succeed(PATIENCE).await?;
+    }
+    Ok(began.elapsed().as_secs_f64())
+}

@@ -1,0 +1,167 @@
+//! One connection to a broker. Requests may overlap, and their replies come in order.
+
+use std::fmt::Display;
+use std::io;
+use std::pin::{Pin, pin};
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::{Buf, BufMut, BytesMut};
+use chiplog_net::kafka::frame_size;
+use chiplog_net::kafka::messages::*;
+use chiplog_net::kafka::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use tokio::io::{AsyncReadExt, AsyncWrite};
+use tokio::net::TcpStream;
+
+use super::{KafkaError, Result};
+
+const LENGTH_BYTES: usize = 4;
+/// Room for the largest fetch, and for one more batch of the largest size.
+const MAX_REPLY_BYTES: usize = super::session::MAX_FETCH_BYTES + (128 << 20);
+const READ_BYTES: usize = 64 << 10;
+
+/// A request, with the one version that is sent. Chiplog and Kafka 4 both serve these.
+pub(super) trait Versioned: Request {
+    const VERSION: i16;
+}
+
+macro_rules! versions {
+    ($($request:ty = $version:expr,)*) => {
+        $(impl Versioned for $request { const VERSION: i16 = $version; })*
+    };
+}
+
+versions! {
+    ApiVersionsRequest = 0,
+    CreatePartitionsRequest = 2,
+    CreateTopicsRequest = 5,
+    DeleteTopicsRequest = 4,
+    DescribeConfigsRequest = 4,
+    DescribeQuorumRequest = 0,
+    FetchRequest = 12,
+    IncrementalAlterConfigsRequest = 1,
+    InitProducerIdRequest = 2,
+    ListOffsetsRequest = 6,
+    MetadataRequest = 9,
+    ProduceRequest = 9,
+}
+
+enum Socket {
+    Connecting(Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send>>),
+    Open(TcpStream),
+}
+
+/// It connects when it is first polled. After an error it must be replaced.
+pub(super) struct Connection {
+    pub(super) address: String,
+    socket: Socket,
+    outgoing: BytesMut,
+    incoming: BytesMut,
+    next_request: i32,
+    next_reply: i32,
+}
+
+impl Connection {
+    pub(super) fn new(address: &str) -> Self {
+        let socket = Socket::Connecting(Box::pin(TcpStream::connect(address.to_owned())));
+        let (outgoing, incoming, next_request, next_reply) = Default::default();
+        Self { address: address.to_owned(), socket, outgoing, incoming, next_request, next_reply }
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        matches!(self.socket, Socket::Open(_))
+    }
+
+    pub(super) async fn call<R: Versioned>(
+        &mut self,
+        request: &R,
+        patience: Duration,
+    ) -> Result<R::Response> {
+        self.queue(request)?;
+        let reply = std::future::poll_fn(|cx| self.poll_reply::<R>(cx));
+        tokio::time::timeout(patience, reply).await.unwrap_or_else(|_| Err(self.silent(patience)))
+    }
+
+    /// The request leaves as the connection is polled.
+    pub(super) fn queue<R: Versioned>(&mut self, request: &R) -> Result<()> {
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(R::VERSION)
+            .with_correlation_id(self.next_request)
+            .with_client_id(Some(StrBytes::from_static_str("chiplog-bench")));
+        self.next_request = self.next_request.wrapping_add(1);
+        let start = self.outgoing.len();
+        self.outgoing.put_u32(0);
+        (header.encode(&mut self.outgoing, R::header_version(R::VERSION)))
+            .and_then(|()| request.encode(&mut self.outgoing, R::VERSION))
+            .map_err(|error| {
+                KafkaError::lasting(format_args!("cannot encode a request: {error}"))
+            })?;
+        let size = (self.outgoing.len() - start - LENGTH_BYTES) as u32;
+        (&mut self.outgoing[start..]).put_u32(size);
+        Ok(())
+    }
+
+    /// Ready once the kernel has all that was queued.
+    pub(super) fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<()>> {
+        self.poll_write(cx).map_err(|error| self.broken(error))
+    }
+
+    /// The next reply, which must be to an `R`. It sends what is queued meanwhile.
+    pub(super) fn poll_reply<R: Versioned>(
+        &mut self,
+        cx: &mut Context,
+    ) -> Poll<Result<R::Response>> {
+        let _ = self.poll_flush(cx)?;
+        let mut frame = ready!(self.poll_frame(cx)).map_err(|error| self.broken(error))?.freeze();
+        frame.advance(LENGTH_BYTES);
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(R::VERSION));
+        if !header.is_ok_and(|header| header.correlation_id == self.next_reply) {
+            return Poll::Ready(Err(self.broken("the reply does not fit the request")));
+        }
+        self.next_reply = self.next_reply.wrapping_add(1);
+        Poll::Ready(R::Response::decode(&mut frame, R::VERSION).map_err(|error| self.broken(error)))
+    }
+
+    pub(super) fn silent(&self, time: Duration) -> KafkaError {
+        self.broken(format_args!("no reply in {time:?}"))
+    }
+
+    fn broken(&self, cause: impl Display) -> KafkaError {
+        KafkaError::passing(format_args!("{}: {cause}", self.address))
+    }
+
+    fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
+        loop {
+            match &mut self.socket {
+                Socket::Connecting(connecting) => {
+                    let stream = ready!(connecting.as_mut().poll(cx))?;
+                    stream.set_nodelay(true)?;
+                    self.socket = Socket::Open(stream);
+                }
+                Socket::Open(_) if self.outgoing.is_empty() => return Poll::Ready(Ok(())),
+                Socket::Open(stream) => {
+                    let written = ready!(Pin::new(stream).poll_write(cx, &self.outgoing))?;
+                    self.outgoing.advance(written);
+                }
+            }
+        }
+    }
+
+    fn poll_frame(&mut self, cx: &mut Context) -> Poll<io::Result<BytesMut>> {
+        let Socket::Open(stream) = &mut self.socket else { return Poll::Pending };
+        loop {
+            let size = frame_size(&self.incoming, MAX_REPLY_BYTES).map_err(io::Error::other)?;
+            match size {
+                Some(size) if size <= self.incoming.len() => {
+                    return Poll::Ready(Ok(self.incoming.split_to(size)));
+                }
+                Some(size) => self.incoming.reserve(size - self.incoming.len()),
+                None => self.incoming.reserve(READ_BYTES),
+            }
+            if ready!(pin!(stream.read_buf(&mut self.incoming)).poll(cx))? == 0 {
+                return Poll::Ready(Err(io::Error::other("the connection was closed")));
+            }
+        }
+    }
+}

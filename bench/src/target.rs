@@ -1,0 +1,75 @@
+//! The brokers that a run is aimed at, and the one place that chooses between the protocols.
+
+use std::sync::Arc;
+
+use chiplog_client::{Client, ClientBuilder};
+
+use crate::run::{Findings, Run};
+use crate::workload::TopicSpec;
+use crate::{BenchError, KafkaOptions, kafka, native};
+
+#[derive(Clone)]
+pub enum Target {
+    Native(ClientBuilder),
+    Kafka(KafkaOptions),
+}
+
+pub(crate) enum Admin {
+    Native(Client),
+    Kafka(Box<kafka::Admin>),
+}
+
+pub(crate) struct Topic {
+    pub(crate) name: String,
+    pub(crate) partitions: u32,
+    pub(crate) max_batch_bytes: usize,
+}
+
+impl Target {
+    pub(crate) async fn connect(&self) -> Result<Admin, BenchError> {
+        Ok(match self {
+            Self::Native(client) => Admin::Native(client.clone().connect().await?),
+            Self::Kafka(options) => Admin::Kafka(kafka::Admin::connect(options).await?.into()),
+        })
+    }
+
+    /// One thread's share of the producers and consumers.
+    pub(crate) async fn work(
+        self,
+        run: Arc<Run>,
+        thread: usize,
+        ready: impl FnOnce(),
+    ) -> Result<Findings, BenchError> {
+        match self {
+            Self::Native(client) => native::work(run, client, thread, ready).await,
+            Self::Kafka(options) => kafka::work(run, options, thread, ready).await,
+        }
+    }
+}
+
+impl Admin {
+    /// Makes the topic if it is missing.
+    pub(crate) async fn prepare_topic(
+        &mut self,
+        name: &str,
+        spec: &TopicSpec,
+    ) -> Result<Topic, BenchError> {
+        let (partitions, max_batch_bytes) = match self {
+            Self::Native(client) => {
+                let topic = native::prepare_topic(client, name, spec).await?;
+                (topic.partitions.len(), topic.max_batch_bytes)
+            }
+            Self::Kafka(admin) => {
+                (admin.prepare_topic(name, spec).await?, admin.max_batch_bytes(name).await?)
+            }
+        };
+        Ok(Topic { name: name.to_owned(), partitions: partitions as u32, max_batch_bytes })
+    }
+
+    pub(crate) async fn delete_topic(&mut self, name: &str) -> Result<(), BenchError> {
+        match self {
+            Self::Native(client) => Ok(client.delete_topic(name).await?),
+            Self::Kafka(admin) => Ok(admin.delete_topic(name).await?),
+        }
+    }
+}
