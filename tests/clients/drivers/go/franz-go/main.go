@@ -1,0 +1,88 @@
+// Drives franz-go.
+package main
+
+import (
+	"context"
+	"os"
+	"time"
+
+	"chiplog.test/drivers/contract"
+	"github.com/twmb/franz-go/pkg/kgo"
+)
+
+var codecs = map[string]kgo.CompressionCodec{
+	"none":   kgo.NoCompression(),
+	"gzip":   kgo.GzipCompression(),
+	"snappy": kgo.SnappyCompression(),
+	"lz4":    kgo.Lz4Compression(),
+	"zstd":   kgo.ZstdCompression(),
+}
+
+func main() {
+	contract.Run(map[string]func(contract.Options){"produce": produce, "consume": consume})
+}
+
+func connect(options contract.Options, settings ...kgo.Opt) *kgo.Client {
+	logger := kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil))
+	client, err := kgo.NewClient(append(settings, kgo.SeedBrokers(options.Brokers()...), logger)...)
+	contract.Check(err)
+	return client
+}
+
+func produce(options contract.Options) {
+	client := connect(options,
+		kgo.ProducerBatchCompression(codecs[options.Codec]),
+		kgo.RecordPartitioner(kgo.ManualPartitioner()))
+	defer client.Close()
+	for line := range contract.InputRecords() {
+		record := &kgo.Record{
+			Topic:     options.Topic,
+			Partition: line.Partition,
+			Timestamp: time.UnixMilli(line.Timestamp),
+			Key:       contract.Bytes(line.Key),
+			Value:     contract.Bytes(line.Value),
+		}
+		for _, header := range line.Headers {
+			record.Headers = append(record.Headers,
+				kgo.RecordHeader{Key: header.Key, Value: []byte(header.Value)})
+		}
+		client.Produce(context.Background(), record, printAck)
+	}
+	contract.Check(client.Flush(context.Background()))
+}
+
+func printAck(record *kgo.Record, err error) {
+	contract.Check(err)
+	contract.Emit(contract.Position{Partition: record.Partition, Offset: record.Offset})
+}
+
+func consume(options contract.Options) {
+	starts := map[int32]kgo.Offset{}
+	for partition := range options.Partitions {
+		starts[partition] = kgo.NewOffset().AtStart()
+	}
+	client := connect(options,
+		kgo.Rack(options.Rack),
+		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{options.Topic: starts}))
+	defer client.Close()
+	ctx := contract.UntilInputEnds()
+	for fetches := client.PollFetches(ctx); ctx.Err() == nil; fetches = client.PollFetches(ctx) {
+		// This is also how it reports a log that has lost records.
+		contract.Check(fetches.Err())
+		fetches.EachRecord(printRecord)
+	}
+}
+
+func printRecord(record *kgo.Record) {
+	headers := []contract.Header{}
+	for _, header := range record.Headers {
+		headers = append(headers, contract.Header{Key: header.Key, Value: string(header.Value)})
+	}
+	contract.Emit(contract.Record{
+		Position:  contract.Position{Partition: record.Partition, Offset: record.Offset},
+		Timestamp: record.Timestamp.UnixMilli(),
+		Key:       contract.Text(record.Key),
+		Value:     contract.Text(record.Value),
+		Headers:   headers,
+	})
+}

@@ -1,0 +1,75 @@
+"""Drives librdkafka through confluent-kafka."""
+
+import contract
+from confluent_kafka import (
+    OFFSET_BEGINNING,
+    Consumer,
+    KafkaError,
+    KafkaException,
+    Message,
+    Producer,
+    TopicPartition,
+)
+from contract import Json
+
+
+def print_ack(error: KafkaError | None, message: Message) -> None:
+    if error:
+        raise KafkaException(error)
+    contract.emit(partition=message.partition(), offset=message.offset())
+
+
+def produce(options: Json) -> None:
+    producer = Producer(
+        {
+            "bootstrap.servers": options["bootstrap"],
+            "compression.type": options["codec"],
+            "enable.idempotence": True,
+        }
+    )
+    for record in contract.input_records():
+        producer.produce(
+            options["topic"],
+            partition=record["partition"],
+            timestamp=record["timestamp"],
+            key=contract.encoded(record["key"]),
+            value=contract.encoded(record["value"]),
+            headers=contract.header_pairs(record),
+            on_delivery=print_ack,
+        )
+        producer.poll(0)
+    producer.flush()
+
+
+def consume(options: Json) -> None:
+    consumer = Consumer(
+        {
+            "bootstrap.servers": options["bootstrap"],
+            "client.rack": options.get("rack", ""),
+            "auto.offset.reset": "error",
+            # The binding insists on a name, although nothing joins or commits.
+            "group.id": "unused",
+            "enable.auto.commit": False,
+        }
+    )
+    indexes = range(options["partitions"])
+    consumer.assign([TopicPartition(options["topic"], i, OFFSET_BEGINNING) for i in indexes])
+    input_end = contract.input_end()
+    while not input_end.is_set():
+        if (message := consumer.poll(0.1)) is None:
+            continue
+        if message.error():
+            raise KafkaException(message.error())
+        contract.emit(
+            partition=message.partition(),
+            offset=message.offset(),
+            timestamp=message.timestamp()[1],
+            key=contract.decoded(message.key()),
+            value=contract.decoded(message.value()),
+            headers=contract.header_objects(message.headers()),
+        )
+    consumer.close()
+
+
+if __name__ == "__main__":
+    contract.run(produce, consume)

@@ -1,0 +1,64 @@
+"""The clients under test, each behind a driver with the same command line."""
+
+import json
+import sys
+from dataclasses import dataclass
+
+from harness import CODECS, INSTALLED, SOURCES, Json
+from harness.cluster import Cluster
+from harness.process import JsonProcess, java
+
+
+@dataclass(frozen=True)
+class Client:
+    name: str
+    driver: list[str]
+    codecs: tuple[str, ...] = CODECS
+    is_idempotent: bool = True
+    can_assign: bool = True
+    # It reads lines, so it sets no timestamps and cannot tell empty from null.
+    writes_lines: bool = False
+
+    def __str__(self) -> str:
+        return self.name
+
+    def start(self, command: str, cluster: Cluster, **options: object) -> JsonProcess:
+        options = {"bootstrap": cluster.bootstrap, **options}
+        return JsonProcess([*self.driver, command, json.dumps(options)])
+
+    def produce(
+        self, cluster: Cluster, topic: str, records: list[Json], codec: str = "none"
+    ) -> list[Json]:
+        """Returns the acknowledgements."""
+        with self.start("produce", cluster, topic=topic, codec=codec) as producer:
+            producer.send(records)
+            return producer.finish()
+
+    def consume(self, cluster: Cluster, topic: str, count: int) -> list[Json]:
+        """Reads every partition from its start, until it has `count` records."""
+        partitions = len(cluster.leaders(topic))
+        with self.start("consume", cluster, topic=topic, partitions=partitions) as consumer:
+            consumer.wait_for_lines(count)
+            return consumer.finish()
+
+
+def python(script: str) -> list[str]:
+    return [sys.executable, f"{SOURCES}/drivers/python/{script}"]
+
+
+def node(script: str) -> list[str]:
+    modules = f"NODE_PATH={INSTALLED}/node/node_modules"
+    return ["env", modules, "node", f"{SOURCES}/drivers/{script}"]
+
+
+JAVA = Client("java", java("Driver"))
+CLIENTS = [
+    JAVA,
+    Client("confluent-kafka", python("confluent_driver.py")),
+    Client("kcat", python("kcat_driver.py"), writes_lines=True),
+    Client("kafka-python", python("kafka_python_driver.py")),
+    Client("franz-go", [f"{INSTALLED}/go/franz-go"]),
+    Client("sarama", [f"{INSTALLED}/go/sarama"], is_idempotent=False),
+    Client("kafkajs", node("kafkajs/driver.js"), codecs=("none", "gzip"), can_assign=False),
+]
+CONSUMERS = [client for client in CLIENTS if client.can_assign]

@@ -1,0 +1,27 @@
+<!-- Only a list of jars: Kafka's client, tools and broker. -->
+<project>
+  <modelVersion>4.0.0</modelVersion>
+  <groupId>chiplog</groupId>
+  <artifactId>kafka-jars</artifactId>
+  <version>0</version>
+  <properties>
+    <kafka.version>4.3.2</kafka.version>
+  </properties>
+  <dependencies>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka_2.13</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-tools</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.slf4j</groupId>
+      <artifactId>slf4j-simple</artifactId>
+      <version>1.7.36</version>
+    </dependency>
+  </dependencies>
+</project>
