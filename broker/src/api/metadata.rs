@@ -1,7 +1,7 @@
 //! Describing the cluster, and passing changes on to the controller.
 
 use chiplog_core::controller::{Answer, Command, Controller, Moment, check_topic_name};
-use chiplog_core::metadata::{Broker, View};
+use chiplog_core::metadata::{Broker, Record, View};
 use chiplog_core::request::{
     BrokerDescription, ControlRequest, CreateTopic, MetadataRequest, MetadataResponse, Permission,
     Request, Response, TopicDescription, TopicOutcome,
@@ -130,10 +130,10 @@ pub(crate) fn rehearse<E: Env>(
     shard: &Shard<E>,
     caller: &Caller,
     request: ControlRequest,
-) -> Result<(), Refusal> {
+) -> Result<Vec<Record>, Refusal> {
     caller.authorize(Request::Control(request.clone()).permission())?;
     let (now, wall_clock) = (shard.env.now(), shard.env.wall_clock());
     let moment = Moment { now, wall_clock, new_topic_id: Default::default() };
     let mut controller = Controller::new(shard.node.settings.clone(), now);
-    controller.decide(&shard.topics.borrow().view, &Command::Client(request), moment).map(drop)
+    Ok(controller.decide(&shard.topics.borrow().view, &Command::Client(request), moment)?.records)
 }

@@ -39,7 +39,7 @@ fn v5_a_refused_write_has_kafkas_code_and_no_offset() {
             (9, produce(1, 1, zstd.clone()), 3),
             (9, produce(1, -1, zstd.clone()), 3),
             (9, unknown, 3),
-            (9, produce(1, 0, zstd.slice(..70)), 2),
+            (9, produce(1, 0, zstd.slice(..70)), 87),
             (9, produce(1, 0, [zstd.clone(), zstd].concat().into()), 87),
         ] {
             assert_eq!(outcome(&kafka.call(version, request).await), (code, -1));

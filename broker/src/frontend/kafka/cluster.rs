@@ -29,6 +29,7 @@ const ALL_TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 const ALL_CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
 const MAX_PARTITIONS_PER_PAGE: usize = 2000;
 const BROKER_ENDPOINTS: i8 = 1;
+const CONTROLLER_ENDPOINTS: i8 = 2;
 
 pub(super) fn api_versions() -> ApiVersionsResponse {
     let describe = |Api { key, versions, .. }: &Api| {
@@ -78,6 +79,19 @@ fn offline(
 
 fn leaderless_code(partition: &PartitionDescription) -> i16 {
     partition.leader.map_or(ResponseError::LeaderNotAvailable.code(), |_| 0)
+}
+
+fn refuse_bad_cursor(
+    request: &DescribeTopicPartitionsRequest,
+) -> Option<DescribeTopicPartitionsResponse> {
+    let (cursor, topics) = (request.cursor.as_ref()?, &request.topics);
+    let is_asked = topics.is_empty() || topics.iter().any(|it| it.name == cursor.topic_name);
+    let refused = topics.iter().map(|topic| {
+        (DescribeTopicPartitionsResponseTopic::default().with_name(Some(topic.name.clone())))
+            .with_error_code(ResponseError::InvalidRequest.code())
+    });
+    (!is_asked || cursor.partition_index < 0)
+        .then(|| DescribeTopicPartitionsResponse::default().with_topics(refused.collect()))
 }
 
 impl<E: Env> Connection<E> {
@@ -171,6 +185,9 @@ impl<E: Env> Connection<E> {
         &self,
         request: DescribeTopicPartitionsRequest,
     ) -> DescribeTopicPartitionsResponse {
+        if let Some(refusal) = refuse_bad_cursor(&request) {
+            return refusal;
+        }
         let (view, cursor) = (self.view(), request.cursor.unwrap_or_default());
         let mut names: Vec<_> = match request.topics.is_empty() {
             true => view.topics().map(|topic| topic.name.clone()).collect(),
@@ -184,10 +201,10 @@ impl<E: Env> Connection<E> {
             .clamp(1, MAX_PARTITIONS_PER_PAGE);
         let mut reply = DescribeTopicPartitionsResponse::default();
         for name in names {
-            let first =
-                if name == cursor.topic_name.as_str() { cursor.partition_index.max(0) } else { 0 };
+            let first = if name == cursor.topic_name.as_str() { cursor.partition_index } else { 0 };
             let mut topic =
                 DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(&name).into()));
+            topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS;
             let cursor_at = |index| {
                 Some(
                     Cursor::default()
@@ -228,11 +245,7 @@ impl<E: Env> Connection<E> {
                 .collect();
             room -= topic.partitions.len();
             let next = first as usize + topic.partitions.len();
-            reply.topics.push(
-                topic
-                    .with_topic_id(uuid(described.id))
-                    .with_topic_authorized_operations(ALL_TOPIC_OPERATIONS),
-            );
+            reply.topics.push(topic.with_topic_id(uuid(described.id)));
             if next < described.partitions.len() {
                 return reply.with_next_cursor(cursor_at(next as i32));
             }
@@ -247,9 +260,11 @@ impl<E: Env> Connection<E> {
         let mut reply = DescribeClusterResponse::default();
         if request.endpoint_type != BROKER_ENDPOINTS {
             let message = Some(text("every node is a broker: connect with bootstrap.servers"));
-            return reply
-                .with_error_code(ResponseError::MismatchedEndpointType.code())
-                .with_error_message(message);
+            let error = match request.endpoint_type {
+                CONTROLLER_ENDPOINTS => ResponseError::MismatchedEndpointType,
+                _ => ResponseError::UnsupportedEndpointType,
+            };
+            return reply.with_error_code(error.code()).with_error_message(message);
         }
         let cluster = match self.ask(Request::DescribeCluster).await {
             Response::Cluster(cluster) => cluster,

@@ -1,11 +1,13 @@
 //! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
 
+use chiplog_core::metadata::Topic;
 use chiplog_core::quoted;
 use chiplog_core::request::{ConfigEntry, ControlRequest, Permission, Request, Response};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
+use chiplog_net::kafka::messages::incremental_alter_configs_request::AlterableConfig;
 use chiplog_net::kafka::messages::{
     AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_response,
@@ -14,7 +16,7 @@ use chiplog_net::kafka::messages::{
 use rustc_hash::FxHashSet;
 
 use super::Connection;
-use super::failure::{Failure, code_and_message, text};
+use super::failure::{Failure, Repeats, code_and_message, text};
 use super::partitions::refusal_in;
 use crate::runtime::Env;
 
@@ -27,8 +29,19 @@ const DEFAULT: i8 = 5;
 // What to do with one.
 const SET: i8 = 0;
 const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
+const MIN_ISR: &str = "min.insync.replicas";
+const LISTS: [&str; 3] = [
+    "cleanup.policy",
+    "leader.replication.throttled.replicas",
+    "follower.replication.throttled.replicas",
+];
 /// Or a short request could ask for a long reply a great many times.
 const MAX_RESOURCES: usize = 10_000;
+
+/// By key. `None` returns a setting to its default.
+type Changes = Vec<(String, Option<String>)>;
 
 pub(super) fn topic_source(entry: &ConfigEntry) -> i8 {
     if entry.overridden { SET_ON_TOPIC } else { DEFAULT }
@@ -39,12 +52,24 @@ fn invalid(message: impl Into<String>) -> Failure {
 }
 
 impl<E: Env> Connection<E> {
+    /// Its default depends on the topic's replicas. Kafka's topic tool throws if it is left out.
+    pub(super) fn add_min_isr(&self, topic: &Topic, entries: &mut Vec<ConfigEntry>) {
+        if let Err(place) = entries.binary_search_by_key(&MIN_ISR, |entry| &entry.key) {
+            let settings = self.shard.node.settings.for_topic(&topic.configs);
+            let value = settings.min_isr(topic.partitions[0].replicas.len()).to_string();
+            entries.insert(place, ConfigEntry { key: MIN_ISR.into(), value, overridden: false });
+        }
+    }
+
     /// Each with its source.
     async fn entries(&self, kind: i8, name: &str) -> Result<Vec<(i8, ConfigEntry)>, Failure> {
         let settings = &self.shard.node.settings;
         match kind {
             TOPIC => match self.ask(Request::DescribeConfig { topic: name.to_owned() }).await {
-                Response::Config(entries) => {
+                Response::Config(mut entries) => {
+                    if let Some(topic) = self.view().topic_named(name) {
+                        self.add_min_isr(topic, &mut entries);
+                    }
                     Ok(entries.into_iter().map(|entry| (topic_source(&entry), entry)).collect())
                 }
                 refused => Err(refusal_in(refused)),
@@ -108,21 +133,18 @@ impl<E: Env> Connection<E> {
 
     async fn alter(
         &self,
-        kind: i8,
-        name: &str,
-        configs: Vec<(String, Option<String>)>,
+        (kind, name): (i8, &str),
+        configs: Result<Changes, Failure>,
         validate_only: bool,
     ) -> Result<(), Failure> {
-        match kind {
-            TOPIC => {
-                self.change(
-                    ControlRequest::AlterTopic { topic: name.to_owned(), configs },
-                    validate_only,
-                )
-                .await
-            }
-            _ => Err(invalid("only a topic's settings can be changed while the cluster runs")),
+        let configs = configs?;
+        if kind != TOPIC {
+            return Err(invalid("only a topic's settings can be changed while the cluster runs"));
         }
+        let repeats = Repeats::among(configs.iter().map(|(key, _)| key));
+        configs.iter().try_for_each(|(key, _)| repeats.check(&key))?;
+        let request = ControlRequest::AlterTopic { topic: name.to_owned(), configs };
+        self.change(request, validate_only).await
     }
 
     /// Whatever is not named goes back to its default.
@@ -130,25 +152,25 @@ impl<E: Env> Connection<E> {
         &self,
         request: AlterConfigsRequest,
     ) -> AlterConfigsResponse {
-        let mut results = Vec::new();
-        for resource in request.resources {
-            let (kind, name) = (resource.resource_type, resource.resource_name);
-            let mut configs: Vec<_> = (resource.configs.iter())
-                .map(|config| {
-                    (config.name.to_string(), config.value.as_ref().map(ToString::to_string))
-                })
-                .collect();
-            let view = self.view();
-            let set_now =
-                view.topic_named(&name).into_iter().flat_map(|topic| topic.configs.keys());
-            let unnamed: Vec<_> =
-                set_now.filter(|key| configs.iter().all(|(named, _)| named != *key)).collect();
-            configs.extend(unnamed.into_iter().map(|key| (key.clone(), None)));
-
+        let named = request.resources.iter().map(|it| (it.resource_type, &*it.resource_name));
+        let (repeats, mut results) = (Repeats::among(named.clone()), Vec::new());
+        for (resource, named @ (kind, name)) in request.resources.iter().zip(named) {
+            let configs = repeats.check(&named).and_then(|()| {
+                let mut configs = Changes::new();
+                for config in &resource.configs {
+                    let value = config.value.as_ref().ok_or_else(|| no_value(&config.name))?;
+                    configs.push((config.name.to_string(), Some(value.to_string())));
+                }
+                let view = self.view();
+                let set_now = view.topic_named(name).into_iter().flat_map(|it| it.configs.keys());
+                let is_named = |key: &str| resource.configs.iter().any(|it| &*it.name == key);
+                configs.extend(set_now.filter(|key| !is_named(key)).map(|key| (key.clone(), None)));
+                Ok(configs)
+            });
             let mut result = alter_configs_response::AlterConfigsResourceResponse::default();
             (result.error_code, result.error_message) =
-                code_and_message(&self.alter(kind, &name, configs, request.validate_only).await);
-            results.push(result.with_resource_type(kind).with_resource_name(name));
+                code_and_message(&self.alter(named, configs, request.validate_only).await);
+            results.push(result.with_resource_type(kind).with_resource_name(text(name)));
         }
         AlterConfigsResponse::default().with_responses(results)
     }
@@ -157,27 +179,55 @@ impl<E: Env> Connection<E> {
         &self,
         request: IncrementalAlterConfigsRequest,
     ) -> IncrementalAlterConfigsResponse {
-        let mut results = Vec::new();
-        for resource in request.resources {
-            let (kind, name) = (resource.resource_type, resource.resource_name);
-            let configs = resource.configs.iter().map(|config| {
-                match (config.config_operation, &config.value) {
-                    (SET, Some(value)) => Ok((config.name.to_string(), Some(value.to_string()))),
-                    (DELETE, _) => Ok((config.name.to_string(), None)),
-                    _ => Err(Failure::new(
-                        ResponseError::InvalidConfig,
-                        format!("{} can only be set to a value, or deleted", quoted(&config.name)),
-                    )),
-                }
-            });
-            let configs = configs.collect::<Result<_, _>>();
-            let outcome =
-                async { self.alter(kind, &name, configs?, request.validate_only).await }.await;
+        let named = request.resources.iter().map(|it| (it.resource_type, &*it.resource_name));
+        let (repeats, mut results) = (Repeats::among(named.clone()), Vec::new());
+        for (resource, named @ (kind, name)) in request.resources.iter().zip(named) {
+            let now = (self.view().topic_named(name))
+                .map(|topic| self.shard.node.settings.describe_topic(&topic.configs))
+                .unwrap_or_default();
+            let change = |config: &AlterableConfig| {
+                Ok((config.name.to_string(), changed_value(config, &now)?))
+            };
+            let configs =
+                repeats.check(&named).and_then(|()| resource.configs.iter().map(change).collect());
             let mut result =
                 incremental_alter_configs_response::AlterConfigsResourceResponse::default();
-            (result.error_code, result.error_message) = code_and_message(&outcome);
-            results.push(result.with_resource_type(kind).with_resource_name(name));
+            (result.error_code, result.error_message) =
+                code_and_message(&self.alter(named, configs, request.validate_only).await);
+            results.push(result.with_resource_type(kind).with_resource_name(text(name)));
         }
         IncrementalAlterConfigsResponse::default().with_responses(results)
     }
+}
+
+fn no_value(key: &str) -> Failure {
+    invalid(format!("{} has no value", quoted(key)))
+}
+
+fn changed_value(config: &AlterableConfig, now: &[ConfigEntry]) -> Result<Option<String>, Failure> {
+    let key = config.name.as_str();
+    match (config.config_operation, config.value.as_deref()) {
+        (DELETE, _) => Ok(None),
+        (_, None) => Err(no_value(key)),
+        (SET, Some(value)) => Ok(Some(value.to_owned())),
+        (operation @ (APPEND | SUBTRACT), Some(given)) if LISTS.contains(&key) => {
+            let old = now.iter().find(|entry| entry.key == key).map_or("", |entry| &entry.value);
+            let mut list: Vec<_> = items(old).collect();
+            let mut left_out = FxHashSet::default();
+            match operation {
+                APPEND => list.extend(items(given)),
+                _ => left_out.extend(items(given)),
+            }
+            list.retain(|item| left_out.insert(item));
+            Ok(Some(list.join(",")))
+        }
+        _ => {
+            let message = format!("{} can only be set to a value, or deleted", quoted(key));
+            Err(Failure::new(ResponseError::InvalidConfig, message))
+        }
+    }
+}
+
+fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }

@@ -1,10 +1,12 @@
 //! Refusals, and other values, in Kafka's terms.
 
+use std::hash::Hash;
 use std::time::Duration;
 
 use chiplog_core::{ErrorCode, LeaderEpoch, Refusal, TopicId};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::protocol::StrBytes;
+use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
 #[derive(Clone, Debug)]
@@ -45,6 +47,30 @@ impl From<Refusal> for Failure {
             kafkas => kafkas,
         };
         Self { code: code.into(), message }
+    }
+}
+
+/// Refuses each of the parts that share a key, since it is not clear which is meant.
+pub(super) struct Repeats<K>(FxHashMap<K, usize>);
+
+impl<K: Eq + Hash> Repeats<K> {
+    pub(super) fn among(keys: impl IntoIterator<Item = K>) -> Self {
+        let mut counts = FxHashMap::default();
+        keys.into_iter().for_each(|key| *counts.entry(key).or_default() += 1);
+        Self(counts)
+    }
+
+    pub(super) fn check(&self, key: &K) -> Result<(), Failure> {
+        match self.0.get(key) {
+            Some(2..) => Err(Failure::new(ResponseError::InvalidRequest, "it is named twice")),
+            _ => Ok(()),
+        }
+    }
+
+    /// For a reply that names each key once: `None` for a key that has been taken.
+    pub(super) fn take(&mut self, key: &K) -> Option<Result<(), Failure>> {
+        let checked = self.check(key);
+        self.0.remove(key).map(|_| checked)
     }
 }
 

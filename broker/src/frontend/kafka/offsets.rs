@@ -16,11 +16,12 @@ use chiplog_net::kafka::messages::offset_for_leader_epoch_response::{
 };
 use chiplog_net::kafka::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse,
-    OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse,
+    OffsetForLeaderEpochRequest, OffsetForLeaderEpochResponse, TopicName,
 };
+use rustc_hash::FxHashSet;
 
 use super::Connection;
-use super::failure::{Failure, known_epoch};
+use super::failure::{Failure, Repeats, known_epoch};
 use super::partitions::{Refused, partition_named};
 use crate::api::{self, EpochLookup};
 use crate::runtime::Env;
@@ -36,15 +37,16 @@ const FIRST_WITH_OFFSET_NOT_AVAILABLE: i16 = 5;
 impl<E: Env> Connection<E> {
     pub(super) async fn list_offsets(
         &self,
-        request: ListOffsetsRequest,
+        mut request: ListOffsetsRequest,
         version: i16,
     ) -> ListOffsetsResponse {
-        let view = self.view();
+        let (view, repeats) = (self.view(), drop_repeats(&mut request));
         let parts = request
             .topics
             .iter()
             .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
         let (lookups, refused) = Refused::among(parts.map(|(topic, part)| {
+            repeats.check(&(topic.name.clone(), part.partition_index))?;
             let target = match (part.timestamp, version) {
                 (LATEST, _) => OffsetTarget::End,
                 (EARLIEST, _) | (EARLIEST_LOCAL, 8..) | (LATEST_TIERED, 9..) => OffsetTarget::Start,
@@ -168,4 +170,17 @@ impl<E: Env> Connection<E> {
         });
         DeleteRecordsResponse::default().with_topics(topics.collect())
     }
+}
+
+/// Leaves each partition in the request once, and no topic without one.
+fn drop_repeats(request: &mut ListOffsetsRequest) -> Repeats<(TopicName, i32)> {
+    let repeats = Repeats::among(request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|part| (topic.name.clone(), part.partition_index))
+    }));
+    let mut seen = FxHashSet::default();
+    for topic in &mut request.topics {
+        topic.partitions.retain(|part| seen.insert((topic.name.clone(), part.partition_index)));
+    }
+    request.topics.retain(|topic| !topic.partitions.is_empty());
+    repeats
 }

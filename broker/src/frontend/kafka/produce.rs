@@ -1,6 +1,6 @@
 //! Produce, and the id that makes it idempotent.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
 use chiplog_core::batch::{BatchHeader, Compression};
 use chiplog_core::metadata::View;
 use chiplog_core::request::{
@@ -78,6 +78,10 @@ impl<E: Env> Connection<E> {
         let refuse = |error: ResponseError| {
             InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1)
         };
+        let is_half_given = (request.producer_id.0 == -1) != (request.producer_epoch == -1);
+        if is_half_given || request.transactional_id.as_ref().is_some_and(|id| id.is_empty()) {
+            return refuse(ResponseError::InvalidRequest);
+        }
         if request.transactional_id.is_some() {
             return refuse(ResponseError::CoordinatorNotAvailable);
         }
@@ -99,6 +103,7 @@ fn batch(
     version: i16,
 ) -> Result<ProduceBatch, Failure> {
     let partition = partition_named(view, topic, index)?;
+    check_framing(&bytes)?;
     let codec = || BatchHeader::parse(&bytes).and_then(|header| header.compression());
     if version < FIRST_WITH_ZSTD && codec() == Ok(Compression::Zstd) {
         return Err(Failure::new(
@@ -107,6 +112,16 @@ fn batch(
         ));
     }
     Ok(ProduceBatch { partition, bytes })
+}
+
+/// A batch that is cut short is not called corrupt, since clients would send it again.
+fn check_framing(mut bytes: &[u8]) -> Result<(), Failure> {
+    let problem = match (bytes.try_get_i64(), bytes.try_get_u32()) {
+        (Ok(0), Ok(length)) if length as usize <= bytes.len() => return Ok(()),
+        (Ok(0) | Err(_), _) => "there is no whole batch",
+        (Ok(_), _) => "the batch's base offset is not 0",
+    };
+    Err(Failure::new(ResponseError::InvalidRecord, problem))
 }
 
 fn assemble(

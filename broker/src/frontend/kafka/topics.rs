@@ -1,24 +1,25 @@
 //! CreateTopics, CreatePartitions and DeleteTopics.
 
+use chiplog_core::metadata::{Record, Topic};
 use chiplog_core::request::{ControlRequest, CreateTopic, Request, Response};
 use chiplog_core::{BrokerId, TopicId, quoted};
 use chiplog_net::kafka::ResponseError;
+use chiplog_net::kafka::messages::create_partitions_request::CreatePartitionsTopic;
 use chiplog_net::kafka::messages::create_partitions_response::CreatePartitionsTopicResult;
 use chiplog_net::kafka::messages::create_topics_request::CreatableTopic;
 use chiplog_net::kafka::messages::create_topics_response::{
     CreatableTopicConfigs, CreatableTopicResult,
 };
-use chiplog_net::kafka::messages::delete_topics_request::DeleteTopicState;
 use chiplog_net::kafka::messages::delete_topics_response::DeletableTopicResult;
 use chiplog_net::kafka::messages::{
     self, CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest,
     CreateTopicsResponse, DeleteTopicsRequest, DeleteTopicsResponse,
 };
-use rustc_hash::FxHashMap;
+use uuid::Uuid;
 
 use super::Connection;
 use super::configs::topic_source;
-use super::failure::{Failure, code_and_message, uuid};
+use super::failure::{Failure, Repeats, code_and_message, uuid};
 use super::partitions::refusal_in;
 use crate::api;
 use crate::runtime::Env;
@@ -33,7 +34,7 @@ impl<E: Env> Connection<E> {
     ) -> Result<(), Failure> {
         self.shard.env.yield_if_needed().await;
         if validate_only {
-            return Ok(api::rehearse(&self.shard, &self.caller, request)?);
+            return Ok(api::rehearse(&self.shard, &self.caller, request).map(drop)?);
         }
         match self.ask(Request::Control(request)).await {
             Response::Done => Ok(()),
@@ -46,86 +47,100 @@ impl<E: Env> Connection<E> {
         request: CreateTopicsRequest,
         version: i16,
     ) -> CreateTopicsResponse {
-        let mut counts = FxHashMap::<_, usize>::default();
-        request
-            .topics
-            .iter()
-            .for_each(|topic| *counts.entry(topic.name.as_str()).or_default() += 1);
+        let mut repeats = Repeats::among(request.topics.iter().map(|topic| &topic.name));
         let mut results = Vec::new();
         for topic in &request.topics {
-            let outcome = match counts.remove(topic.name.as_str()) {
-                Some(1) => {
-                    async { self.change(new_topic(topic)?, request.validate_only).await }.await
-                }
-                Some(_) => {
-                    Err(Failure::new(ResponseError::InvalidRequest, "the topic is named twice"))
-                }
-                None => continue,
-            };
+            let Some(once) = repeats.take(&&topic.name) else { continue };
             let mut result = CreatableTopicResult::default().with_name(topic.name.clone());
+            let describe = |made: &Topic| {
+                if version >= FIRST_WITH_DETAILS {
+                    self.add_details(made, &mut result);
+                }
+            };
+            let outcome = match once.and_then(|()| new_topic(topic)) {
+                Ok(new) => self.create(new, request.validate_only, describe).await,
+                Err(why) => Err(why),
+            };
             (result.error_code, result.error_message) = code_and_message(&outcome);
-            let view = self.view();
-            if let Some(made) = view
-                .topic_named(&topic.name)
-                .filter(|_| outcome.is_ok() && version >= FIRST_WITH_DETAILS)
-            {
-                let configs =
-                    self.shard.node.settings.describe_topic(&made.configs).into_iter().map(
-                        |entry| {
-                            let config = CreatableTopicConfigs::default()
-                                .with_config_source(topic_source(&entry));
-                            config.with_name(entry.key.into()).with_value(Some(entry.value.into()))
-                        },
-                    );
-                (result.topic_id, result.configs) = (uuid(made.id), Some(configs.collect()));
-                result.num_partitions = made.partitions.len() as i32;
-                result.replication_factor = made.partitions[0].replicas.len() as i16;
-            }
             results.push(result);
         }
         CreateTopicsResponse::default().with_topics(results)
+    }
+
+    /// `describe` is shown the topic that has been made, or that would be.
+    async fn create(
+        &self,
+        new: CreateTopic,
+        validate_only: bool,
+        describe: impl FnOnce(&Topic),
+    ) -> Result<(), Failure> {
+        let (name, request) = (new.name.clone(), ControlRequest::CreateTopic(new));
+        if validate_only {
+            self.shard.env.yield_if_needed().await;
+            let records = api::rehearse(&self.shard, &self.caller, request)?;
+            if let [Record::CreateTopic(topic)] = &records[..] {
+                describe(topic);
+            }
+        } else {
+            self.change(request, false).await?;
+            if let Some(topic) = self.view().topic_named(&name) {
+                describe(topic);
+            }
+        }
+        Ok(())
+    }
+
+    fn add_details(&self, topic: &Topic, result: &mut CreatableTopicResult) {
+        let mut entries = self.shard.node.settings.describe_topic(&topic.configs);
+        self.add_min_isr(topic, &mut entries);
+        let configs = entries.into_iter().map(|entry| {
+            let config = CreatableTopicConfigs::default().with_config_source(topic_source(&entry));
+            config.with_name(entry.key.into()).with_value(Some(entry.value.into()))
+        });
+        (result.topic_id, result.configs) = (uuid(topic.id), Some(configs.collect()));
+        result.num_partitions = topic.partitions.len() as i32;
+        result.replication_factor = topic.partitions[0].replicas.len() as i16;
     }
 
     pub(super) async fn create_partitions(
         &self,
         request: CreatePartitionsRequest,
     ) -> CreatePartitionsResponse {
+        let mut repeats = Repeats::among(request.topics.iter().map(|topic| &topic.name));
         let mut results = Vec::new();
-        for topic in request.topics {
-            let assignment =
-                topic.assignments.iter().flatten().map(|each| brokers(&each.broker_ids)).collect();
-            let (name, partitions) = (topic.name.to_string(), topic.count.max(0) as u32);
-            let grow = ControlRequest::GrowTopic { topic: name, partitions, assignment };
-            let mut result = CreatePartitionsTopicResult::default().with_name(topic.name);
-            (result.error_code, result.error_message) =
-                code_and_message(&self.change(grow, request.validate_only).await);
+        for topic in &request.topics {
+            let Some(once) = repeats.take(&&topic.name) else { continue };
+            let outcome = match once.and_then(|()| growth(topic)) {
+                Ok(grow) => self.change(grow, request.validate_only).await,
+                Err(why) => Err(why),
+            };
+            let mut result = CreatePartitionsTopicResult::default().with_name(topic.name.clone());
+            (result.error_code, result.error_message) = code_and_message(&outcome);
             results.push(result);
         }
         CreatePartitionsResponse::default().with_results(results)
     }
 
     pub(super) async fn delete_topics(&self, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
-        let by_name = request
-            .topic_names
-            .into_iter()
-            .map(|name| DeleteTopicState::default().with_name(Some(name)));
-        let mut results = Vec::new();
-        for asked in by_name.chain(request.topics) {
-            let mut result = DeletableTopicResult::default()
-                .with_name(asked.name.clone())
-                .with_topic_id(asked.topic_id);
+        let by_name = request.topic_names.into_iter().map(|name| (Some(name), Uuid::nil()));
+        let by_either = request.topics.into_iter().map(|topic| (topic.name, topic.topic_id));
+        let asked: Vec<_> = by_name.chain(by_either).collect();
+        let (mut repeats, mut results) = (Repeats::among(&asked), Vec::new());
+        for named @ (name, id) in &asked {
+            let Some(once) = repeats.take(&named) else { continue };
+            let mut result =
+                DeletableTopicResult::default().with_name(name.clone()).with_topic_id(*id);
             let view = self.view();
-            let name = match (asked.name, view.topic(TopicId(asked.topic_id.into_bytes()))) {
-                (Some(name), _) if asked.topic_id.is_nil() => Ok(name.to_string()),
-                (Some(_), _) => Err(Failure::new(
-                    ResponseError::InvalidRequest,
-                    "give a name or an id, not both",
-                )),
-                (None, Some(topic)) => Ok(topic.name.clone()),
-                (None, None) => {
-                    Err(Failure::new(ResponseError::UnknownTopicId, "no topic has that id"))
-                }
-            };
+            let name = once.and_then(|()| match (name, id.is_nil()) {
+                (Some(name), true) => Ok(name.to_string()),
+                (None, false) => match view.topic(TopicId(id.into_bytes())) {
+                    Some(topic) => Ok(topic.name.clone()),
+                    None => {
+                        Err(Failure::new(ResponseError::UnknownTopicId, "no topic has that id"))
+                    }
+                },
+                _ => Err(Failure::new(ResponseError::InvalidRequest, "give a name or an id")),
+            });
             if let Some(topic) = name.as_ref().ok().and_then(|name| view.topic_named(name)) {
                 (result.name, result.topic_id) =
                     (Some(messages::TopicName(topic.name.clone().into())), uuid(topic.id));
@@ -147,8 +162,21 @@ fn brokers(ids: &[messages::BrokerId]) -> Vec<BrokerId> {
     ids.iter().map(|id| BrokerId(id.0)).collect()
 }
 
+fn growth(topic: &CreatePartitionsTopic) -> Result<ControlRequest, Failure> {
+    if topic.assignments.as_ref().is_some_and(Vec::is_empty) {
+        let message = "the assignment has no partitions";
+        return Err(Failure::new(ResponseError::InvalidReplicaAssignment, message));
+    }
+    let assigned = topic.assignments.iter().flatten();
+    Ok(ControlRequest::GrowTopic {
+        topic: topic.name.to_string(),
+        partitions: topic.count.max(0) as u32,
+        assignment: assigned.map(|each| brokers(&each.broker_ids)).collect(),
+    })
+}
+
 /// -1 asks for the default. Any other number below 1 is passed on as 0, which is refused by name.
-fn new_topic(topic: &CreatableTopic) -> Result<ControlRequest, Failure> {
+fn new_topic(topic: &CreatableTopic) -> Result<CreateTopic, Failure> {
     let partitions = (topic.num_partitions != -1).then_some(topic.num_partitions.max(0) as u32);
     let replication_factor =
         (topic.replication_factor != -1).then_some(topic.replication_factor.max(0) as u16);
@@ -170,11 +198,11 @@ fn new_topic(topic: &CreatableTopic) -> Result<ControlRequest, Failure> {
                 format!("{} has no value", quoted(&config.name)),
             )),
         };
-    Ok(ControlRequest::CreateTopic(CreateTopic {
+    Ok(CreateTopic {
         name: topic.name.to_string(),
         partitions,
         replication_factor,
         assignment: assigned.iter().map(|each| brokers(&each.broker_ids)).collect(),
         configs: topic.configs.iter().map(config).collect::<Result<_, _>>()?,
-    }))
+    })
 }
