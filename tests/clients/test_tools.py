@@ -53,6 +53,14 @@ def test_topics_creates_describes_alters_and_deletes(cluster, kafka):
     wait_for("the topic to go", lambda: "new-topic" not in cluster.chiplog("topic", "list").split())
 
 
+def test_topics_finds_the_partitions_at_their_default_minimum_of_replicas(cluster, kafka, name):
+    # The minimum is 2 of three replicas, and 1 of one.
+    for suffix, assignment in [("three", "1:2:3"), ("one", "1")]:
+        cluster.create_topic(f"{name}-{suffix}", assignment)
+    found = kafka(f"topics --describe --at-min-isr-partitions --topic {name}-.*")
+    assert re.findall(r"Topic: (\S+)", found) == [f"{name}-one"]
+
+
 def test_topics_names_a_setting_that_does_not_exist(kafka, name):
     assert "no.such" in kafka(f"topics --create --topic {name} --config no.such=1", status=1)
 

@@ -1,10 +1,12 @@
 """Child processes that end with the tests, and waiting for conditions."""
 
 import json
+import signal
 import subprocess
 import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Self, TypeVar
 
@@ -54,6 +56,14 @@ class Server:
     def check_running(self) -> None:
         if (status := self.process.poll()) is not None:
             raise ChildProcessError(f"a server exited with {status}:\n{self.log.read_text()}")
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        self.process.send_signal(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            self.process.send_signal(signal.SIGCONT)
 
     def stop(self) -> None:
         self.process.terminate()

@@ -74,10 +74,24 @@ class Connection:
         return self.receive(api, version)
 
 
-def stored_codecs(leader: str, topic: str, partition: int) -> set[str]:
-    """Of a short partition's batches, which a broker serves as it stores them."""
-    wanted = [{"partition": partition, "partition_max_bytes": 1 << 22}]
+def committed_batches(leader: str, topic: str, partition: int) -> bytes:
+    """All those of a short partition, which a broker serves as it stores them."""
+    wanted = [{"partition": partition, "partition_max_bytes": 1 << 23}]
     with Connection(leader) as connection:
         reply = connection.ask("Fetch", 12, topics=[{"topic": topic, "partitions": wanted}])
-    batches = MemoryRecords(reply["responses"][0]["partitions"][0]["records"])
+    [fetched] = reply["responses"][0]["partitions"]
+    assert fetched["error_code"] == 0, fetched
+    return bytes(fetched["records"])
+
+
+def stored_codecs(leader: str, topic: str, partition: int) -> set[str]:
+    batches = MemoryRecords(committed_batches(leader, topic, partition))
     return {CODECS[batch.compression_type] for batch in batches}
+
+
+def stored_bytes(replica: str, topic: str, partition: int) -> int:
+    """Whether or not they are committed."""
+    with Connection(replica) as connection:
+        asked = [{"topic": topic, "partitions": [partition]}]
+        [directory] = connection.ask("DescribeLogDirs", 4, topics=asked)["results"]
+    return int(directory["topics"][0]["partitions"][0]["partition_size"])

@@ -1,0 +1,159 @@
+"""Where Chiplog differs from Kafka on purpose. docs/kafka.md gives each reason in these words."""
+
+import re
+from collections.abc import Container
+from typing import NamedTuple
+
+from differential.compare import Difference
+
+
+class Rule(NamedTuple):
+    """The strings are patterns. `chiplog` is for the value that Chiplog gives."""
+
+    api: str
+    case: str
+    path: str
+    chiplog: str
+    versions: Container[int] = range(100)
+
+    def covers(self, version: int, found: Difference) -> bool:
+        patterns = (self.case, self.path, self.chiplog)
+        texts = (found.case, found.path, str(found.chiplog))
+        return version in self.versions and all(map(re.fullmatch, patterns, texts))
+
+
+DESCRIBING = "CreateTopics|DescribeConfigs"
+ABSENT = r"\(absent\)"
+WITHOUT_EFFECT = (
+    r"compression\.\w+\.level|\w+\.replication\.throttled\.replicas|(local|remote)\..*|preallocate"
+    r"|file\.delete\.delay\.ms|flush\.ms|index\.interval\.bytes|max\.decompressed\.message\.bytes"
+    r"|segment\.(index\.bytes|jitter\.ms)"
+)
+REFUSED_BATCHES = (
+    "a (base|codec|control|count|wrong last|producer with|time far|claim|gap).*"
+    "|an (unknown codec|old epoch)|a retry of (another length|the sixth last batch)"
+    "|a new epoch in mid-sequence|.* on an empty log"
+)
+
+BY_REASON = {
+    "Only the APIs and versions in the table above are listed, and no feature flags.": [
+        Rule("ApiVersions", "a client", r"(api_keys|\w+_features)\[[^]]*\]", ABSENT),
+        Rule("ApiVersions", "a client", r"api_keys\[\d+\]\.max_version", r"\d+"),
+        Rule("ApiVersions", "a client", "finalized_features_epoch", "-1"),
+    ],
+    "An ApiVersions request that is too new is told every API's range, not just its own.": [
+        Rule("ApiVersions", "version 99", r"api_keys\[\d+\]", r"\{.*"),
+    ],
+    "The name of a client's software is not checked.": [
+        Rule("ApiVersions", "an illegal name", r"error_code|api_keys\[\d+\]", r"0|\{.*"),
+    ],
+    (
+        "The Metadata request that creates a topic describes it too, where Kafka has the client "
+        "ask again."
+    ): [
+        Rule(
+            "Metadata",
+            "a topic to create",
+            r"topics\[.*-new\]\.(error_code|topic_id|partitions\[0\])",
+            ".*",
+        ),
+    ],
+    "Metadata finds a topic by its id from version 10, not 12.": [
+        Rule("Metadata", "an (unknown )?id", ".*", ".*", (10, 11)),
+    ],
+    "Topic names may differ only in `.` against `_`.": [
+        Rule("CreateTopics", "a name that differs by an underscore", ".*", ".*"),
+        Rule("CreateTopics", "what exists", ".*-a_b", "1"),
+    ],
+    "A reserved name is `INVALID_TOPIC_EXCEPTION`, like any other that cannot be used.": [
+        Rule("CreateTopics", "the name '__cluster_metadata'", r".*\.error_code", "17"),
+    ],
+    "A topic that is only validated has no id.": [
+        Rule("CreateTopics", "a rehearsal", r".*\.topic_id", "None"),
+    ],
+    (
+        "An unknown magic number is `INVALID_RECORD`, an unknown codec "
+        "`UNSUPPORTED_COMPRESSION_TYPE`, and data that does not decompress `CORRUPT_MESSAGE`."
+    ): [
+        Rule("Produce", "magic 3", r".*\.error_code", "87"),
+        Rule("Produce", "an unknown codec", r".*\.error_code", "76"),
+        Rule("Produce", "a codec that was not used", r".*\.error_code", "2"),
+    ],
+    "A batch that claims to carry the broker's time is refused.": [
+        Rule("Produce", "a claim to the broker's time", r".*\.(error_code|base_offset)", "87|-1"),
+    ],
+    (
+        "A producer's first batch in a partition that has never had a record must have sequence "
+        "0, so that a later batch cannot overtake it."
+    ): [
+        Rule(
+            "Produce",
+            "an unknown producer in mid-sequence on an empty log",
+            r".*\.(error_code|base_offset)",
+            "45|-1",
+        ),
+    ],
+    "A refused batch is told neither the log's start nor which record was at fault.": [
+        Rule("Produce", REFUSED_BATCHES, r".*\.log_start_offset", "-1"),
+        Rule("Produce", "a time far ahead", r".*\.record_errors\[\]", ABSENT),
+    ],
+    "A retried batch gets an append time only if the topic has `LogAppendTime`.": [
+        Rule("Produce", "a retry.*", r".*\.log_append_time_ms", "-1"),
+    ],
+    "The list of aborted transactions is always null, where Kafka's may be empty.": [
+        Rule("Fetch", ".*", r".*\.aborted_transactions", "None"),
+    ],
+    "A fetch that gives an unknown topic's name gets no session.": [
+        Rule("Fetch", "a session opens on an unknown topic", "session_id", "0"),
+    ],
+    (
+        "A fetch's last epoch is ignored. Only Kafka's followers send one, and consumers use "
+        "OffsetForLeaderEpoch."
+    ): [
+        Rule("Fetch", "a last epoch that ended sooner", ".*", ".*"),
+    ],
+    "An unknown kind of election fails the whole request, not each partition.": [
+        Rule(
+            "ElectLeaders",
+            "an unknown kind of election",
+            "error_code|replica_election_results.*",
+            ".*",
+        ),
+    ],
+    "A setting that has no effect is described only where it is set.": [
+        Rule(DESCRIBING, ".*", rf".*\[({WITHOUT_EFFECT})\]", ABSENT),
+    ],
+    ("`flush.messages` is 1 by default, and `replica.lag.time.max.ms` is a topic's setting too."): [
+        Rule(DESCRIBING, ".*", r".*\[flush.messages\]\.value", "1"),
+        Rule(DESCRIBING, ".*", r".*\[replica.lag.time.max.ms\]", r"\{.*"),
+    ],
+    "A topic's setting that comes from the broker is described as a default.": [
+        Rule(DESCRIBING, ".*", r".*\[(retention.ms|min.insync.replicas)\]\.config_source", "5"),
+    ],
+    (
+        "A setting is described with no type or documentation, and with itself as its only synonym."
+    ): [
+        Rule("DescribeConfigs", ".*", r".*\.config_type", "0"),
+        Rule("DescribeConfigs", "documentation", r".*\.documentation", "None"),
+        Rule("DescribeConfigs", "synonyms", r".*\.synonyms\[log\..*", ABSENT),
+    ],
+    (
+        "A broker's settings come only from its file: they are read-only, and the cluster has no "
+        "defaults of its own."
+    ): [
+        Rule("DescribeConfigs", "a broker", r".*\.read_only", "True"),
+        Rule("DescribeConfigs", "the cluster's defaults", r".*\[min.insync.replicas\]", ABSENT),
+        Rule("(Incremental)?AlterConfigs", "a broker's setting", r".*\.error_code", "42"),
+    ],
+    (
+        "An unknown operation on a setting is `INVALID_CONFIG`, and so is deleting a setting that"
+        " does not exist."
+    ): [
+        Rule(
+            "IncrementalAlterConfigs",
+            "an unknown operation|a deletion of an unknown setting",
+            r".*\.error_code",
+            "40",
+        ),
+    ],
+}

@@ -1,0 +1,101 @@
+"""Every version of every API that Chiplog advertises, against Kafka."""
+
+import re
+
+import pytest
+
+from differential import cluster, configs, reads, topics, writes
+from differential.compare import differences
+from differential.intended import BY_REASON
+from differential.kafka_broker import running_kafka
+from differential.probe import Probe
+from harness import SOURCES
+from harness.cluster import Cluster
+from harness.wire import Connection, message_class
+
+pytestmark = pytest.mark.differential
+
+SCRIPTS = {
+    "Produce": writes.produce,
+    "InitProducerId": writes.init_producer_id,
+    "DeleteRecords": writes.delete_records,
+    "Fetch": reads.fetch,
+    "ListOffsets": reads.list_offsets,
+    "OffsetForLeaderEpoch": reads.offset_for_leader_epoch,
+    "DescribeLogDirs": reads.describe_log_dirs,
+    "ApiVersions": cluster.api_versions,
+    "Metadata": cluster.metadata,
+    "DescribeTopicPartitions": cluster.describe_topic_partitions,
+    "DescribeCluster": cluster.describe_cluster,
+    "DescribeAcls": cluster.describe_acls,
+    "ElectLeaders": cluster.elect_leaders,
+    "CreateTopics": topics.create_topics,
+    "CreatePartitions": topics.create_partitions,
+    "DeleteTopics": topics.delete_topics,
+    "DescribeConfigs": configs.describe_configs,
+    "AlterConfigs": configs.alter_configs,
+    "IncrementalAlterConfigs": configs.incremental_alter_configs,
+}
+GROUP_APIS = [
+    *("FindCoordinator", "JoinGroup", "SyncGroup", "Heartbeat", "LeaveGroup", "OffsetCommit"),
+    *("OffsetFetch", "OffsetDelete", "DescribeGroups", "ListGroups", "DeleteGroups"),
+]
+
+
+def key_of(api):
+    return message_class(f"{api}Request").API_KEY
+
+
+@pytest.fixture(scope="module")
+def chiplog(tmp_path_factory):
+    with Cluster.start(tmp_path_factory.mktemp("chiplog"), [2]) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def kafka(tmp_path_factory):
+    with running_kafka(tmp_path_factory.mktemp("kafka")) as address:
+        yield address
+
+
+@pytest.fixture(scope="module")
+def advertised(chiplog):
+    with Connection(chiplog.bootstrap) as connection:
+        listed = connection.ask("ApiVersions", 0)["api_keys"]
+    return {api["api_key"]: range(api["min_version"], api["max_version"] + 1) for api in listed}
+
+
+def run_script(address, api, version):
+    probe = Probe(address, api, version)
+    try:
+        SCRIPTS[api](probe)
+    finally:
+        probe.connection.close()
+    return probe
+
+
+@pytest.mark.parametrize("api", SCRIPTS)
+def test_replies_differ_only_on_purpose(kafka, chiplog, advertised, api):
+    rules = [rule for rules in BY_REASON.values() for rule in rules if re.fullmatch(rule.api, api)]
+    unused, unintended = set(rules), {}
+    for version in advertised[key_of(api)]:
+        probes = [run_script(address, api, version) for address in (kafka, chiplog.bootstrap)]
+        for found in differences(*probes):
+            covering = {rule for rule in rules if rule.covers(version, found)}
+            unused -= covering
+            if not covering:
+                line = "{}: {}: Kafka {!r:.200}, Chiplog {!r:.200}".format(*found)
+                unintended.setdefault(line.replace(probes[0].name(""), ""), []).append(version)
+    if unintended:
+        lines = (f"{line} at {versions}" for line, versions in unintended.items())
+        pytest.fail("\n".join(lines), pytrace=False)
+    assert not unused, "these no longer differ"
+
+
+def test_every_advertised_api_is_compared(advertised):
+    assert set(advertised) - set(map(key_of, GROUP_APIS)) == set(map(key_of, SCRIPTS))
+
+
+def test_the_docs_give_every_reason():
+    page = " ".join((SOURCES / "../../docs/kafka.md").read_text().split())
+    assert [reason for reason in BY_REASON if reason not in page] == []
