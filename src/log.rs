@@ -150,6 +150,7 @@ impl<W: Write> Printer<W> {
     ) -> Result<(), Failure> {
         let fields = [
             ("base_offset", json!(header.base_offset.0)),
+            ("last_offset", json!(header.end_offset().0 - 1)),
             ("records", json!(header.record_count)),
             ("bytes", json!(header.size_bytes)),
             ("compression", json!(header.compression()?.to_string())),

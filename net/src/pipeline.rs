@@ -68,6 +68,7 @@ pub struct Report {
     pub stream: StreamId,
     pub start: Offset,
     pub durable_end: Offset,
+    pub compacted_to: Offset,
 }
 
 /// Every frame from the leader. An empty one is a keepalive.
@@ -98,6 +99,8 @@ pub struct Run {
     pub batch_bytes: u32,
     pub start: Offset,
     pub high_watermark: Offset,
+    /// Every replica has compacted up to here.
+    pub compacted_everywhere: Offset,
 }
 
 pub fn encode(message: &impl Serialize, batches: &[Bytes], queue: &mut SendQueue) {
@@ -131,8 +134,9 @@ mod tests {
     #[test]
     fn a_frame_comes_back_whole_and_no_damage_to_it_panics() {
         let (from, start, high_watermark) = (Offset(7), Offset(1), Offset(5));
+        let run = Run { from, batch_bytes: 5, start, high_watermark, compacted_everywhere: start };
         let updates: Updates = vec![
-            (StreamId(3), Update::Records(Run { from, batch_bytes: 5, start, high_watermark })),
+            (StreamId(3), Update::Records(run)),
             (StreamId(4), Update::Restart { offset: from, start, producers: Box::default() }),
         ];
         let mut queue = SendQueue::default();

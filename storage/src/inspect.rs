@@ -8,7 +8,7 @@ use chiplog_core::batch::{BatchHeader, HEADER_BYTES};
 
 use crate::disk::{BLOCK, Disk, File};
 use crate::layout::read_lanes;
-use crate::log::{LogName, LogState, Segment, SegmentFile};
+use crate::log::{LogName, LogState, Segment};
 use crate::recovery::{Recovered, open_required};
 use crate::store::check_batch;
 use crate::{Error, Result};
@@ -81,7 +81,7 @@ impl StoredLog {
         segment: &Segment,
         visit: &mut impl FnMut(&BatchHeader, &Bytes) -> bool,
     ) -> Result<bool> {
-        let path = self.directory.join(SegmentFile::log(segment.base).to_string());
+        let path = self.directory.join(segment.log_file().to_string());
         let file = match segment.written() {
             0 => None,
             _ => Some(open_required(disk, path.clone()).await?),

@@ -1,4 +1,4 @@
-//! Bytes on disk: the journal, segments, indexes, checkpoints and recovery.
+//! Bytes on disk: the journal, segments, indexes, checkpoints, recovery and compaction.
 //!
 //! A [`Store`] holds one shard's partitions in one log directory. Start at `store/mod.rs`;
 //! `docs/storage.md` gives the formats and the reasons.
@@ -29,7 +29,7 @@ mod tests;
 pub use error::{Error, Result};
 pub use inflate::inflate;
 pub use layout::{Lane, LayoutRequest, clear_loss_mark, has_loss_mark, prepare};
-pub use log::{Disposal, LogId, LogName, Retention, Rolling};
+pub use log::{CompactionPolicy, Disposal, LogId, LogName, Retention, Rolling};
 pub use platform::{Platform, Priority};
 pub use signal::{Permit, Signal, Slots};
-pub use store::{Gathered, Options, ReadLimit, Store};
+pub use store::{Compacting, Gathered, Options, ReadLimit, Store};

@@ -5,6 +5,7 @@
 mod bench;
 mod client;
 mod commands;
+mod compaction;
 mod dev;
 mod harness;
 mod process;

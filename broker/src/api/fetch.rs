@@ -24,7 +24,8 @@ pub(super) async fn handle<E: Env>(
     let wanted = shard.node.settings.max_fetch_bytes.min(request.max_bytes as usize);
     let max_bytes = shard.budgets.reply_bytes(wanted);
     let _reserved = shard.budgets.fetching.take(max_bytes).await;
-    let mut outcomes = read(shard, request, shard.budgets.reply_bytes(max_bytes)).await;
+    let mut outcomes =
+        read(shard, request, shard.budgets.reply_bytes(max_bytes), uncompressed).await;
     if !uncompressed {
         return reply(outcomes);
     }
@@ -65,9 +66,10 @@ async fn read<E: Env>(
     shard: &Shard<E>,
     request: FetchRequest,
     max_bytes: usize,
+    is_plain: bool,
 ) -> Vec<Outcome<Fetched>> {
     let read = async move |owner: Rc<Shard<E>>, partitions, shards: usize| {
-        read_all(&owner, partitions, max_bytes / shards).await
+        read_all(&owner, partitions, max_bytes / shards, is_plain).await
     };
     let mut outcomes = scatter(shard, request.partitions, |wanted| wanted.partition, read).await;
 
@@ -89,13 +91,18 @@ async fn read_all<E: Env>(
     shard: &Shard<E>,
     partitions: Vec<FetchPartition>,
     mut max_bytes: usize,
+    is_plain: bool,
 ) -> Vec<Result<Fetched, Refusal>> {
     let (mut results, mut taken_bytes) = (Vec::with_capacity(partitions.len()), 0);
     for wanted in partitions {
         let room = max_bytes.saturating_sub(taken_bytes).min(wanted.max_bytes as usize);
         let read = async {
             let replica = shard.replica(wanted.partition)?;
-            replica.read(wanted.offset, wanted.epochs, room, taken_bytes == 0).await
+            let (offset, epochs, is_first) = (wanted.offset, wanted.epochs, taken_bytes == 0);
+            match is_plain {
+                true => replica.read_records(shard, offset, epochs, room, is_first).await,
+                false => replica.read(offset, epochs, room, is_first).await,
+            }
         };
         let result = read.await.map(|(fetched, _)| fetched);
         // Once the reply is too full for a batch, trying the disk for each other partition is waste.

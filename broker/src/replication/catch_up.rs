@@ -2,8 +2,9 @@
 //! pipeline goes on with the others.
 
 use chiplog_core::Offset;
+use chiplog_core::batch::{BatchHeader, empty_batch};
 use chiplog_net::pipeline::{StreamId, Update};
-use chiplog_storage::{Error, ReadLimit};
+use chiplog_storage::{Error, Gathered, ReadLimit};
 
 use super::outflow::{FRAME_BYTES, Outflow, State, begins_at};
 use crate::runtime::Env;
@@ -41,13 +42,16 @@ impl<E: Env> Outflow<E> {
         let Some((replica, next)) = found else { return Ok(()) };
         let start = replica.bounds()?.start;
         let limit = ReadLimit { end: Offset(i64::MAX), max_bytes: FRAME_BYTES, at_least_one: true };
-        let read = replica.store.read(replica.log, next.max(start), limit).await?;
+        let mut read = replica.store.read(replica.log, next.max(start), limit).await?;
 
         let has_room = |state: &State<E>| state.frame.has_room() || state.is_closed;
         self.has_room.until_true(|| has_room(&self.state.borrow())).await;
         let mut state = self.state.borrow_mut();
         // A stream ends with its epoch, so if it is still there, the log has not been cut.
         let Some(stream) = state.streams.get(&id) else { return Ok(()) };
+        if !stream.must_restart {
+            shorten_gap(&mut read, next);
+        }
         let offset = begins_at(&read, read.next);
         if stream.must_restart || offset != next {
             let producers = Box::new(replica.store.producers_below(replica.log, offset)?);
@@ -57,5 +61,16 @@ impl<E: Env> Outflow<E> {
             state.add_records(id, Some(read));
         }
         Ok(())
+    }
+}
+
+/// A follower that was away may end among batches that have since become one gap.
+fn shorten_gap(read: &mut Gathered, from: Offset) {
+    if let Some(first) = read.batches.first_mut()
+        && let Ok(header) = BatchHeader::parse(first)
+        && header.is_gap()
+        && header.base_offset < from
+    {
+        *first = empty_batch(from..header.end_offset(), header.leader_epoch, None);
     }
 }

@@ -22,7 +22,7 @@ pub(super) const FRAME_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum News {
     Records,
-    /// The high watermark or the start has moved.
+    /// The high watermark, the start or the point of compaction has moved.
     Marks,
     /// The epoch is over, or the follower has a newer stream.
     Ended,
@@ -200,11 +200,14 @@ impl<E: Env> State<E> {
         }
         self.frame.size_bytes += batch_bytes;
         self.credit_bytes -= batch_bytes as i64;
-        let (batch_bytes, start, high_watermark) =
-            (batch_bytes as u32, log.start, log.high_watermark);
-        self.frame
-            .updates
-            .push((id, Update::Records(Run { from, batch_bytes, start, high_watermark })));
+        let run = Run {
+            from,
+            batch_bytes: batch_bytes as u32,
+            start: log.start,
+            high_watermark: log.high_watermark,
+            compacted_everywhere: stream.replica.compacted_everywhere(),
+        };
+        self.frame.updates.push((id, Update::Records(run)));
 
         stream.queued = Queued::Not;
         let is_behind = stream.next < log.end;

@@ -195,7 +195,7 @@ impl<E: Env> Pipeline<E> {
     }
 
     fn take_report(&self, report: Report) -> Result<(), Broken> {
-        let Report { stream: id, start, durable_end } = report;
+        let Report { stream: id, start, durable_end, compacted_to } = report;
         let replica = match self.outflow.state.borrow().streams.get(&id) {
             Some(stream) if durable_end > stream.next => {
                 return Err(WireError::Malformed("it reports records that were never sent").into());
@@ -208,7 +208,11 @@ impl<E: Env> Pipeline<E> {
                 return Ok(());
             }
         };
-        replica.note_progress(&self.shard, self.follower, Progress { start, durable_end });
+        replica.note_progress(
+            &self.shard,
+            self.follower,
+            Progress { start, durable_end, compacted_to },
+        );
         Ok(())
     }
 }

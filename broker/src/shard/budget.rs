@@ -21,6 +21,8 @@ pub(crate) struct Limits {
     memory_bytes: usize,
     open_files: usize,
     pub(crate) node_connections: usize,
+    /// For the keys of one compaction.
+    pub(super) key_bytes: usize,
 }
 
 impl Limits {
@@ -43,6 +45,8 @@ impl Limits {
             memory_bytes: shard_memory_bytes,
             open_files: segment_files as usize / shard_count,
             node_connections: crate::host::connection_limit(settings, open_file_limit),
+            key_bytes: (settings.cleaner_memory_bytes as usize / shard_count)
+                .min(shard_memory_bytes / 4),
         }
     }
 

@@ -2,6 +2,7 @@
 //! others, and reaches them only through `router`.
 
 mod budget;
+mod compaction;
 mod metadata;
 mod partitions;
 mod pulse;
@@ -133,6 +134,7 @@ impl<E: Env> Shard<E> {
             shard.spawn(Priority::Live, async move |shard| shard.follow_store(place).await);
         }
         shard.spawn(Priority::Background, async |shard| shard.enforce_retention().await);
+        shard.spawn(Priority::Background, async |shard| shard.keep_compacting().await);
         shard.spawn(Priority::Live, async |shard| shard.review_replicas().await);
         shard.spawn(Priority::Live, async |shard| shard.petition_controller().await);
         shard.spawn(Priority::Live, async |shard| shard.keep_pulse().await);

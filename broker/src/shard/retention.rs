@@ -36,7 +36,7 @@ impl<E: Env> Shard<E> {
                     // It fails only if the log is gone, or its store has failed and has said so.
                     let _ = replica.store.enforce(replica.log, retention).await;
                     if replica.bounds().ok().map(|log| log.start) != before {
-                        replica.announce_start();
+                        replica.announce_marks();
                     }
                 }
                 let expiration = match replica.store.is_short_of_producer_room() {

@@ -121,6 +121,9 @@ impl Machine {
             let id = *id;
             if let Some(assignment) = self.assignments.get_mut(&id).filter(|it| it.holds(*token)) {
                 match run.next_from(assignment.position) {
+                    Ok(None) if run.end > assignment.position => {
+                        (assignment.position, assignment.last_read) = (run.end, Some(run.epoch));
+                    }
                     Ok(None) => {}
                     Ok(Some(record)) => {
                         assignment.position = record.offset + 1;

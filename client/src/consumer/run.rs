@@ -9,13 +9,15 @@ pub(super) struct Run {
     /// Each is one or more whole batches.
     unopened: VecDeque<Bytes>,
     open: Option<Records>,
-    /// Of the batch that the latest record came from.
+    /// Of the batch that was opened last.
     pub(super) epoch: LeaderEpoch,
+    /// Of that batch. Compaction may have removed its last records, or all.
+    pub(super) end: Offset,
 }
 
 impl Run {
     pub(super) fn new(batches: Vec<Bytes>) -> Self {
-        Self { unopened: batches.into(), open: None, epoch: LeaderEpoch::default() }
+        Self { unopened: batches.into(), open: None, epoch: LeaderEpoch::default(), end: Offset(0) }
     }
 
     /// The next record at or after `position`, since a run begins with a whole batch.
@@ -30,7 +32,7 @@ impl Run {
             let Some(batches) = self.unopened.front_mut() else { return Ok(None) };
             let header = BatchHeader::parse(batches)?;
             header.check_crc(batches)?;
-            self.epoch = header.leader_epoch;
+            (self.epoch, self.end) = (header.leader_epoch, header.end_offset());
             self.open = Some(Records::new(&batches.split_to(header.size_bytes))?);
         }
     }

@@ -1,7 +1,7 @@
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use chiplog_core::batch::{BatchBuilder, BatchHeader, Compression};
+use chiplog_core::batch::{BatchBuilder, BatchHeader, Compression, empty_batch};
 use chiplog_core::request::{Fetched, ReaderEpochs};
 use chiplog_core::{BrokerId, ErrorCode, LeaderEpoch, Offset, Refusal, Timestamp};
 use chiplog_net::native::{ClientMessage, Pushed, ServerMessage, Subscription};
@@ -120,6 +120,19 @@ fn a_reconnect_resumes_at_the_next_record_with_fresh_credit() {
     world.tell(metadata(located(1, 1)));
     assert_eq!((world.subscriptions[1].2.offset, world.credit_bytes), (Offset(3), WINDOW_BYTES));
     assert_eq!(world.machine.progress(TOPIC, 0), Some((Offset(3), Some(Offset(99)))));
+}
+
+#[test]
+fn the_position_passes_a_gap_and_a_reconnect_resumes_behind_it_in_its_epoch() {
+    let mut world = World::new(0);
+    let gap = |from, to, epoch| empty_batch(Offset(from)..Offset(to), LeaderEpoch(epoch), None);
+    world.push(0, Ok([gap(0, 5, 0), three_from(5), gap(8, 20, 1)].concat().into()));
+    assert_eq!(world.read(), [Ok(5), Ok(6), Ok(7)]);
+    world.disconnect();
+    assert!(world.pass(MAX_RETRY_PAUSE));
+    world.tell(metadata(located(1, 1)));
+    let Subscription { offset, epochs, .. } = world.subscriptions[1].2;
+    assert_eq!((offset, epochs.last_read), (Offset(20), Some(LeaderEpoch(1))));
 }
 
 #[test]

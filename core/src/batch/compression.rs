@@ -9,10 +9,13 @@ use super::BatchError;
 /// The most that one batch may decompress to.
 pub const MAX_INFLATED_BYTES: usize = 64 << 20;
 const STEP_BYTES: usize = 128 << 10;
+const DEFLATE_STEP_BYTES: usize = 32 << 10;
+const IN_MEMORY: &str = "compressing into memory cannot fail";
 
 /// Java's clients wrap snappy in blocks after this magic and two version numbers; others do not.
 const XERIAL_MAGIC: &[u8] = b"\x82SNAPPY\0";
-const XERIAL_HEADER_BYTES: usize = 16;
+const XERIAL_VERSIONS: [u8; 8] = [0, 0, 0, 1, 0, 0, 0, 1];
+const XERIAL_HEADER_BYTES: usize = XERIAL_MAGIC.len() + XERIAL_VERSIONS.len();
 /// Its best is three bytes for 64. The claimed length is allocated before anything checks it.
 const MAX_SNAPPY_RATIO: usize = 32;
 
@@ -43,7 +46,7 @@ impl Compression {
             return bytes;
         }
         let (head, plain) = bytes.split_at(keep);
-        self.compress(plain, head.to_vec()).expect("compressing into memory cannot fail")
+        self.compress(plain, head.to_vec()).expect(IN_MEMORY)
     }
 
     fn compress(self, plain: &[u8], mut out: Vec<u8>) -> io::Result<Vec<u8>> {
@@ -56,9 +59,7 @@ impl Compression {
             }
             Self::Snappy => out.extend(snap::raw::Encoder::new().compress_vec(plain)?),
             Self::Lz4 => {
-                let frame = lz4_flex::frame::FrameInfo::new()
-                    .block_size(lz4_flex::frame::BlockSize::Max64KB);
-                let mut encoder = lz4_flex::frame::FrameEncoder::with_frame_info(frame, &mut out);
+                let mut encoder = lz4_encoder(&mut out);
                 encoder.write_all(plain)?;
                 encoder.finish()?;
             }
@@ -80,6 +81,77 @@ impl FromStr for Compression {
 impl fmt::Display for Compression {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
+    }
+}
+
+fn lz4_encoder<W: Write>(out: W) -> lz4_flex::frame::FrameEncoder<W> {
+    let frame = lz4_flex::frame::FrameInfo::new().block_size(lz4_flex::frame::BlockSize::Max64KB);
+    lz4_flex::frame::FrameEncoder::with_frame_info(frame, out)
+}
+
+/// Compresses in steps, so that its caller can yield between them.
+pub(super) struct Deflater {
+    rest: Bytes,
+    sink: Sink,
+}
+
+enum Sink {
+    Plain(Vec<u8>),
+    Gzip(flate2::write::GzEncoder<Vec<u8>>),
+    SnappyBlocks(Vec<u8>),
+    Lz4(lz4_flex::frame::FrameEncoder<Vec<u8>>),
+    Zstd(zstd::Encoder<'static, Vec<u8>>),
+}
+
+impl Deflater {
+    /// The output follows `head`.
+    pub(super) fn new(codec: Compression, plain: Bytes, head: Vec<u8>) -> Self {
+        let sink = match codec {
+            Compression::None => Sink::Plain(head),
+            Compression::Gzip => {
+                Sink::Gzip(flate2::write::GzEncoder::new(head, Default::default()))
+            }
+            Compression::Snappy => {
+                Sink::SnappyBlocks([&head, XERIAL_MAGIC, &XERIAL_VERSIONS].concat())
+            }
+            Compression::Lz4 => Sink::Lz4(lz4_encoder(head)),
+            Compression::Zstd => {
+                let level = zstd::DEFAULT_COMPRESSION_LEVEL;
+                let mut encoder = zstd::Encoder::new(head, level).expect(IN_MEMORY);
+                // Or it would set up a window of megabytes for the smallest batch.
+                encoder.set_pledged_src_size(Some(plain.len() as u64)).expect(IN_MEMORY);
+                Sink::Zstd(encoder)
+            }
+        };
+        Self { rest: plain, sink }
+    }
+
+    /// Returns whether all of the input has been taken.
+    pub(super) fn step(&mut self) -> bool {
+        let part = self.rest.split_to(self.rest.len().min(DEFLATE_STEP_BYTES));
+        let written = match &mut self.sink {
+            Sink::Plain(out) => out.write_all(&part),
+            Sink::Gzip(encoder) => encoder.write_all(&part),
+            Sink::SnappyBlocks(out) => {
+                let block = snap::raw::Encoder::new().compress_vec(&part).expect(IN_MEMORY);
+                out.extend((block.len() as u32).to_be_bytes());
+                out.write_all(&block)
+            }
+            Sink::Lz4(encoder) => encoder.write_all(&part),
+            Sink::Zstd(encoder) => encoder.write_all(&part),
+        };
+        written.expect(IN_MEMORY);
+        self.rest.is_empty()
+    }
+
+    pub(super) fn finish(self) -> Vec<u8> {
+        assert!(self.rest.is_empty(), "it has steps left");
+        match self.sink {
+            Sink::Plain(out) | Sink::SnappyBlocks(out) => out,
+            Sink::Gzip(encoder) => encoder.finish().expect(IN_MEMORY),
+            Sink::Lz4(encoder) => encoder.finish().expect(IN_MEMORY),
+            Sink::Zstd(encoder) => encoder.finish().expect(IN_MEMORY),
+        }
     }
 }
 

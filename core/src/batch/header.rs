@@ -121,6 +121,11 @@ impl BatchHeader {
         self.base_offset + (i64::from(self.last_offset_delta) + 1)
     }
 
+    /// Whether it only stands for offsets whose batches compaction has removed.
+    pub fn is_gap(&self) -> bool {
+        self.record_count == 0 && self.producer.is_none()
+    }
+
     pub fn compression(&self) -> Result<Compression, BatchError> {
         Compression::from_code((self.attributes & CODEC_BITS) as u8)
     }

@@ -7,6 +7,7 @@ mod inflate;
 mod record;
 #[cfg(test)]
 mod tests;
+mod thin;
 mod validate;
 mod varint;
 
@@ -15,6 +16,7 @@ pub use compression::{Compression, MAX_INFLATED_BYTES};
 pub use header::{BatchHeader, HEADER_BYTES, ProducerStamp, split};
 pub use inflate::Inflation;
 pub use record::{Header, Record, Records};
+pub use thin::{MAX_BATCH_OFFSETS, Packing, Remainder, empty_batch};
 pub use validate::{Rules, Step, ValidBatch, Validation};
 
 use crate::{ErrorCode, Refusal, Timestamp};

@@ -41,6 +41,12 @@ impl Records {
         Ok(Self { header, body, read_bytes: 0 })
     }
 
+    /// The next record, and the bytes that it takes in the uncompressed batch.
+    pub fn next_encoded(&mut self) -> Option<Result<(Record, &[u8]), BatchError>> {
+        let start = self.read_bytes;
+        Some(self.next()?.map(|record| (record, &self.body[start..self.read_bytes])))
+    }
+
     fn read(&mut self) -> Result<Record, BatchError> {
         let mut rest = &self.body[self.read_bytes..];
         let share = |field: Option<&[u8]>| field.map(|field| self.body.slice_ref(field));

@@ -25,6 +25,7 @@ const CUT_OFF_AFTER: Duration = Duration::from_secs(5);
 pub struct Progress {
     pub start: Offset,
     pub durable_end: Offset,
+    pub compacted_to: Offset,
 }
 
 #[derive(Debug)]
@@ -179,6 +180,7 @@ impl Leader {
             Some((epoch, known)) if *epoch == from.epoch => {
                 known.start = known.start.max(new.start);
                 known.durable_end = known.durable_end.max(new.durable_end);
+                known.compacted_to = new.compacted_to;
             }
             progress => *progress = Some((from.epoch, new)),
         }
@@ -202,6 +204,13 @@ impl Leader {
 
     pub fn has_trimmed_everywhere(&self, start: Offset) -> bool {
         self.isr_followers().all(|f| f.progress.is_some_and(|(_, theirs)| theirs.start >= start))
+    }
+
+    /// How far every replica has compacted, in the ISR or not. One that is away may hold the very
+    /// record that a tombstone deletes, and must still find that tombstone when it returns.
+    pub fn compacted_everywhere(&self, own: Offset) -> Offset {
+        let theirs = |f: &Follower| f.progress.map_or(Offset(0), |(_, known)| known.compacted_to);
+        self.followers.iter().map(theirs).fold(own, Offset::min)
     }
 
     /// Stops writes, lets the ISR catch up, and then proposes `to`, if that is in sync.

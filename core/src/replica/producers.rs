@@ -100,7 +100,8 @@ impl ProducerTable {
         newest_first.rotate_right(1);
         newest_first[0] = Appended {
             base_sequence: stamp.base_sequence,
-            record_count: batch.record_count,
+            // As it was sent, whatever compaction has left of it.
+            record_count: batch.last_offset_delta + 1,
             base_offset: batch.base_offset,
         };
         let producer = Producer { epoch: stamp.epoch, last_heard: now, newest_first };
@@ -136,6 +137,16 @@ impl ProducerTable {
         table.forget_batches_from(offset);
         table.forget_longest_silent(table.count().saturating_sub(MAX_INHERITED));
         table
+    }
+
+    /// Where the remembered batches begin, in order, with those that a truncation would bring back.
+    pub fn retriable_batches(&self) -> Vec<Offset> {
+        let replaced = self.uncommitted.iter().filter_map(|undo| undo.before.as_ref());
+        let batches = self.producers.values().chain(replaced).flat_map(|p| &p.newest_first);
+        let mut offsets: Vec<_> =
+            batches.filter(|batch| batch.record_count > 0).map(|batch| batch.base_offset).collect();
+        offsets.sort_unstable();
+        offsets
     }
 
     fn forget_batches_from(&mut self, end: Offset) {

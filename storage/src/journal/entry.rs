@@ -5,7 +5,7 @@ use chiplog_core::replica::ProducerTable;
 use chiplog_core::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::log::{Disposal, LogId, LogName, Point};
+use crate::log::{Compacted, Disposal, LogId, LogName, Point, Segment};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
@@ -43,6 +43,14 @@ pub(crate) enum Change {
         producers: Box<ProducerTable>,
     },
     Remove(Disposal),
+    /// `segment`, whose files are synced, takes the place of those from its base to `end`.
+    Rewrite {
+        segment: Box<Segment>,
+        end: Offset,
+        relies_on: Offset,
+    },
+    /// A pass of compaction is over.
+    Compacted(Box<Compacted>),
 }
 
 /// What rides along with an append.

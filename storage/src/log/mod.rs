@@ -2,6 +2,7 @@
 //!
 //! [`LogState::apply`] is the only way in, for live work and recovery alike. It does no I/O.
 
+mod compaction;
 mod index;
 mod names;
 mod policy;
@@ -16,6 +17,8 @@ use chiplog_core::batch::{BatchHeader, HEADER_BYTES};
 use chiplog_core::replica::{EpochTable, ProducerTable};
 use serde::{Deserialize, Serialize};
 
+pub use compaction::CompactionPolicy;
+pub(crate) use compaction::{Compacted, Merge, Plan};
 pub(crate) use index::{POINTS_PER_BLOCK, Point, SegmentIndex, Target};
 pub(crate) use names::SegmentFile;
 pub use names::{Disposal, LogName};
@@ -46,6 +49,7 @@ pub(crate) struct LogState {
     pub(crate) segments: VecDeque<Segment>,
     pub(crate) epochs: EpochTable,
     pub(crate) producers: ProducerTable,
+    pub(crate) compacted: Compacted,
     /// The directory may hold files of segments that are gone.
     pub(crate) needs_sweep: bool,
     pub(crate) disposal: Option<Disposal>,
@@ -63,6 +67,7 @@ impl LogState {
             segments: VecDeque::from([Segment::new(Offset(0))]),
             epochs: EpochTable::default(),
             producers: ProducerTable::default(),
+            compacted: Compacted::default(),
             needs_sweep: false,
             disposal: None,
         }
@@ -88,6 +93,10 @@ impl LogState {
     pub(crate) fn segment_mut(&mut self, base: Offset) -> Option<&mut Segment> {
         let place = self.place_of(base);
         Some(&mut self.segments[place]).filter(|segment| segment.base == base)
+    }
+
+    pub(crate) fn has_file(&self, file: SegmentFile) -> bool {
+        self.segment(file.base).is_some_and(|segment| segment.revision == file.revision)
     }
 
     /// Bytes in memory that a flush could write.
@@ -135,6 +144,15 @@ impl LogState {
                 self.restart(self.end);
                 self.disposal = Some(*disposal);
             }
+            Change::Rewrite { segment, end, relies_on } => {
+                self.replace(segment, *end)?;
+                self.compacted.relies_on = self.compacted.relies_on.max(*relies_on);
+                self.commit(*relies_on);
+            }
+            Change::Compacted(compacted) => {
+                self.compacted.clone_from(compacted);
+                self.commit(compacted.relies_on);
+            }
         }
         self.version = version;
         Ok(())
@@ -179,6 +197,7 @@ impl LogState {
         self.segments = VecDeque::from([Segment::new(offset)]);
         self.epochs = EpochTable::default();
         self.producers = ProducerTable::default();
+        self.compacted = Compacted::default();
         self.needs_sweep = true;
     }
 

@@ -5,7 +5,7 @@ use std::fmt;
 use chiplog_core::{Offset, PartitionId, Slot};
 use serde::{Deserialize, Serialize};
 
-use super::LogState;
+use super::{LogState, Segment};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LogName {
@@ -61,30 +61,45 @@ pub(crate) enum FileKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct SegmentFile {
     pub(crate) base: Offset,
+    pub(crate) revision: u64,
     pub(crate) kind: FileKind,
 }
 
-impl SegmentFile {
-    pub(crate) fn log(base: Offset) -> Self {
-        Self { base, kind: FileKind::Log }
+impl Segment {
+    pub(crate) fn log_file(&self) -> SegmentFile {
+        SegmentFile { base: self.base, revision: self.revision, kind: FileKind::Log }
     }
 
-    pub(crate) fn index(base: Offset) -> Self {
-        Self { base, kind: FileKind::Index }
-    }
-
-    pub(crate) fn parse(name: &str) -> Option<Self> {
-        let base = Offset(name.split_once('.')?.0.parse().ok()?);
-        [Self::log(base), Self::index(base)].into_iter().find(|file| file.to_string() == name)
+    pub(crate) fn index_file(&self) -> SegmentFile {
+        self.log_file().index()
     }
 }
 
+impl SegmentFile {
+    /// Of the same segment.
+    pub(crate) fn index(self) -> Self {
+        Self { kind: FileKind::Index, ..self }
+    }
+
+    pub(crate) fn parse(name: &str) -> Option<Self> {
+        let (stem, _) = name.rsplit_once('.')?;
+        let (base, revision) = stem.split_once('.').unwrap_or((stem, "0"));
+        let (base, revision) = (Offset(base.parse().ok()?), revision.parse().ok()?);
+        let log = Self { base, revision, kind: FileKind::Log };
+        [log, log.index()].into_iter().find(|file| file.to_string() == name)
+    }
+}
+
+/// Kafka's tools take the offset from before the first dot, and the kind from after the last.
 impl fmt::Display for SegmentFile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let extension = match self.kind {
             FileKind::Log => "log",
             FileKind::Index => "index",
         };
-        write!(f, "{:020}.{extension}", self.base.0)
+        match self.revision {
+            0 => write!(f, "{:020}.{extension}", self.base.0),
+            revision => write!(f, "{:020}.{revision}.{extension}", self.base.0),
+        }
     }
 }

@@ -9,7 +9,7 @@ use chiplog_core::batch::BatchHeader;
 use chiplog_core::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::{POINTS_PER_BLOCK, Point, Rope, SegmentIndex};
+use super::{POINTS_PER_BLOCK, Point, Rope, SegmentFile, SegmentIndex};
 use crate::disk::block_start;
 use crate::journal::Cut;
 
@@ -17,10 +17,12 @@ use crate::journal::Cut;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Segment {
     pub(crate) base: Offset,
+    /// Tells its files from those that compaction made it of. Zero if it is as it was appended.
+    pub(crate) revision: u64,
     pub(crate) size: u64,
     pub(crate) max_timestamp: Timestamp,
     pub(crate) first_append: Timestamp,
-    last_append: Timestamp,
+    pub(crate) last_append: Timestamp,
     /// The last bytes. Whatever the file holds from there on is not to be trusted.
     pub(crate) unwritten: Rope,
     /// The file holds all of the segment and nothing more, as other people's tools expect.
@@ -44,7 +46,7 @@ pub(crate) enum Extent {
 /// Writes to make. [`Segment::flushed`] takes note of them once they have succeeded.
 #[derive(Debug)]
 pub(crate) struct Flush {
-    pub(crate) base: Offset,
+    pub(crate) file: SegmentFile,
     pub(crate) position: u64,
     pub(crate) bytes: Rope,
     pub(crate) file_length: Option<u64>,
@@ -57,6 +59,7 @@ impl Segment {
     pub(crate) fn new(base: Offset) -> Self {
         Self {
             base,
+            revision: 0,
             size: 0,
             max_timestamp: Timestamp::NONE,
             first_append: Timestamp::NONE,
@@ -76,7 +79,7 @@ impl Segment {
         if self.max_timestamp == Timestamp::NONE { self.last_append } else { self.max_timestamp }
     }
 
-    pub(super) fn note_batch(&mut self, batch: &BatchHeader, now: Timestamp) {
+    pub(crate) fn note_batch(&mut self, batch: &BatchHeader, now: Timestamp) {
         let (position, max_timestamp) = (self.size, self.max_timestamp);
         self.index.offer(Point { offset: batch.base_offset, position, max_timestamp });
         if self.size == 0 {
@@ -122,7 +125,7 @@ impl Segment {
         };
         let end = if to_the_byte { self.size } else { released_to };
         (to_the_byte || end > written || points > 0).then(|| Flush {
-            base: self.base,
+            file: self.log_file(),
             position: written,
             bytes: self.unwritten.slice(0..end - written),
             file_length: to_the_byte.then_some(self.size),

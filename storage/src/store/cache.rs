@@ -49,6 +49,10 @@ impl State {
 }
 
 impl Log {
+    pub(super) fn uncache_below(&mut self, end: Offset) {
+        self.cache.drain(..self.cache.partition_point(|batch| batch.base < end));
+    }
+
     /// `None` if the batch that holds `offset` is not cached.
     pub(super) fn read_cached(&self, offset: Offset, limit: ReadLimit) -> Option<Gathered> {
         self.cache.front().filter(|oldest| oldest.base <= offset)?;

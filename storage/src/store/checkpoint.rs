@@ -145,6 +145,13 @@ impl<P: Platform> Store<P> {
         };
         manifest.append(&Checkpoint { logs, mark }).await?;
         self.journal.free_up_to(mark.replay_from);
+        let mut state = self.state.borrow_mut();
+        for id in ids {
+            if state.log_mut(*id).is_ok_and(|log| log.extra_files.note_checkpoint()) {
+                state.queue_for_chores(*id);
+                self.chore_added.notify();
+            }
+        }
         self.progress.notify();
         Ok(())
     }
@@ -157,12 +164,14 @@ impl<P: Platform> Store<P> {
         };
         let (flushes, mut captured) = locked.with_log(|log| {
             log.queued.for_checkpoint = false;
-            (log.state.plan_flushes(extent), log.state.clone())
+            let mut captured = log.state.clone();
+            captured.needs_sweep |= log.extra_files.note_capture(captured.version);
+            (log.state.plan_flushes(extent), captured)
         });
         for flush in &flushes {
             let piece_bytes = if self.is_hurried() { LARGE_WRITE_BYTES } else { SMALL_WRITE_BYTES };
             locked.write(flush, piece_bytes).await?;
-            captured.segment_mut(flush.base).expect("planned from this state").flushed(flush);
+            captured.segment_mut(flush.file.base).expect("planned from this state").flushed(flush);
         }
         Ok(Some(captured.encode()))
     }

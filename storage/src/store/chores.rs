@@ -46,6 +46,7 @@ impl<P: Platform> Store<P> {
             Err(Error::Removed) => return Ok(()),
             locked => locked?,
         };
+        locked.with_log(|log| log.state.needs_sweep |= log.extra_files.release());
         locked.sweep().await?;
         // On a full disk, failed writes would only hold up the sweeps that make room.
         let disk_has_room = self.state.borrow().space.setback.is_none();

@@ -68,6 +68,9 @@ impl<P: Platform> Store<P> {
 
     /// Cuts the log so that it ends at `end`, or at the start of the batch that holds it. Returns
     /// the new end, once that is durable. Nothing may be appended until then.
+    ///
+    /// If compaction may have removed records in favour of those that go, all go: the rest would
+    /// not be a copy of anyone's log. Only a cut below the high watermark can do that.
     pub async fn truncate(&self, id: LogId, end: Offset) -> Result<Offset> {
         self.cutting(id, async || {
             let bounds = self.bounds(id)?;
@@ -75,6 +78,9 @@ impl<P: Platform> Store<P> {
                 Ok(None)
             } else if end < bounds.start {
                 Ok(Some(Change::Restart { offset: end, producers: Box::default() }))
+            } else if end < self.state.borrow().log(id)?.state.compacted.relies_on {
+                let producers = Box::new(self.producers_below(id, bounds.start)?);
+                Ok(Some(Change::Restart { offset: bounds.start, producers }))
             } else {
                 loop {
                     match self.plan_cut(id, end).await {

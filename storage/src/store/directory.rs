@@ -8,6 +8,7 @@ use lru::LruCache;
 use rustc_hash::FxBuildHasher;
 
 use super::flush::LockedLog;
+use super::state::Log;
 use crate::disk::{Disk, File, Open, list_or_empty, sync_dir};
 use crate::error::Context;
 use crate::log::{Disposal, LogId, SegmentFile};
@@ -32,6 +33,12 @@ impl<D: Disk> OpenFiles<D> {
 
     pub(super) fn get(&mut self, id: LogId, name: SegmentFile) -> Option<Rc<File<D>>> {
         self.0.get(&(id, name)).cloned()
+    }
+}
+
+impl Log {
+    fn needs_file(&self, file: SegmentFile) -> bool {
+        self.state.has_file(file) || self.extra_files.has(file)
     }
 }
 
@@ -112,7 +119,7 @@ impl<P: Platform> LockedLog<'_, P> {
             // Even if it was there: the run that made it may have died before it synced.
             log.directory = Directory { claimed: true, is_new: true, has_new_names: true };
             let (Found::Ours(files) | Found::Unmarked(files)) = &found else { return false };
-            log.state.needs_sweep |= files.iter().any(|f| log.state.segment(f.base).is_none());
+            log.state.needs_sweep |= files.iter().any(|file| !log.needs_file(*file));
             log.state.needs_sweep
         });
         if has_orphans {
@@ -128,7 +135,7 @@ impl<P: Platform> LockedLog<'_, P> {
             return Ok(());
         }
         if let Found::Ours(mut files) = self.survey().await? {
-            self.with_log(|log| files.retain(|file| log.state.segment(file.base).is_none()));
+            self.with_log(|log| files.retain(|file| !log.needs_file(*file)));
             let (disk, directory) = (self.store.platform.disk(), self.directory_path());
             for name in files {
                 self.forget(name);

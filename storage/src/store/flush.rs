@@ -6,8 +6,8 @@ use super::Store;
 use super::lookup::index_salt;
 use super::state::Log;
 use crate::disk::{BLOCK, sync_dir};
-use crate::frame::{Cursor, Frame};
-use crate::log::{Extent, Flush, LogId, LogState, POINTS_PER_BLOCK, SegmentFile};
+use crate::frame::{Cursor, Frame, Salt};
+use crate::log::{Extent, Flush, LogId, LogState, POINTS_PER_BLOCK};
 use crate::{Error, Platform, Result};
 
 /// A commit that queues behind a write of this size hardly notices.
@@ -72,7 +72,7 @@ impl<P: Platform> LockedLog<'_, P> {
 
     /// After an error the same flush may be planned and tried again.
     pub(super) async fn write(&self, flush: &Flush, piece_bytes: usize) -> Result<()> {
-        let file = self.open_to_write(SegmentFile::log(flush.base), flush.position).await?;
+        let file = self.open_to_write(flush.file, flush.position).await?;
         file.write_in_pieces(flush.position, flush.bytes.pieces(), piece_bytes).await?;
         if let Some(length) = flush.file_length {
             file.set_length(length).await?;
@@ -81,23 +81,15 @@ impl<P: Platform> LockedLog<'_, P> {
             self.write_index(flush).await?;
         }
         let mut state = self.store.state.borrow_mut();
-        state.change_segment(self.id, flush.base, |segment| segment.flushed(flush));
+        state.change_segment(self.id, flush.file.base, |segment| segment.flushed(flush));
         self.store.progress.notify();
         Ok(())
     }
 
     async fn write_index(&self, flush: &Flush) -> Result<()> {
-        let start = flush.first_index_block * BLOCK;
-        let salt = self.with_log(|log| index_salt(&log.state, flush.base));
-        let mut blocks = Vec::new();
-        for points in flush.points.chunks(POINTS_PER_BLOCK) {
-            let at = Cursor::unchained(start + blocks.len() as u64);
-            let (block, _) = Frame::holding(&points).seal(salt, at, 0);
-            assert!(block.len() as u64 <= BLOCK);
-            blocks.extend(block);
-            blocks.resize(blocks.len().next_multiple_of(BLOCK as usize), 0);
-        }
-        let file = self.open_to_write(SegmentFile::index(flush.base), start).await?;
+        let salt = self.with_log(|log| index_salt(&log.state, flush.file.base));
+        let (start, blocks) = index_blocks(flush, salt);
+        let file = self.open_to_write(flush.file.index(), start).await?;
         file.write_in_pieces(start, [&blocks[..]], SMALL_WRITE_BYTES).await
     }
 
@@ -113,4 +105,17 @@ impl<P: Platform> LockedLog<'_, P> {
         }
         Ok(())
     }
+}
+
+/// What `flush` adds to the index file, and where.
+pub(super) fn index_blocks(flush: &Flush, salt: Salt) -> (u64, Vec<u8>) {
+    let (start, mut blocks) = (flush.first_index_block * BLOCK, Vec::new());
+    for points in flush.points.chunks(POINTS_PER_BLOCK) {
+        let at = Cursor::unchained(start + blocks.len() as u64);
+        let (block, _) = Frame::holding(&points).seal(salt, at, 0);
+        assert!(block.len() as u64 <= BLOCK);
+        blocks.extend(block);
+        blocks.resize(blocks.len().next_multiple_of(BLOCK as usize), 0);
+    }
+    (start, blocks)
 }

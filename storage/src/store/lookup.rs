@@ -11,7 +11,7 @@ use super::Store;
 use super::scan::{Place, Scan};
 use crate::disk::BLOCK;
 use crate::frame::{Cursor, FrameReader, Salt};
-use crate::log::{LogId, LogState, Point, SegmentFile, SegmentIndex, Target};
+use crate::log::{LogId, LogState, Point, SegmentIndex, Target};
 use crate::{Error, Platform, Result};
 
 /// The index of a full segment of 1 GiB takes 400 KiB.
@@ -33,19 +33,20 @@ pub(super) fn index_salt(log: &LogState, base: Offset) -> Salt {
 impl<P: Platform> Store<P> {
     /// A scan of the segment that holds `offset`, from at or before it.
     pub(super) async fn scan_from(&self, id: LogId, offset: Offset) -> Result<Scan<'_, P>> {
-        let (base, generation, resume_at) = {
+        let (file, generation, resume_at) = {
             let state = self.state.borrow();
             let log = state.log(id)?;
             if offset < log.state.segments[0].base {
                 return Err(Error::Changed);
             }
-            (log.state.segments[log.state.place_of(offset)].base, log.generation, log.resume_at)
+            let segment = &log.state.segments[log.state.place_of(offset)];
+            (segment.log_file(), log.generation, log.resume_at)
         };
         match resume_at {
-            Some((segment, at)) if segment == base && at.offset == offset => {
-                Ok(Scan::new(self, Place { id, base, generation }, at))
+            Some((segment, at)) if segment == file.base && at.offset == offset => {
+                Ok(Scan::new(self, Place { id, file, generation }, at))
             }
-            _ => self.scan_segment(id, base, Target::Offset(offset)).await,
+            _ => self.scan_segment(id, file.base, Target::Offset(offset)).await,
         }
     }
 
@@ -55,7 +56,12 @@ impl<P: Platform> Store<P> {
         base: Offset,
         target: Target,
     ) -> Result<Scan<'_, P>> {
-        let place = Place { id, base, generation: self.state.borrow().log(id)?.generation };
+        let place = {
+            let state = self.state.borrow();
+            let log = state.log(id)?;
+            let file = log.state.segment(base).ok_or(Error::Changed)?.log_file();
+            Place { id, file, generation: log.generation }
+        };
         let (in_memory, blocks) = self.with_segment(place, |_, segment| {
             (target.nearest(&segment.index.unwritten), segment.index.written_blocks)
         })?;
@@ -94,8 +100,8 @@ impl<P: Platform> Store<P> {
     }
 
     async fn load_index(&self, place: Place, blocks: u64) -> Result<Vec<Point>> {
-        let file = self.open_to_read(place, SegmentFile::index(place.base)).await?;
-        let salt = self.with_segment(place, |log, _| index_salt(&log.state, place.base))?;
+        let file = self.open_to_read(place, place.file.index()).await?;
+        let salt = self.with_segment(place, |log, _| index_salt(&log.state, place.file.base))?;
         let mut reader = FrameReader::new(&file, salt);
         let mut points: Vec<Point> = Vec::new();
         for position in (0..blocks).map(|block| block * BLOCK) {
@@ -112,7 +118,7 @@ impl<P: Platform> Store<P> {
 
     /// Reads the whole segment. The next checkpoint writes the file.
     async fn rebuild_index(&self, place: Place) -> Result<()> {
-        let mut scan = Scan::new(self, place, Point::first(place.base));
+        let mut scan = Scan::new(self, place, Point::first(place.file.base));
         scan.expect_bytes(usize::MAX / 2);
         let mut index = SegmentIndex::default();
         // With damage in the segment too, the index covers what lies before that.
@@ -126,13 +132,13 @@ impl<P: Platform> Store<P> {
         let _locked = self.lock_files(place.id).await?;
         self.with_segment(place, |_, _| {})?;
         let mut state = self.state.borrow_mut();
-        state.change_segment(place.id, place.base, |segment| {
+        state.change_segment(place.id, place.file.base, |segment| {
             segment.index.unwritten.iter().for_each(|point| index.offer(*point));
             segment.index = index;
         });
         let log = state.log_mut(place.id)?;
         log.generation += 1;
-        tracing::warn!("rebuilt the index of segment {} of {}", place.base, log.state.name);
+        tracing::warn!("rebuilt the index of segment {} of {}", place.file.base, log.state.name);
         state.queue_for_checkpoint(place.id, self.journal.head(), self.platform.now());
         Ok(())
     }

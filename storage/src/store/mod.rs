@@ -16,6 +16,7 @@ mod cache;
 mod checkpoint;
 mod chores;
 mod commit;
+mod compact;
 mod cut;
 mod directory;
 mod flush;
@@ -36,6 +37,7 @@ use chiplog_core::batch::BatchHeader;
 use chiplog_core::replica::{Admission, Bounds, EpochTable, ProducerTable};
 use chiplog_core::{ErrorCode, Offset, Refusal, Timestamp};
 
+pub use compact::Compacting;
 pub use read::{Gathered, ReadLimit};
 pub(crate) use scan::check_batch;
 
@@ -103,6 +105,7 @@ pub struct Shared<P: Platform> {
     reads_ahead: RefCell<ReadsAhead>,
     bypasses: Slots,
     disk_reads: Slots,
+    compactions: Slots,
     deletions: Slots,
     inflations: Slots,
     /// Those that may touch a file.

@@ -69,6 +69,7 @@ impl<P: Platform> Store<P> {
             reads_ahead: RefCell::default(),
             bypasses: Slots::new(BYPASSES_IN_FLIGHT),
             disk_reads: Slots::new(READ_BYTES_IN_FLIGHT),
+            compactions: Slots::new(1),
             deletions: Slots::new(1),
             inflations: Slots::new(1),
             running_tasks: Cell::new(0),

@@ -23,7 +23,8 @@ pub struct ReadLimit {
     pub at_least_one: bool,
 }
 
-/// A gap-free run of batches.
+/// A run of batches, each beginning where the last ends. In a compacted log, some offsets of a
+/// batch, or all, may have no record.
 #[derive(Debug)]
 pub struct Gathered {
     pub batches: Vec<Bytes>,

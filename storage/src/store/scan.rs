@@ -17,11 +17,11 @@ use crate::{Error, Platform, Result};
 const MIN_READ_BYTES: usize = 64 << 10;
 const MAX_READ_BYTES: usize = 1 << 20;
 
-/// A segment, for as long as no truncation or trim gets in the way.
+/// A segment, for as long as no truncation, trim or compaction gets in the way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Place {
     pub(super) id: LogId,
-    pub(super) base: Offset,
+    pub(super) file: SegmentFile,
     pub(super) generation: u64,
 }
 
@@ -63,7 +63,8 @@ impl<P: Platform> Store<P> {
     ) -> Result<T> {
         let state = self.state.borrow();
         let log = state.log(place.id)?;
-        let segment = log.state.segment(place.base).filter(|_| log.generation == place.generation);
+        let segment =
+            log.state.segment(place.file.base).filter(|_| log.generation == place.generation);
         Ok(look(log, segment.ok_or(Error::Changed)?))
     }
 
@@ -158,12 +159,12 @@ impl<'a, P: Platform> Scan<'a, P> {
         if let Ok(log) = state.log_mut(self.place.id)
             && log.generation == self.place.generation
         {
-            log.resume_at = Some((self.place.base, self.at));
+            log.resume_at = Some((self.place.file.base, self.at));
         }
     }
 
     pub(super) fn damage(&self, why: impl ToString) -> Error {
-        self.store.damage(self.place.id, SegmentFile::log(self.place.base), self.at.position, why)
+        self.store.damage(self.place.id, self.place.file, self.at.position, why)
     }
 
     async fn buffer(&mut self, wanted: usize) -> Result<()> {
@@ -194,8 +195,7 @@ impl<'a, P: Platform> Scan<'a, P> {
         {
             let _slots = self.store.disk_reads.take(length).await;
             self.store.with_segment(self.place, |_, _| {})?;
-            let file =
-                self.store.open_to_read(self.place, SegmentFile::log(self.place.base)).await?;
+            let file = self.store.open_to_read(self.place, self.place.file).await?;
             file.read(first_block, length, &mut bytes).await?;
         }
         self.store.with_segment(self.place, |_, _| {})?;

@@ -9,6 +9,7 @@ use futures::lock::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::cache::{CacheOrder, CachedBatch};
+use super::compact::ExtraFiles;
 use super::directory::Directory;
 use super::space::Space;
 use crate::frame::Cursor;
@@ -52,6 +53,7 @@ pub(super) struct Log {
     pub(super) cache: VecDeque<CachedBatch>,
     /// Where the last read from disk stopped, and in which segment.
     pub(super) resume_at: Option<(Offset, Point)>,
+    pub(super) extra_files: ExtraFiles,
     pub(super) bypassing: bool,
     pub(super) cutting: bool,
     pub(super) queued: Queued,
@@ -141,6 +143,7 @@ impl State {
             dropped_at_version: 0,
             cache: VecDeque::new(),
             resume_at: None,
+            extra_files: ExtraFiles::default(),
             bypassing: false,
             cutting: false,
             queued: Queued::default(),

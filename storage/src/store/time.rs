@@ -5,7 +5,7 @@ use chiplog_core::{Offset, Timestamp};
 
 use super::Store;
 use super::state::State;
-use crate::log::{LogId, SegmentFile, Target};
+use crate::log::{LogId, Target};
 use crate::{Error, Platform, Result, inflate};
 
 impl<P: Platform> Store<P> {
@@ -26,7 +26,8 @@ impl<P: Platform> Store<P> {
             };
             let Some(base) = next_segment else { return Ok(None) };
             match self.find_time_in(id, base, time).await {
-                Err(Error::Changed) => {}
+                // Segments may have been merged.
+                Err(Error::Changed) => from = Offset(0),
                 // Only records below the log's start were late enough.
                 Ok(None) => from = base + 1,
                 found => return Ok(found?.filter(|(offset, _)| *offset < end)),
@@ -75,7 +76,7 @@ impl<P: Platform> Store<P> {
             if header.max_timestamp < time || header.end_offset() <= start {
                 continue;
             }
-            let damage = |why| self.damage(id, SegmentFile::log(base), position, why);
+            let damage = |why| self.damage(id, scan.place.file, position, why);
             let _one_at_a_time = self.inflations.take(1).await;
             let batch = inflate(&self.platform, batch).await.map_err(damage)?;
             for record in Records::new(&batch).map_err(damage)? {

@@ -1,6 +1,7 @@
 //! Storage on the simulated disk. Tests named `s1_…` and so on are the scenarios of
 //! `docs/testing.md`.
 
+mod compaction;
 mod damage;
 mod durability;
 mod model;

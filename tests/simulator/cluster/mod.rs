@@ -1,6 +1,7 @@
 //! Several brokers, each on a machine of its own, and the real controller on an ideal log.
 
 mod checks;
+pub mod compaction;
 mod elections;
 mod faults;
 pub mod harness;

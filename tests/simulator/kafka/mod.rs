@@ -1,6 +1,7 @@
 //! Kafka's protocol, spoken through `kafka-protocol` to simulated brokers.
 
 mod admin;
+mod compaction;
 mod elections;
 mod reads;
 mod writes;

@@ -122,7 +122,8 @@ impl<E: Env> Replica<E> {
     pub(crate) fn report(&self, stream: StreamId) -> Option<Report> {
         let (start, durable_end) =
             (self.following()?.durable_start, self.bounds().ok()?.durable_end);
-        Some(Report { stream, start, durable_end })
+        let compacted_to = self.store.compacted_to(self.log).ok()?;
+        Some(Report { stream, start, durable_end, compacted_to })
     }
 
     /// For an election. `Some(None)` until all that it holds is on disk.
@@ -168,12 +169,13 @@ impl<E: Env> Replica<E> {
         self: &Rc<Self>,
         shard: &Rc<Shard<E>>,
         stream: StreamId,
-        Run { from, start, high_watermark, .. }: Run,
+        Run { from, start, high_watermark, compacted_everywhere, .. }: Run,
         mut batches: &[u8],
     ) -> Result<(), Setback> {
         if from != self.bounds()?.end {
             return Err(Setback::Misfit);
         }
+        self.compacted_everywhere.set(compacted_everywhere);
         // First as well, since a full disk needs the trim before it can take a batch.
         self.learn(shard, start, high_watermark);
         if batches.is_empty() {

@@ -236,7 +236,7 @@ impl<E: Env> Replica<E> {
             self.check_high_watermark_is_known()?;
         }
         let start = self.store.trim(self.log, before.unwrap_or(log.high_watermark)).await?;
-        self.announce_start();
+        self.announce_marks();
         let outcome = || match self.as_leader(|rules| rules.has_trimmed_everywhere(start)) {
             Ok(done) if self.epoch.get() == epoch => done.then_some(Ok(start)),
             _ => Some(Err(self.not_leader())),
@@ -248,7 +248,7 @@ impl<E: Env> Replica<E> {
         trimmed.await.ok_or_else(timed_out)?
     }
 
-    pub(in crate::shard) fn announce_start(&self) {
+    pub(in crate::shard) fn announce_marks(&self) {
         self.leading().into_iter().for_each(|leading| leading.tell_followers(News::Marks));
     }
 

@@ -4,6 +4,7 @@
 //! A role ends in one step, with no await: its waiting producers are failed and its streams cut
 //! off, before the next role can touch the log.
 
+mod compact;
 mod follow;
 mod lead;
 mod read;
@@ -13,7 +14,7 @@ use std::rc::Rc;
 
 use chiplog_core::metadata::Partition;
 use chiplog_core::replica::Bounds;
-use chiplog_core::{ErrorCode, LeaderEpoch, PartitionId, Refusal};
+use chiplog_core::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal};
 use chiplog_storage::{LogId, Rolling, Store};
 
 pub(crate) use read::Watcher;
@@ -46,6 +47,7 @@ pub(crate) struct Replica<E: Env> {
     being_cut: Cell<bool>,
     /// That it cannot follow, in this epoch.
     has_warned: Cell<bool>,
+    compacted_everywhere: Cell<Offset>,
     watchers: Watchers,
     agenda: Rc<Agenda>,
     pub(super) on_agenda: Cell<bool>,
@@ -70,6 +72,7 @@ impl<E: Env> Replica<E> {
             role,
             being_cut,
             has_warned,
+            compacted_everywhere: Cell::default(),
             watchers,
             agenda,
             on_agenda,
@@ -129,6 +132,8 @@ impl<E: Env> Replica<E> {
             Role::Follower(mut following) => following.unsubscribe(),
             Role::Idle | Role::Ended => {}
         }
+        // After a lossy election, those offsets may come to hold other records.
+        self.compacted_everywhere.take();
         self.watchers.tell(self.id);
         self.agenda.followers_trimmed.notify();
     }
@@ -167,7 +172,7 @@ impl<E: Env> Replica<E> {
         Rolling { max_bytes: settings.segment_bytes.into(), max_age_ms: settings.segment_ms }
     }
 
-    fn name(&self) -> String {
+    pub(super) fn name(&self) -> String {
         format!("{}-{}", self.topic.borrow().topic.name, self.id.index)
     }
 

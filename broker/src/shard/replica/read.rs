@@ -4,13 +4,16 @@ use std::cell::RefCell;
 use std::cmp::Ordering;
 use std::rc::{Rc, Weak};
 
+use bytes::Bytes;
+use chiplog_core::batch::{BatchError, BatchHeader, Records};
 use chiplog_core::replica::{Comparison, Tip};
 use chiplog_core::request::{Fetched, ReaderEpochs};
 use chiplog_core::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal};
-use chiplog_storage::{Gathered, ReadLimit};
+use chiplog_storage::{Gathered, ReadLimit, inflate};
 
 use super::{Replica, Role};
 use crate::runtime::Env;
+use crate::shard::Shard;
 
 /// Wants to know when a partition has more to read, or can no longer be read here.
 pub(crate) trait Watcher {
@@ -130,9 +133,56 @@ impl<E: Env> Replica<E> {
         self.fetched(gathered?)
     }
 
+    /// Like [`Replica::read`], but passes over batches that compaction has left with no record from
+    /// `offset` on. A reader that sees only records could never get past those.
+    pub(crate) async fn read_records(
+        &self,
+        shard: &Shard<E>,
+        mut offset: Offset,
+        mut epochs: ReaderEpochs,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<(Fetched, Offset), Refusal> {
+        loop {
+            let leader = Some(self.epoch.get());
+            let (mut fetched, next) = self.read(offset, epochs, max_bytes, at_least_one).await?;
+            let mut spent = 0;
+            while let Some(batch) = fetched.batches.get(spent)
+                && !has_record_from(shard, batch, offset).await?
+            {
+                spent += 1;
+            }
+            fetched.batches.drain(..spent);
+            if spent == 0 || !fetched.batches.is_empty() {
+                return Ok((fetched, next));
+            }
+            (offset, epochs) = (next, ReaderEpochs { leader, last_read: None });
+        }
+    }
+
     fn fetched(&self, gathered: Gathered) -> Result<(Fetched, Offset), Refusal> {
         let bounds = self.store.bounds(self.log)?;
         let (start_offset, high_watermark) = (bounds.start, bounds.high_watermark);
         Ok((Fetched { start_offset, high_watermark, batches: gathered.batches }, gathered.next))
     }
+}
+
+async fn has_record_from<E: Env>(
+    shard: &Shard<E>,
+    batch: &Bytes,
+    offset: Offset,
+) -> Result<bool, BatchError> {
+    let header = BatchHeader::parse(batch)?;
+    // Even if its records are all at the front.
+    if header.base_offset + i64::from(header.record_count) > offset.max(header.base_offset) {
+        return Ok(true);
+    }
+    let _one_at_a_time = shard.budgets.inflating.take(1).await;
+    for record in Records::new(&inflate(&shard.env, batch.clone()).await?)? {
+        if record?.offset >= offset {
+            return Ok(true);
+        }
+        shard.env.yield_if_needed().await;
+    }
+    Ok(false)
 }
