@@ -52,7 +52,7 @@ enum Command {
     /// Check the machine and the settings, and measure the disk
     Doctor(doctor::Args),
     /// Measure commit lag and throughput, and check every record
-    Bench(bench::Args),
+    Bench(Box<bench::Args>),
 }
 
 fn run(command: Command) -> Result<(), Failure> {
@@ -66,7 +66,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Consume(args) => consume::run(args),
         Command::Log(args) => log::run(args),
         Command::Doctor(args) => doctor::run(args),
-        Command::Bench(args) => bench::run(args),
+        Command::Bench(args) => bench::run(*args),
     }
 }
 

@@ -261,7 +261,7 @@ mod tests {
             linger_ns: 50,
             batch_bytes: 200,
             reserved_bytes: 0,
-            buffer_bytes: 1000,
+            buffer_bytes: 1100,
         };
         let mut accumulator = Accumulator::new(rules, 2);
         accumulator.route(&[Some(1); 2]);

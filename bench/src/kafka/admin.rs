@@ -24,7 +24,7 @@ const PARTITIONS_AT_ONCE: u32 = 5_000;
 const MAX_PARTITIONS: u32 = 100_000;
 const GREETING_TIME: Duration = Duration::from_secs(5);
 /// Kafka makes a directory and several files for each partition before it leads any.
-const TIME_PER_PARTITION: Duration = Duration::from_millis(20);
+const TIME_PER_PARTITION: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_millis(500);
 const TOPIC_RESOURCE: i8 = 2;
 const BROKER_RESOURCE: i8 = 4;
@@ -46,6 +46,10 @@ macro_rules! retry {
             match outcome {
                 Err(error) if error.is_retriable && began.elapsed() < patience => {
                     tokio::time::sleep((began.elapsed() / 8).clamp(RETRY_PAUSE, MAX_PAUSE)).await;
+                }
+                Err(error) if error.is_retriable => {
+                    let seconds = began.elapsed().as_secs();
+                    break Err(KafkaError::passing(format!("gave up after {seconds} s: {error}")));
                 }
                 outcome => break outcome,
             }

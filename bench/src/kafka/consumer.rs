@@ -178,7 +178,10 @@ impl Consumer {
         let mut has_setback = false;
         let mut note = |outcome: Result<()>, is_from_follower: bool| match outcome {
             Err(error) if !error.is_retriable && !is_from_follower => Err(error),
-            outcome => Ok(has_setback |= outcome.is_err()),
+            outcome => {
+                has_setback |= outcome.is_err();
+                Ok(())
+            }
         };
         note(KafkaError::check(reply.error_code, None, "cannot fetch"), false)?;
         let (mut moved, mut is_redirected) = (Vec::new(), false);
