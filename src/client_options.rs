@@ -52,6 +52,9 @@ pub(crate) struct ClientSettings {
     pub(crate) auto_create_topics: Option<bool>,
     pub(crate) credit_bytes: Option<usize>,
     pub(crate) from: Option<Position>,
+    pub(crate) group: Option<String>,
+    pub(crate) instance_id: Option<String>,
+    pub(crate) client_id: Option<String>,
     ignored: Vec<String>,
 }
 
@@ -132,6 +135,9 @@ impl ClientSettings {
             "request.timeout.ms" => self.request_timeout = millis()?,
             "metadata.max.age.ms" => self.metadata_max_age = millis()?,
             "client.rack" => self.rack = Some(value.to_owned()),
+            "group.id" => self.group = Some(value.to_owned()),
+            "group.instance.id" => self.instance_id = Some(value.to_owned()),
+            "client.id" => self.client_id = Some(value.to_owned()),
             "acks" => self.acks = Some(values::acks(value)?),
             "compression.type" => self.compression = Some(value.parse()?),
             "linger.ms" => self.linger = millis()?,

@@ -7,6 +7,7 @@ mod consume;
 mod dev;
 mod doctor;
 mod failure;
+mod group;
 mod lines;
 mod log;
 mod output;
@@ -47,6 +48,8 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records, one value a line
     Consume(consume::Args),
+    /// List, describe, reset and delete consumer groups
+    Group(group::Args),
     /// Read or check a stopped broker's files
     Log(log::Args),
     /// Check the machine and the settings, and measure the disk
@@ -64,6 +67,7 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Topic(args) => topic::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
+        Command::Group(args) => group::run(args),
         Command::Log(args) => log::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Bench(args) => bench::run(*args),

@@ -7,6 +7,7 @@
 pub mod admin;
 mod api;
 pub mod control;
+mod coordinator;
 pub mod directories;
 pub mod doctor;
 mod error;

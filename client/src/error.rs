@@ -3,6 +3,8 @@ use std::sync::Arc;
 
 use chiplog_core::{ErrorCode, Refusal};
 
+use crate::TopicPartition;
+
 /// What went wrong: a [kind](Self::kind) for programs, and one line for people.
 #[derive(Clone, Debug, thiserror::Error)]
 #[error("{message}")]
@@ -10,6 +12,7 @@ pub struct Error {
     kind: ErrorKind,
     code: Option<ErrorCode>,
     may_be_stored: bool,
+    partition: Option<TopicPartition>,
     message: Arc<str>,
 }
 
@@ -25,7 +28,7 @@ pub enum ErrorKind {
     Protocol,
     /// There was no success in the time allowed. The message gives the last cause.
     TimedOut,
-    /// The topic or partition does not exist.
+    /// The topic, partition or group does not exist.
     NotFound,
     /// A topic of that name exists.
     AlreadyExists,
@@ -60,13 +63,26 @@ impl Error {
         self.may_be_stored
     }
 
+    /// The partition that it is about, if it is about one.
+    pub fn partition(&self) -> Option<&TopicPartition> {
+        self.partition.as_ref()
+    }
+
     pub(crate) fn new(kind: ErrorKind, message: impl Display) -> Self {
-        Self { kind, code: None, may_be_stored: false, message: message.to_string().into() }
+        Self {
+            kind,
+            code: None,
+            may_be_stored: false,
+            partition: None,
+            message: message.to_string().into(),
+        }
     }
 
     pub(crate) fn refused(refusal: Refusal) -> Self {
         let kind = match refusal.code {
-            ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId => ErrorKind::NotFound,
+            ErrorCode::UnknownTopicOrPartition
+            | ErrorCode::UnknownTopicId
+            | ErrorCode::GroupIdNotFound => ErrorKind::NotFound,
             ErrorCode::TopicAlreadyExists => ErrorKind::AlreadyExists,
             ErrorCode::OffsetOutOfRange => ErrorKind::OffsetOutOfRange,
             ErrorCode::LogTruncated => ErrorKind::LogTruncated,
@@ -101,7 +117,8 @@ impl Error {
     }
 
     pub(crate) fn in_partition(self, topic: &str, partition: u32) -> Self {
-        self.within(format_args!("topic {topic:?} partition {partition}"))
+        let error = self.within(format_args!("topic {topic:?} partition {partition}"));
+        Self { partition: Some(TopicPartition::new(topic, partition)), ..error }
     }
 
     pub(crate) fn timed_out(self, context: impl Display) -> Self {

@@ -1,7 +1,7 @@
 //! The Rust client for Chiplog, on tokio.
 //!
-//! A [`Client`] manages topics, and makes [`Producer`]s and [`Consumer`]s. All of them follow
-//! leaders and reconnect by themselves.
+//! A [`Client`] manages topics, and makes [`Producer`]s, [`Consumer`]s and [`GroupConsumer`]s. All
+//! of them follow leaders and reconnect by themselves.
 //!
 //! ```no_run
 //! use chiplog_client::{Client, NewTopic, Position, Record};
@@ -31,6 +31,7 @@ mod connection;
 mod consumer;
 mod contacts;
 mod error;
+mod group;
 mod network;
 mod offsets;
 mod producer;
@@ -48,6 +49,10 @@ pub use client::{Client, ClientBuilder};
 pub use cluster::{BrokerInfo, BrokerState, ClusterInfo};
 pub use consumer::{Consumer, ConsumerBuilder};
 pub use error::{Error, ErrorKind};
+pub use group::{
+    Assignor, Commits, Event, GroupConsumer, GroupConsumerBuilder, GroupInfo, GroupListing,
+    MemberInfo, PartitionLag, TopicPartition,
+};
 pub use offsets::Position;
 pub use producer::{Delivery, Producer, ProducerBuilder, Receipt};
 pub use record::{ConsumedRecord, Record};

@@ -4,6 +4,7 @@
 
 pub mod batch;
 pub mod controller;
+pub mod group;
 mod ids;
 pub mod metadata;
 mod refusal;

@@ -32,11 +32,25 @@ error_codes! {
     /// The write may or may not have been stored.
     RequestTimedOut = 7,
     MessageTooLarge = 10,
+    OffsetMetadataTooLarge = 12,
+    /// The coordinator is still reading its groups back.
+    CoordinatorLoadInProgress = 14,
+    /// A commit may or may not have been stored.
+    CoordinatorNotAvailable = 15,
+    /// A commit may or may not have been stored.
+    NotCoordinator = 16,
     InvalidTopic = 17,
     /// Nothing was stored.
     NotEnoughReplicas = 19,
     /// The write may or may not be committed later.
     NotEnoughReplicasAfterAppend = 20,
+    IllegalGeneration = 22,
+    InconsistentGroupProtocol = 23,
+    InvalidGroupId = 24,
+    UnknownMemberId = 25,
+    InvalidSessionTimeout = 26,
+    RebalanceInProgress = 27,
+    InvalidCommitOffsetSize = 28,
     InvalidTimestamp = 32,
     UnsupportedVersion = 35,
     TopicAlreadyExists = 36,
@@ -51,6 +65,8 @@ error_codes! {
     InvalidProducerEpoch = 47,
     /// The log directory is offline. A write may or may not have been stored.
     StorageError = 56,
+    NonEmptyGroup = 68,
+    GroupIdNotFound = 69,
     /// The client's metadata is older than the broker's.
     FencedLeaderEpoch = 74,
     /// The broker's metadata is older than the client's.
@@ -59,9 +75,19 @@ error_codes! {
     StaleBrokerEpoch = 77,
     /// The broker does not know yet how far the partition is committed.
     OffsetNotAvailable = 78,
+    GroupMaxSizeReached = 81,
+    FencedInstanceId = 82,
+    GroupSubscribedToTopic = 86,
     InvalidRecord = 87,
     UnknownTopicId = 100,
     DuplicateBroker = 101,
+    /// The member has lost its partitions, and must join again.
+    FencedMemberEpoch = 110,
+    UnreleasedInstanceId = 111,
+    UnsupportedAssignor = 112,
+    /// The member should ask again after its next heartbeat.
+    StaleMemberEpoch = 113,
+    InvalidRegularExpression = 128,
     /// Nothing was stored; the same write succeeds once there is room.
     DiskFull = 1000,
     /// A subscription came in on a connection to a shard that does not hold the partition.
@@ -97,6 +123,9 @@ impl ErrorCode {
                 | Self::FencedLeaderEpoch
                 | Self::UnknownLeaderEpoch
                 | Self::OffsetNotAvailable
+                | Self::CoordinatorLoadInProgress
+                | Self::CoordinatorNotAvailable
+                | Self::NotCoordinator
                 | Self::NotController
                 | Self::StorageError
                 | Self::DiskFull

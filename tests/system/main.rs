@@ -7,6 +7,7 @@ mod client;
 mod commands;
 mod compaction;
 mod dev;
+mod groups;
 mod harness;
 mod process;
 mod quorum;

@@ -1,6 +1,8 @@
 //! Describing the cluster, and passing changes on to the controller.
 
-use chiplog_core::controller::{Answer, Command, Controller, Moment, check_topic_name};
+use chiplog_core::controller::{
+    Answer, Command, Controller, Moment, check_topic_name, is_internal,
+};
 use chiplog_core::metadata::{Broker, Record, View};
 use chiplog_core::request::{
     BrokerDescription, ControlRequest, CreateTopic, MetadataRequest, MetadataResponse, Permission,
@@ -43,7 +45,7 @@ pub(super) async fn describe<E: Env>(
     };
     Response::Metadata(MetadataResponse {
         cluster_id: view.cluster_id.expect("a node serves only once its cluster has formed"),
-        brokers: describe_brokers(&view, caller),
+        brokers: view.live_brokers().filter_map(|it| describe_broker(it, caller)).collect(),
         topics: names.into_iter().map(describe_one).collect(),
     })
 }
@@ -52,11 +54,15 @@ pub(super) async fn describe<E: Env>(
 async fn create_missing<E: Env>(shard: &Shard<E>, names: &[String]) -> FxHashMap<String, Refusal> {
     let view = shard.topics.borrow().view.clone();
     let mut refusals = FxHashMap::default();
-    for name in names.iter().filter(|name| view.topic_named(name).is_none()).take(MAX_AUTO_CREATED)
+    for name in names
+        .iter()
+        .filter(|name| view.topic_named(name).is_none() && !is_internal(name))
+        .take(MAX_AUTO_CREATED)
     {
         let topic = CreateTopic { name: name.clone(), ..CreateTopic::default() };
         // One that was just made through another broker is merely not known here yet.
-        if let Response::Refused(refusal) = change(shard, ControlRequest::CreateTopic(topic)).await
+        if let Response::Refused(refusal) =
+            command(shard, Command::Client(ControlRequest::CreateTopic(topic))).await
             && refusal.code != ErrorCode::TopicAlreadyExists
         {
             refusals.insert(name.clone(), refusal);
@@ -65,17 +71,14 @@ async fn create_missing<E: Env>(shard: &Shard<E>, names: &[String]) -> FxHashMap
     refusals
 }
 
-fn describe_brokers(view: &View, caller: &Caller) -> Vec<BrokerDescription> {
-    let describe = |broker: &Broker| {
-        let (address, broker) = (caller.address_of(broker)?.clone(), &broker.profile);
-        Some(BrokerDescription {
-            id: broker.id,
-            address,
-            rack: broker.rack.clone(),
-            shard_count: broker.shard_count,
-        })
-    };
-    view.live_brokers().filter_map(describe).collect()
+pub(super) fn describe_broker(broker: &Broker, caller: &Caller) -> Option<BrokerDescription> {
+    let (address, broker) = (caller.address_of(broker)?.clone(), &broker.profile);
+    Some(BrokerDescription {
+        id: broker.id,
+        address,
+        rack: broker.rack.clone(),
+        shard_count: broker.shard_count,
+    })
 }
 
 fn unknown_topic(name: &str) -> Refusal {
@@ -107,11 +110,10 @@ pub(super) fn describe_config<E: Env>(shard: &Shard<E>, name: &str) -> Response 
 }
 
 /// Answers once every shard has acted on the change, so that the client's next request sees it.
-pub(super) async fn change<E: Env>(shard: &Shard<E>, request: ControlRequest) -> Response {
-    let changes_topics = request != ControlRequest::InitProducer;
+pub(super) async fn command<E: Env>(shard: &Shard<E>, command: Command) -> Response {
+    let changes_topics = command != Command::Client(ControlRequest::InitProducer);
     let (reply, decided) = oneshot::channel();
-    let _ =
-        shard.node.control.unbounded_send(ControlCall { command: Command::Client(request), reply });
+    let _ = shard.node.control.unbounded_send(ControlCall { command, reply });
     let Ok((verdict, version)) = decided.await else {
         return Response::Refused(Refusal::new(ErrorCode::NotController, "the broker is stopping"));
     };

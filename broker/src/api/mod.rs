@@ -3,6 +3,7 @@
 mod answers;
 mod cluster;
 mod fetch;
+mod groups;
 mod log_dirs;
 mod metadata;
 mod offsets;
@@ -13,6 +14,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use chiplog_core::Refusal;
+use chiplog_core::controller::Command;
 use chiplog_core::metadata::{Address, Broker, Protocol};
 use chiplog_core::request::{Permission, Principal, Request, Response};
 use chiplog_storage::{Priority, Slots};
@@ -46,15 +48,18 @@ pub(crate) struct Caller {
     protocol: Protocol,
     /// The name of the listener that it came in on.
     listener: String,
+    /// As Kafka's tools show it.
+    host: String,
     open_requests: Slots,
 }
 
 impl Caller {
-    pub(crate) fn anonymous(protocol: Protocol, listener: String) -> Self {
+    pub(crate) fn anonymous(protocol: Protocol, listener: String, peer: &str) -> Self {
         Self {
             principal: Principal::Anonymous,
             protocol,
             listener,
+            host: format!("/{peer}"),
             open_requests: Slots::new(OPEN_REQUESTS),
         }
     }
@@ -111,7 +116,22 @@ pub(crate) async fn dispatch<E: Env>(
             Request::Metadata(request) => reply(metadata::describe(&shard, &caller, request).await),
             Request::DescribeConfig { topic } => reply(metadata::describe_config(&shard, &topic)),
             Request::DescribeCluster => reply(cluster::describe(&shard, &caller).await),
-            Request::Control(request) => reply(metadata::change(&shard, request).await),
+            Request::FindCoordinator { group } => reply(
+                groups::find(&shard, &caller, &group)
+                    .await
+                    .map_or_else(Response::Refused, Response::Coordinator),
+            ),
+            Request::ListGroups => {
+                reply(groups::list(&shard).await.map_or_else(Response::Refused, Response::Groups))
+            }
+            Request::Group(request) => reply(
+                groups::ask(&shard, &caller, request)
+                    .await
+                    .map_or_else(Response::Refused, Response::Group),
+            ),
+            Request::Control(request) => {
+                reply(metadata::command(&shard, Command::Client(request)).await)
+            }
         }
         drop(place);
     });

@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use chiplog_core::controller::check_not_internal;
 use chiplog_core::request::{FoundOffset, OffsetLookup, OffsetTarget, Outcome, TrimPartition};
 use chiplog_core::{LeaderEpoch, Offset, PartitionId, Refusal};
 use futures::{StreamExt, stream};
@@ -101,5 +102,6 @@ pub(super) async fn trim<E: Env>(
 
 async fn trim_one<E: Env>(shard: &Shard<E>, trim: TrimPartition) -> Result<Offset, Refusal> {
     shard.env.yield_if_needed().await;
+    check_not_internal(&shard.locate(trim.partition)?.0.topic.name)?;
     shard.replica(trim.partition)?.trim(shard, trim.before).await
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use chiplog_core::batch::{BatchError, MAX_INFLATED_BYTES, Rules, Step, ValidBatch, Validation};
+use chiplog_core::controller::check_not_internal;
 use chiplog_core::request::{Acks, Outcome, ProduceRequest, Produced};
 use chiplog_core::{PartitionId, Refusal, Timestamp};
 use chiplog_storage::Priority;
@@ -40,6 +41,7 @@ pub(super) async fn handle<E: Env>(
         let (id, answer) = (batch.partition, answers.expect(batch.partition));
         let checked = async {
             let (topic, owner) = shard.locate(id)?;
+            check_not_internal(&topic.topic.name)?;
             let valid = validate(shard, &topic, batch.bytes, now, &mut inflatable_bytes).await?;
             Ok::<_, Refusal>((valid, owner))
         };

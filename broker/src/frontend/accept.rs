@@ -76,8 +76,8 @@ async fn route<E: Env>(
         let preamble = within(&shard.env, PREAMBLE_PATIENCE, read_preamble(&socket)).await;
         choose_shard(preamble.ok_or(io::ErrorKind::TimedOut)??, shard_count, turn)
     };
-    let serve = async move |owner: Rc<Shard<E>>, socket| {
-        let caller = Caller::anonymous(protocol, listener);
+    let serve = async move |owner: Rc<Shard<E>>, socket: E::Socket| {
+        let caller = Caller::anonymous(protocol, listener, &socket.peer_host());
         match protocol {
             Protocol::Kafka => kafka::serve(owner, socket, caller).await,
             _ => connection::serve(owner, socket, caller).await,

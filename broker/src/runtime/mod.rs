@@ -48,6 +48,9 @@ pub trait Env: Platform {
 
 /// One task may read while another writes. It closes when dropped.
 pub trait Socket: 'static {
+    /// Empty if the connection has ended.
+    fn peer_host(&self) -> String;
+
     fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>>;
 
     fn poll_write(

@@ -65,6 +65,14 @@ impl Env for Native {
 }
 
 impl Socket for NativeSocket {
+    fn peer_host(&self) -> String {
+        self.0
+            .borrow()
+            .peer_addr()
+            .map(|peer| peer.ip().to_canonical().to_string())
+            .unwrap_or_default()
+    }
+
     fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut *self.0.borrow_mut()).poll_read(context, into)
     }

@@ -24,6 +24,10 @@ pub(crate) struct Topics {
     pub(crate) view: Arc<View>,
     /// What replicas act on. It is ahead of `view` until all of them have.
     pub(crate) latest: Arc<View>,
+    /// Rises whenever a topic of `latest` comes, goes or grows.
+    pub(crate) shape_version: u64,
+    /// Rises whenever one goes.
+    pub(crate) deletion_version: u64,
     by_id: FxHashMap<TopicId, Rc<LocalTopic>>,
 }
 
@@ -41,6 +45,15 @@ impl LocalTopic {
 }
 
 impl Topics {
+    fn set_latest(&mut self, view: Arc<View>) {
+        let shape = |topic: &Arc<Topic>| (topic.id, topic.partitions.len());
+        self.shape_version +=
+            u64::from(view.topics().map(shape).ne(self.latest.topics().map(shape)));
+        self.deletion_version +=
+            u64::from(view.deleted_topics().last() != self.latest.deleted_topics().last());
+        self.latest = view;
+    }
+
     pub(crate) fn get(&self, id: TopicId) -> Option<&Rc<LocalTopic>> {
         self.by_id.get(&id)
     }
@@ -103,7 +116,7 @@ impl<E: Env> Shard<E> {
 
     async fn adopt(self: &Rc<Self>, view: Arc<View>) {
         let is_first = self.topics.borrow().view.cluster_id.is_none();
-        self.topics.borrow_mut().latest = view.clone();
+        self.topics.borrow_mut().set_latest(view.clone());
         for topic in view.topics() {
             let known = self.topics.borrow().get(topic.id).cloned();
             if known.is_none_or(|known| !Arc::ptr_eq(&known.topic, topic)) {

@@ -34,6 +34,7 @@ use self::pulse::Pulse;
 use self::upkeep::Agenda;
 use crate::admin::Readiness;
 use crate::control::ControlCall;
+use crate::coordinator::Coordinators;
 use crate::frontend::Scratch;
 use crate::replication::Inflows;
 use crate::runtime::Env;
@@ -83,6 +84,7 @@ pub(crate) struct Shard<E: Env> {
     pub(crate) topics: RefCell<Topics>,
     pub(crate) scratch: RefCell<Scratch>,
     pub(crate) inflows: Inflows<E>,
+    pub(crate) coordinators: Coordinators<E>,
     agenda: Rc<Agenda>,
     leaving: Cell<bool>,
     /// One for each log directory, or why it is offline.
@@ -123,6 +125,7 @@ impl<E: Env> Shard<E> {
             applied_version: Cell::new(0),
             role_changes: Cell::new(0),
             inflows: Inflows::new(),
+            coordinators: Coordinators::default(),
             agenda: Rc::default(),
             leaving: Cell::new(false),
             metadata_changed: Signal::default(),
@@ -138,6 +141,7 @@ impl<E: Env> Shard<E> {
         shard.spawn(Priority::Live, async |shard| shard.review_replicas().await);
         shard.spawn(Priority::Live, async |shard| shard.petition_controller().await);
         shard.spawn(Priority::Live, async |shard| shard.keep_pulse().await);
+        shard.spawn(Priority::Live, async |shard| shard.coordinate().await);
         if let Some(every) = shard.node.settings.rebalance_interval {
             shard.spawn(Priority::Live, async move |shard| shard.return_leadership(every).await);
         }

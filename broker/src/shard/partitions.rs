@@ -61,6 +61,11 @@ impl<E: Env> Shard<E> {
         })
     }
 
+    /// Cheaper than [`Shard::replica`] where the reason for none does not matter.
+    pub(crate) fn held_replica(&self, id: PartitionId) -> Option<Rc<Replica<E>>> {
+        self.partitions.borrow().replicas.get(&id)?.as_ref().ok().cloned()
+    }
+
     pub(super) fn is_offline(&self, id: PartitionId) -> bool {
         self.partitions.borrow().replicas.get(&id).is_some_and(Result::is_err)
     }

@@ -10,9 +10,11 @@ mod tests;
 use std::fmt;
 use std::pin::Pin;
 
+use chiplog_core::Offset;
 use machine::Machine;
 use tokio::time::Sleep;
 
+use crate::client::Located;
 use crate::network::Network;
 use crate::{Client, ConsumedRecord, Position, Result, clock};
 
@@ -123,10 +125,22 @@ impl Consumer {
     }
 
     async fn place(&mut self, topic: &str, partition: Option<u32>, at: Position) -> Result<()> {
-        let (located, offsets) = self.client.resolve(topic, partition, at).await?;
+        let (located, offsets) =
+            self.client.resolve(topic, partition.as_ref().map(std::slice::from_ref), at).await?;
         self.machine.assign(topic, &located, &offsets, partition.is_none(), clock::now());
         self.act();
         Ok(())
+    }
+
+    /// `located` must have each of these partitions.
+    pub(crate) fn assign_resolved(
+        &mut self,
+        topic: &str,
+        located: &Located,
+        offsets: &[(u32, Offset)],
+    ) {
+        self.machine.assign(topic, located, offsets, false, clock::now());
+        self.act();
     }
 
     fn act(&mut self) -> Option<std::time::Instant> {

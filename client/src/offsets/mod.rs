@@ -64,7 +64,8 @@ impl Client {
 
     async fn cut(&self, topic: &str, partition: Option<u32>, at: Position) -> Result<Vec<i64>> {
         // Fixed first, so that a retry cuts no further than the first attempt would have.
-        let (located, offsets) = self.resolve(topic, partition, at).await?;
+        let (located, offsets) =
+            self.resolve(topic, partition.as_ref().map(std::slice::from_ref), at).await?;
         let offsets: BTreeMap<u32, Offset> = offsets.into_iter().collect();
         let cut = |&(partition, _): &Asked| TrimPartition {
             partition,
@@ -77,21 +78,21 @@ impl Client {
         Ok(starts.into_iter().map(|(_, start)| start.0).collect())
     }
 
-    /// The index and offset of one partition, or of all in order.
+    /// The index and offset of these partitions, or of all, in order.
     pub(crate) async fn resolve(
         &self,
         topic: &str,
-        partition: Option<u32>,
+        partitions: Option<&[u32]>,
         position: Position,
     ) -> Result<(Located, Vec<(u32, Offset)>)> {
         let timeout = self.settings().request_timeout;
-        all_answers(topic, self.look_up(topic, partition, position, timeout).await?)
+        all_answers(topic, self.look_up(topic, partitions, position, timeout).await?)
     }
 
     async fn look_up(
         &self,
         topic: &str,
-        partition: Option<u32>,
+        partitions: Option<&[u32]>,
         position: Position,
         timeout: Duration,
     ) -> Result<Inquiry> {
@@ -99,7 +100,7 @@ impl Client {
             return Err(Error::new(ErrorKind::InvalidInput, "an offset cannot be negative"));
         }
         let located = self.retry_read(|| self.locate(topic, false)).await?;
-        let indexes = chosen(topic, &located, partition)?;
+        let indexes = chosen(topic, &located, partitions)?.into_iter();
         let mut inquiry = Inquiry::new(located, indexes);
         let target = match position {
             Position::Start => OffsetTarget::Start,
@@ -180,11 +181,11 @@ fn all_answers(topic: &str, inquiry: Inquiry) -> Result<(Located, Vec<(u32, Offs
     Ok((inquiry.located, answers.collect::<Result<_>>()?))
 }
 
-fn chosen(topic: &str, located: &Located, partition: Option<u32>) -> Result<std::ops::Range<u32>> {
+fn chosen(topic: &str, located: &Located, partitions: Option<&[u32]>) -> Result<Vec<u32>> {
     let count = located.topic.partitions.len();
-    match partition {
-        None => Ok(0..count as u32),
-        Some(index) if (index as usize) < count => Ok(index..index + 1),
-        Some(index) => Err(Error::no_partition(topic, index, count)),
+    let Some(indexes) = partitions else { return Ok((0..count as u32).collect()) };
+    match indexes.iter().find(|index| **index as usize >= count) {
+        Some(index) => Err(Error::no_partition(topic, *index, count)),
+        None => Ok(indexes.to_vec()),
     }
 }

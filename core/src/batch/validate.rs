@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::compression::Inflater;
 use super::header::APPEND_TIME_BIT;
 use super::record::RawRecord;
-use super::{BatchError, BatchHeader, Compression, HEADER_BYTES};
+use super::{BatchBuilder, BatchError, BatchHeader, Compression, HEADER_BYTES};
 use crate::{LeaderEpoch, Offset, Timestamp};
 
 const RECORDS_PER_STEP: usize = 4096;
@@ -154,6 +154,14 @@ fn check_header(header: &BatchHeader, size_bytes: usize) -> Result<(), &'static 
 pub struct ValidBatch {
     header: BatchHeader,
     bytes: Vec<u8>,
+}
+
+impl From<BatchBuilder> for ValidBatch {
+    /// The builder must hold a record.
+    fn from(builder: BatchBuilder) -> Self {
+        let bytes = builder.finish(Compression::None, None);
+        Self { header: BatchHeader::parse(&bytes).expect("a finished batch has a header"), bytes }
+    }
 }
 
 impl ValidBatch {

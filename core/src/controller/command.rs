@@ -20,6 +20,8 @@ pub enum Command {
     Report(Session, Vec<LogReport>),
     /// The broker's replicas of these are offline until it restarts.
     GiveUp(Session, Vec<PartitionId>),
+    /// Makes `__consumer_offsets`, unless it exists.
+    ProvideOffsetsTopic,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

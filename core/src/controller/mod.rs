@@ -22,12 +22,15 @@ use std::time::Duration;
 
 pub use brokers::{MAX_BROKERS, check_directories};
 pub use command::*;
-pub use topics::{MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, check_topic_name};
+pub use topics::{
+    MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, check_not_internal, check_topic_name, is_internal,
+};
 
 use self::brokers::check_session;
 use self::election::Ballot;
 use self::liveness::Liveness;
 use self::review::Review;
+use crate::group::OFFSETS_TOPIC;
 use crate::metadata::{Record, Session, View};
 use crate::request::ControlRequest;
 use crate::settings::BrokerSettings;
@@ -100,6 +103,14 @@ impl Controller {
         let check = |session: &Session| check_session(view, *session).map(|()| *session);
         Ok(match command {
             Command::Client(request) => self.serve_client(view, request, moment)?,
+            Command::ProvideOffsetsTopic if view.topic_named(OFFSETS_TOPIC).is_some() => {
+                Decision::answering(Answer::Done)
+            }
+            Command::ProvideOffsetsTopic => {
+                let topic = topics::offsets_topic(&self.settings.groups);
+                let record = topics::create(view, &self.settings, &topic, moment.new_topic_id)?;
+                self.change_topic(view, OFFSETS_TOPIC, record)
+            }
             Command::Register(registration) => self.register(view, registration)?,
             Command::Leave(session) => self.leave(view, check(session)?),
             Command::Propose(session, proposals) => self.consider(view, check(session)?, proposals),
@@ -188,13 +199,22 @@ impl Controller {
                 return Ok(self.next_producer_id(view, moment.wall_clock));
             }
         };
+        match request {
+            ControlRequest::AlterTopic { configs, .. }
+                if configs.iter().all(|(key, _)| !topics::is_fixed_if_internal(key)) => {}
+            _ => check_not_internal(name)?,
+        }
+        Ok(self.change_topic(view, name, record?))
+    }
+
+    fn change_topic(&self, view: &View, name: &str, record: Record) -> Decision {
         let mut decision = Decision::answering(Answer::Done);
-        decision.records.push(record?);
+        decision.records.push(record);
         let after = view.after(&decision.records);
         let mut review = Review::new(self, &after);
         after.topic_named(name).into_iter().for_each(|topic| review.topic(topic, |_| {}));
         review.add_to(&mut decision);
-        Ok(decision)
+        decision
     }
 
     fn next_producer_id(&self, view: &View, now: Timestamp) -> Decision {

@@ -3,9 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::placement::Placement;
+use crate::group::OFFSETS_TOPIC;
 use crate::metadata::{Record, Topic, View};
 use crate::request::{CreateTopic, MAX_PARTITIONS_PER_REQUEST};
-use crate::settings::{BrokerSettings, check_topic_key, check_topic_value};
+use crate::settings::{BrokerSettings, GroupSettings, check_topic_key, check_topic_value};
 use crate::{BrokerId, ErrorCode, Refusal, TopicId, quoted};
 
 pub const MAX_TOPIC_PARTITIONS: u32 = 100_000;
@@ -15,8 +16,7 @@ pub const MAX_CLUSTER_PARTITIONS: usize = MAX_PARTITIONS_PER_REQUEST;
 const MAX_NAME_BYTES: usize = 249;
 const DEFAULT_REPLICATION_FACTOR: usize = 3;
 /// Kafka's clients and tools give these a meaning of their own.
-const RESERVED_NAMES: [&str; 3] =
-    ["__cluster_metadata", "__consumer_offsets", "__transaction_state"];
+const RESERVED_NAMES: [&str; 3] = ["__cluster_metadata", OFFSETS_TOPIC, "__transaction_state"];
 
 // A partition's directory, `<topic>-<partition>`, must fit in a file name.
 const _: () =
@@ -39,6 +39,39 @@ pub fn check_topic_name(name: &str) -> Result<(), Refusal> {
     Err(Refusal::new(ErrorCode::InvalidTopic, message))
 }
 
+pub fn is_internal(name: &str) -> bool {
+    RESERVED_NAMES.contains(&name)
+}
+
+/// Only the brokers make, write, trim, grow or delete such a topic.
+pub fn check_not_internal(name: &str) -> Result<(), Refusal> {
+    let refusal = || {
+        Refusal::new(
+            ErrorCode::InvalidTopic,
+            format!("the name {name} is reserved for the brokers' own use"),
+        )
+    };
+    if is_internal(name) { Err(refusal()) } else { Ok(()) }
+}
+
+/// A change of these could drop committed offsets.
+pub(super) fn is_fixed_if_internal(key: &str) -> bool {
+    ["cleanup.policy", "flush.messages"].contains(&key)
+}
+
+pub(super) fn offsets_topic(settings: &GroupSettings) -> CreateTopic {
+    let segment_bytes = settings.topic_segment_bytes.to_string();
+    let configs =
+        [("cleanup.policy", "compact"), ("flush.messages", "1"), ("segment.bytes", &segment_bytes)];
+    CreateTopic {
+        name: OFFSETS_TOPIC.to_owned(),
+        partitions: Some(settings.topic_partitions),
+        replication_factor: settings.topic_replication_factor,
+        assignment: Vec::new(),
+        configs: configs.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
+    }
+}
+
 pub(super) fn create(
     view: &View,
     settings: &BrokerSettings,
@@ -47,9 +80,6 @@ pub(super) fn create(
 ) -> Result<Record, Refusal> {
     let CreateTopic { name, assignment, .. } = request;
     check_topic_name(name)?;
-    if RESERVED_NAMES.contains(&name.as_str()) {
-        return Err(Refusal::new(ErrorCode::InvalidTopic, format!("the name {name} is reserved")));
-    }
     if view.topic_named(name).is_some() {
         let message = format!("topic {name} already exists");
         return Err(Refusal::new(ErrorCode::TopicAlreadyExists, message));

@@ -2,9 +2,11 @@
 
 mod admin;
 mod data;
+mod group;
 
 pub use admin::*;
 pub use data::*;
+pub use group::*;
 
 use crate::Refusal;
 
@@ -18,9 +20,17 @@ pub enum Request {
     Fetch(FetchRequest),
     ListOffsets(Vec<OffsetLookup>),
     Trim(Vec<TrimPartition>),
-    DescribeConfig { topic: String },
+    DescribeConfig {
+        topic: String,
+    },
     DescribeCluster,
     Control(ControlRequest),
+    FindCoordinator {
+        group: String,
+    },
+    /// Those that this broker coordinates.
+    ListGroups,
+    Group(GroupRequest),
 }
 
 /// Replies about partitions list them in the order of their request.
@@ -37,6 +47,9 @@ pub enum Response {
     Config(Vec<ConfigEntry>),
     Cluster(ClusterDescription),
     ProducerId(crate::ProducerId),
+    Coordinator(BrokerDescription),
+    Groups(Vec<GroupSummary>),
+    Group(GroupReply),
     /// A change of metadata is committed, and this broker acts on it.
     Done,
 }
@@ -67,6 +80,14 @@ impl Request {
                 Permission::Describe
             }
             Self::DescribeConfig { .. } => Permission::DescribeConfigs,
+            Self::FindCoordinator { .. } | Self::ListGroups => Permission::Describe,
+            Self::Group(request) => match request.action {
+                GroupAction::Describe | GroupAction::Offsets { .. } => Permission::Describe,
+                GroupAction::Delete | GroupAction::DeleteOffsets(_) => Permission::Delete,
+                GroupAction::Beat(_) | GroupAction::Classic(_) | GroupAction::Commit { .. } => {
+                    Permission::Read
+                }
+            },
             Self::Fetch(_) => Permission::Read,
             Self::Produce(_) | Self::Control(ControlRequest::InitProducer) => Permission::Write,
             Self::Control(ControlRequest::CreateTopic(_)) => Permission::Create,

@@ -3,6 +3,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::catalog::{self, MAX_SHARDS, Setting};
+use super::group::GroupSettings;
 use super::listeners::{Listener, Listeners};
 use super::quorum::{Quorum, Voter, controller_names};
 use super::sources::{SettingsError, Sources, Values};
@@ -53,6 +54,7 @@ pub struct BrokerSettings {
     pub replica_lag: Duration,
     /// How often leadership goes back to preferred replicas, if it does.
     pub rebalance_interval: Option<Duration>,
+    pub groups: GroupSettings,
     pub auto_create_topics: bool,
     pub disk_reserve_bytes: u64,
     pub accept_data_loss: bool,
@@ -138,6 +140,7 @@ impl BrokerSettings {
             replica_lag: duration(catalog::REPLICA_LAG),
             rebalance_interval: (values.flag(catalog::REBALANCE_LEADERS))
                 .then(|| Duration::from_secs(values.number(catalog::REBALANCE_INTERVAL) as u64)),
+            groups: GroupSettings::read(values)?,
             auto_create_topics: values.flag(catalog::AUTO_CREATE_TOPICS),
             disk_reserve_bytes: values.number(catalog::DISK_RESERVE) as u64,
             accept_data_loss: values.flag(catalog::ACCEPT_DATA_LOSS),
@@ -180,6 +183,12 @@ impl BrokerSettings {
         let stays_alone = self.peer_listener.is_none();
         if stays_alone && self.default_replication_factor > Some(1) {
             note(catalog::REPLICATION_FACTOR, "one broker cannot create such topics: set it to 1");
+        }
+        if stays_alone && self.groups.topic_replication_factor > Some(1) {
+            note(
+                catalog::OFFSETS_REPLICAS,
+                "one broker cannot have consumer groups with that: remove it",
+            );
         }
         if stays_alone && values.optional_number(catalog::MIN_INSYNC) > Some(1) {
             note(

@@ -69,7 +69,7 @@ macro_rules! settings {
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
-    [NODE, NETWORK, QUORUM, FAILOVER, TOPIC_POLICY, TOPIC].into_iter().flatten().copied()
+    [NODE, NETWORK, QUORUM, FAILOVER, GROUPS, TOPIC_POLICY, TOPIC].into_iter().flatten().copied()
 }
 
 settings! { NODE:
@@ -166,6 +166,38 @@ settings! { FAILOVER:
     /// How often they check for that.
     REBALANCE_INTERVAL = named("leader.imbalance.check.interval.seconds", between(1, INT_MAX))
         .or("300");
+}
+
+settings! { GROUPS:
+    /// The partitions of `__consumer_offsets`, which is made when the first group is used.
+    OFFSETS_PARTITIONS = named("offsets.topic.num.partitions", between(1, 10_000)).or("50");
+    /// Its replicas. By default as many as any new topic's.
+    OFFSETS_REPLICAS = named("offsets.topic.replication.factor", between(1, i16::MAX as i64));
+    /// The size of its segments. A new coordinator reads the newest one whole.
+    OFFSETS_SEGMENT = named("offsets.topic.segment.bytes", between(MIB, INT_MAX)).or("16777216");
+    /// An offset is dropped this long after its group last had members, or last committed it if
+    /// they no longer read its topic.
+    OFFSETS_RETENTION = named("offsets.retention.minutes", between(1, INT_MAX)).or("10080");
+    /// How often such offsets are looked for.
+    OFFSETS_CHECK = named("offsets.retention.check.interval.ms", between(1, INT_MAX)).or("600000");
+    /// How long a commit waits for the in-sync replicas.
+    COMMIT_TIMEOUT = named("offsets.commit.timeout.ms", between(1, INT_MAX)).or("5000");
+    /// The most text that may go with one offset.
+    OFFSET_METADATA = named("offset.metadata.max.bytes", between(0, i16::MAX as i64)).or("4096");
+    /// The most members in one group.
+    GROUP_SIZE = named("group.max.size", between(1, INT_MAX))
+        .also(&[("group.consumer.max.size", 1)]).or("10000");
+    /// The shortest session that a member of a classic group may ask for.
+    MIN_SESSION = named("group.min.session.timeout.ms", between(1, INT_MAX)).or("6000");
+    /// The longest.
+    MAX_SESSION = named("group.max.session.timeout.ms", between(1, INT_MAX)).or("1800000");
+    /// A classic group that was empty waits this long after each new member for another.
+    INITIAL_DELAY = named("group.initial.rebalance.delay.ms", between(0, INT_MAX)).or("3000");
+    /// Where the coordinator assigns, a member that is silent this long loses its partitions.
+    MEMBER_SESSION = named("group.consumer.session.timeout.ms", between(100, INT_MAX)).or("45000");
+    /// How often such a member is to report. At most a third of the time-out is used.
+    MEMBER_HEARTBEAT = named("group.consumer.heartbeat.interval.ms", between(10, INT_MAX))
+        .or("5000");
 }
 
 settings! { TOPIC_POLICY:

@@ -5,6 +5,7 @@
 
 mod broker;
 mod catalog;
+mod group;
 mod listeners;
 #[cfg(test)]
 mod page;
@@ -19,6 +20,7 @@ mod value;
 
 pub use broker::BrokerSettings;
 pub use catalog::MAX_SHARDS;
+pub use group::GroupSettings;
 pub use listeners::Listener;
 pub use quorum::Voter;
 pub use sources::{SettingsError, Sources};

@@ -33,6 +33,7 @@ fn tables() -> String {
             catalog::QUORUM,
         ),
         table("Failover", "", catalog::FAILOVER),
+        table("Consumer groups", "", catalog::GROUPS),
         table("Creating and deleting topics", "", catalog::TOPIC_POLICY),
         table(
             "Topic settings",

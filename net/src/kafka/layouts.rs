@@ -195,3 +195,96 @@ pub(super) const DESCRIBE_TOPIC_PARTITIONS: Kind = fields! {
     max_partitions: I32;
     cursor: Optional(&fields! { topic: String; index: I32; });
 };
+
+pub(super) const OFFSET_COMMIT: Kind = fields! {
+    group: String;
+    epoch: I32;
+    member: String;
+    instance: String, since(7);
+    retention_ms: I64, 2..=4;
+    topics: each! {
+        name: String;
+        partitions: each! { index: I32; offset: I64; leader_epoch: I32, since(6); metadata: String; };
+    };
+};
+
+pub(super) const OFFSET_FETCH: Kind = fields! {
+    group: String, 0..=7;
+    topics: TOPIC_PARTITIONS, 0..=7;
+    groups: each! {
+        group: String;
+        member: String, since(9);
+        epoch: I32, since(9);
+        topics: TOPIC_PARTITIONS;
+    }, since(8);
+    require_stable: FLAG, since(7);
+};
+
+pub(super) const JOIN_GROUP: Kind = fields! {
+    group: String;
+    session_timeout_ms: I32;
+    rebalance_timeout_ms: I32, since(1);
+    member: String;
+    instance: String, since(5);
+    protocol_type: String;
+    protocols: each! { name: String; metadata: Bytes; };
+    reason: String, since(8);
+};
+
+pub(super) const HEARTBEAT: Kind = fields! {
+    group: String;
+    generation: I32;
+    member: String;
+    instance: String, since(3);
+};
+
+pub(super) const LEAVE_GROUP: Kind = fields! {
+    group: String;
+    member: String, 0..=2;
+    members: each! { member: String; instance: String; reason: String, since(5); }, since(3);
+};
+
+pub(super) const SYNC_GROUP: Kind = fields! {
+    group: String;
+    generation: I32;
+    member: String;
+    instance: String, since(3);
+    protocol_type: String, since(5);
+    protocol: String, since(5);
+    assignments: each! { member: String; assignment: Bytes; };
+};
+
+pub(super) const DESCRIBE_GROUPS: Kind = fields! {
+    groups: Array(&String);
+    with_operations: FLAG, since(3);
+};
+
+pub(super) const LIST_GROUPS: Kind = fields! {
+    states: Array(&String), since(4);
+    types: Array(&String), since(5);
+};
+
+pub(super) const DELETE_GROUPS: Kind = fields! { groups: Array(&String); };
+
+pub(super) const OFFSET_DELETE: Kind = fields! {
+    group: String;
+    topics: each! { name: String; partitions: each! { index: I32; }; };
+};
+
+pub(super) const CONSUMER_GROUP_HEARTBEAT: Kind = fields! {
+    group: String;
+    member: String;
+    epoch: I32;
+    instance: String;
+    rack: String;
+    rebalance_timeout_ms: I32;
+    topics: Array(&String);
+    pattern: String, since(1);
+    assignor: String;
+    owned: each! { topic: ID; partitions: Array(&I32); };
+};
+
+pub(super) const CONSUMER_GROUP_DESCRIBE: Kind = fields! {
+    groups: Array(&String);
+    with_operations: FLAG;
+};

@@ -56,7 +56,15 @@ apis! {
     Fetch(FetchRequest) 4..=17, FETCH;
     ListOffsets(ListOffsetsRequest) 1..=10, LIST_OFFSETS;
     Metadata(MetadataRequest) 0..=13, METADATA;
+    OffsetCommit(OffsetCommitRequest) 2..=9, OFFSET_COMMIT;
+    OffsetFetch(OffsetFetchRequest) 1..=9, OFFSET_FETCH;
     FindCoordinator(FindCoordinatorRequest) 0..=6, FIND_COORDINATOR;
+    JoinGroup(JoinGroupRequest) 0..=9, JOIN_GROUP;
+    Heartbeat(HeartbeatRequest) 0..=4, HEARTBEAT;
+    LeaveGroup(LeaveGroupRequest) 0..=5, LEAVE_GROUP;
+    SyncGroup(SyncGroupRequest) 0..=5, SYNC_GROUP;
+    DescribeGroups(DescribeGroupsRequest) 0..=5, DESCRIBE_GROUPS;
+    ListGroups(ListGroupsRequest) 0..=5, LIST_GROUPS;
     ApiVersions(ApiVersionsRequest) 0..=4, API_VERSIONS;
     CreateTopics(CreateTopicsRequest) 2..=7, CREATE_TOPICS;
     DeleteTopics(DeleteTopicsRequest) 1..=6, DELETE_TOPICS;
@@ -68,9 +76,13 @@ apis! {
     AlterConfigs(AlterConfigsRequest) 0..=2, ALTER_CONFIGS;
     DescribeLogDirs(DescribeLogDirsRequest) 1..=4, DESCRIBE_LOG_DIRS;
     CreatePartitions(CreatePartitionsRequest) 0..=3, CREATE_PARTITIONS;
+    DeleteGroups(DeleteGroupsRequest) 0..=2, DELETE_GROUPS;
     ElectLeaders(ElectLeadersRequest) 0..=2, ELECT_LEADERS;
     IncrementalAlterConfigs(IncrementalAlterConfigsRequest) 0..=1, INCREMENTAL_ALTER_CONFIGS;
+    OffsetDelete(OffsetDeleteRequest) 0..=0, OFFSET_DELETE;
     DescribeCluster(DescribeClusterRequest) 0..=2, DESCRIBE_CLUSTER;
+    ConsumerGroupHeartbeat(ConsumerGroupHeartbeatRequest) 0..=1, CONSUMER_GROUP_HEARTBEAT;
+    ConsumerGroupDescribe(ConsumerGroupDescribeRequest) 0..=1, CONSUMER_GROUP_DESCRIBE;
     DescribeTopicPartitions(DescribeTopicPartitionsRequest) 0..=0, DESCRIBE_TOPIC_PARTITIONS;
 }
 

@@ -11,12 +11,12 @@ use flatbuffers::{Follow, Vector};
 
 use super::fields::{Tables, brokers, partition};
 use super::frame::{self, Limits, Payload};
-use super::{ClientMessage, RecordFormat, Subscription, plain, wire};
+use super::{ClientMessage, RecordFormat, Subscription, group_request, plain, wire};
 use crate::WireError;
 
 /// Small enough that one decode cannot hold up a shard for long.
 const LIMITS: Limits = Limits { flatbuffer_bytes: 16 << 20, tables: 500_000 };
-const MAX_TOPICS: usize = 10_000;
+pub(super) const MAX_TOPICS: usize = 10_000;
 const MAX_CONFIGS: usize = 1_000;
 const MAX_REPLICAS: usize = 1_000;
 const MAX_STRING_BYTES: usize = 32_767;
@@ -101,6 +101,12 @@ fn request_without_records(root: wire::ClientFrame<'_>) -> Result<Request> {
         Request::DescribeConfig { topic: text(table.topic())? }
     } else if root.body_as_describe_cluster().is_some() {
         Request::DescribeCluster
+    } else if let Some(table) = root.body_as_find_coordinator() {
+        Request::FindCoordinator { group: text(table.group())? }
+    } else if root.body_as_list_groups().is_some() {
+        Request::ListGroups
+    } else if let Some(table) = root.body_as_group() {
+        Request::Group(group_request::read(table)?)
     } else {
         Request::Control(control(root)?)
     })
@@ -170,21 +176,21 @@ fn assignment(tables: Option<Tables<'_, wire::Replicas<'_>>>) -> Result<Vec<Vec<
     })
 }
 
-fn text(text: &str) -> Result<String> {
+pub(super) fn text(text: &str) -> Result<String> {
     match text.len() {
         ..=MAX_STRING_BYTES => Ok(text.to_owned()),
         size => Err(WireError::TooLarge { what: "string", size, limit: MAX_STRING_BYTES }),
     }
 }
 
-fn each_partition<'a, Wire: Follow<'a> + 'a, T>(
+pub(super) fn each_partition<'a, Wire: Follow<'a> + 'a, T>(
     items: Vector<'a, Wire>,
     read: impl FnMut(Wire::Inner) -> Result<T>,
 ) -> Result<Vec<T>> {
     each(items, "partitions", MAX_PARTITIONS_PER_REQUEST, read)
 }
 
-fn each<'a, Wire: Follow<'a> + 'a, T>(
+pub(super) fn each<'a, Wire: Follow<'a> + 'a, T>(
     items: Vector<'a, Wire>,
     what: &'static str,
     limit: usize,

@@ -14,7 +14,7 @@ use chiplog_core::{
 
 use super::fields::{Tables, brokers, partition, refusal, status};
 use super::frame::{self, Limits, Payload};
-use super::{Hello, Pushed, RecordFormat, ServerMessage, cluster, plain, wire};
+use super::{Hello, Pushed, RecordFormat, ServerMessage, cluster, group_reply, plain, wire};
 use crate::WireError;
 
 /// Wider than a client's, since one reply may describe every partition of a cluster.
@@ -80,8 +80,12 @@ fn response(root: wire::ServerFrame<'_>, payload: &mut Payload) -> Result<Respon
         Response::Refused(refusal(refused.error(), refused.message()))
     } else if root.body_as_done().is_some() {
         Response::Done
+    } else if let Some(reply) = root.body_as_coordinator_reply() {
+        Response::Coordinator(broker(reply.broker())?)
+    } else if let Some(reply) = root.body_as_groups_reply() {
+        Response::Groups(reply.groups().iter().map(group_reply::read_summary).collect())
     } else {
-        return Err(WireError::UnknownKind(root.body_type().0));
+        Response::Group(group_reply::read(root)?)
     })
 }
 

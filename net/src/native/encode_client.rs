@@ -13,7 +13,7 @@ use flatbuffers::{UnionWIPOffset, WIPOffset};
 use super::fields::{Builder, Tables, put_brokers, put_each, put_text, wire_partition};
 use super::plain::Unpacker;
 use super::wire::{self, ClientBody};
-use super::{ClientMessage, RecordFormat, Subscription};
+use super::{ClientMessage, RecordFormat, Subscription, group_request};
 
 type Body = (ClientBody, WIPOffset<UnionWIPOffset>);
 
@@ -65,6 +65,17 @@ fn put_request<'a>(
         Request::DescribeCluster => {
             let table = wire::DescribeCluster::create(b, &wire::DescribeClusterArgs {});
             (ClientBody::DescribeCluster, table.as_union_value())
+        }
+        Request::FindCoordinator { group } => {
+            let args = wire::FindCoordinatorArgs { group: put_text(b, group) };
+            (ClientBody::FindCoordinator, wire::FindCoordinator::create(b, &args).as_union_value())
+        }
+        Request::ListGroups => (
+            ClientBody::ListGroups,
+            wire::ListGroups::create(b, &wire::ListGroupsArgs {}).as_union_value(),
+        ),
+        Request::Group(request) => {
+            (ClientBody::Group, group_request::put(b, request).as_union_value())
         }
         Request::Control(request) => put_control(b, request),
     }

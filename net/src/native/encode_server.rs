@@ -13,7 +13,7 @@ use super::fields::{
 };
 use super::plain::Unpacker;
 use super::wire::{self, ServerBody};
-use super::{Hello, RecordFormat, ServerMessage, cluster};
+use super::{Hello, RecordFormat, ServerMessage, cluster, group_reply};
 
 type Body = (ServerBody, WIPOffset<UnionWIPOffset>);
 
@@ -97,6 +97,19 @@ fn put_response<'a>(
             let args = wire::ProducerReplyArgs { producer_id: id.0 };
             (ServerBody::ProducerReply, wire::ProducerReply::create(b, &args).as_union_value())
         }
+        Response::Coordinator(broker) => {
+            let args = wire::CoordinatorReplyArgs { broker: Some(put_broker(b, broker)) };
+            (
+                ServerBody::CoordinatorReply,
+                wire::CoordinatorReply::create(b, &args).as_union_value(),
+            )
+        }
+        Response::Groups(groups) => {
+            let args =
+                wire::GroupsReplyArgs { groups: put_each(b, groups, group_reply::put_summary) };
+            (ServerBody::GroupsReply, wire::GroupsReply::create(b, &args).as_union_value())
+        }
+        Response::Group(reply) => group_reply::put(b, reply),
         Response::Done => {
             (ServerBody::Done, wire::Done::create(b, &wire::DoneArgs {}).as_union_value())
         }

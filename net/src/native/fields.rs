@@ -24,6 +24,10 @@ pub(super) fn put_text(builder: &mut Builder, text: &str) -> Option<Text> {
     Some(builder.create_string(text))
 }
 
+pub(super) fn put_optional(builder: &mut Builder, text: &Option<String>) -> Option<Text> {
+    text.as_deref().map(|text| builder.create_string(text))
+}
+
 pub(super) fn put_brokers(
     builder: &mut Builder,
     brokers: &[BrokerId],

@@ -13,7 +13,7 @@ pub const ENUM_MIN_ERROR_CODE: i16 = -1;
 pub const ENUM_MAX_ERROR_CODE: i16 = 1002;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 36] = [
+pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 57] = [
   ErrorCode::Unknown,
   ErrorCode::Success,
   ErrorCode::OffsetOutOfRange,
@@ -23,9 +23,20 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 36] = [
   ErrorCode::NotLeaderOrFollower,
   ErrorCode::RequestTimedOut,
   ErrorCode::MessageTooLarge,
+  ErrorCode::OffsetMetadataTooLarge,
+  ErrorCode::CoordinatorLoadInProgress,
+  ErrorCode::CoordinatorNotAvailable,
+  ErrorCode::NotCoordinator,
   ErrorCode::InvalidTopic,
   ErrorCode::NotEnoughReplicas,
   ErrorCode::NotEnoughReplicasAfterAppend,
+  ErrorCode::IllegalGeneration,
+  ErrorCode::InconsistentGroupProtocol,
+  ErrorCode::InvalidGroupId,
+  ErrorCode::UnknownMemberId,
+  ErrorCode::InvalidSessionTimeout,
+  ErrorCode::RebalanceInProgress,
+  ErrorCode::InvalidCommitOffsetSize,
   ErrorCode::InvalidTimestamp,
   ErrorCode::UnsupportedVersion,
   ErrorCode::TopicAlreadyExists,
@@ -39,14 +50,24 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 36] = [
   ErrorCode::OutOfOrderSequence,
   ErrorCode::InvalidProducerEpoch,
   ErrorCode::StorageError,
+  ErrorCode::NonEmptyGroup,
+  ErrorCode::GroupIdNotFound,
   ErrorCode::FencedLeaderEpoch,
   ErrorCode::UnknownLeaderEpoch,
   ErrorCode::UnsupportedCompression,
   ErrorCode::StaleBrokerEpoch,
   ErrorCode::OffsetNotAvailable,
+  ErrorCode::GroupMaxSizeReached,
+  ErrorCode::FencedInstanceId,
+  ErrorCode::GroupSubscribedToTopic,
   ErrorCode::InvalidRecord,
   ErrorCode::UnknownTopicId,
   ErrorCode::DuplicateBroker,
+  ErrorCode::FencedMemberEpoch,
+  ErrorCode::UnreleasedInstanceId,
+  ErrorCode::UnsupportedAssignor,
+  ErrorCode::StaleMemberEpoch,
+  ErrorCode::InvalidRegularExpression,
   ErrorCode::DiskFull,
   ErrorCode::WrongShard,
   ErrorCode::LogTruncated,
@@ -70,11 +91,25 @@ impl ErrorCode {
   /// A write may or may not have been stored.
   pub const RequestTimedOut: Self = Self(7);
   pub const MessageTooLarge: Self = Self(10);
+  pub const OffsetMetadataTooLarge: Self = Self(12);
+  /// The coordinator is still reading its groups back.
+  pub const CoordinatorLoadInProgress: Self = Self(14);
+  /// A commit may or may not have been stored.
+  pub const CoordinatorNotAvailable: Self = Self(15);
+  /// A commit may or may not have been stored.
+  pub const NotCoordinator: Self = Self(16);
   pub const InvalidTopic: Self = Self(17);
   /// Nothing was stored.
   pub const NotEnoughReplicas: Self = Self(19);
   /// The write may or may not be committed later.
   pub const NotEnoughReplicasAfterAppend: Self = Self(20);
+  pub const IllegalGeneration: Self = Self(22);
+  pub const InconsistentGroupProtocol: Self = Self(23);
+  pub const InvalidGroupId: Self = Self(24);
+  pub const UnknownMemberId: Self = Self(25);
+  pub const InvalidSessionTimeout: Self = Self(26);
+  pub const RebalanceInProgress: Self = Self(27);
+  pub const InvalidCommitOffsetSize: Self = Self(28);
   pub const InvalidTimestamp: Self = Self(32);
   pub const UnsupportedVersion: Self = Self(35);
   pub const TopicAlreadyExists: Self = Self(36);
@@ -89,6 +124,8 @@ impl ErrorCode {
   pub const InvalidProducerEpoch: Self = Self(47);
   /// A write may or may not have been stored.
   pub const StorageError: Self = Self(56);
+  pub const NonEmptyGroup: Self = Self(68);
+  pub const GroupIdNotFound: Self = Self(69);
   /// The client's metadata is older than the broker's.
   pub const FencedLeaderEpoch: Self = Self(74);
   /// The broker's metadata is older than the client's.
@@ -97,9 +134,19 @@ impl ErrorCode {
   pub const StaleBrokerEpoch: Self = Self(77);
   /// The broker does not know yet how far the partition is committed.
   pub const OffsetNotAvailable: Self = Self(78);
+  pub const GroupMaxSizeReached: Self = Self(81);
+  pub const FencedInstanceId: Self = Self(82);
+  pub const GroupSubscribedToTopic: Self = Self(86);
   pub const InvalidRecord: Self = Self(87);
   pub const UnknownTopicId: Self = Self(100);
   pub const DuplicateBroker: Self = Self(101);
+  /// The member has lost its partitions, and must join again.
+  pub const FencedMemberEpoch: Self = Self(110);
+  pub const UnreleasedInstanceId: Self = Self(111);
+  pub const UnsupportedAssignor: Self = Self(112);
+  /// The member should ask again after its next heartbeat.
+  pub const StaleMemberEpoch: Self = Self(113);
+  pub const InvalidRegularExpression: Self = Self(128);
   /// Nothing was stored; the same write succeeds once there is room.
   pub const DiskFull: Self = Self(1000);
   /// A subscription came in on a connection to a shard that does not hold the partition.
@@ -119,9 +166,20 @@ impl ErrorCode {
     Self::NotLeaderOrFollower,
     Self::RequestTimedOut,
     Self::MessageTooLarge,
+    Self::OffsetMetadataTooLarge,
+    Self::CoordinatorLoadInProgress,
+    Self::CoordinatorNotAvailable,
+    Self::NotCoordinator,
     Self::InvalidTopic,
     Self::NotEnoughReplicas,
     Self::NotEnoughReplicasAfterAppend,
+    Self::IllegalGeneration,
+    Self::InconsistentGroupProtocol,
+    Self::InvalidGroupId,
+    Self::UnknownMemberId,
+    Self::InvalidSessionTimeout,
+    Self::RebalanceInProgress,
+    Self::InvalidCommitOffsetSize,
     Self::InvalidTimestamp,
     Self::UnsupportedVersion,
     Self::TopicAlreadyExists,
@@ -135,14 +193,24 @@ impl ErrorCode {
     Self::OutOfOrderSequence,
     Self::InvalidProducerEpoch,
     Self::StorageError,
+    Self::NonEmptyGroup,
+    Self::GroupIdNotFound,
     Self::FencedLeaderEpoch,
     Self::UnknownLeaderEpoch,
     Self::UnsupportedCompression,
     Self::StaleBrokerEpoch,
     Self::OffsetNotAvailable,
+    Self::GroupMaxSizeReached,
+    Self::FencedInstanceId,
+    Self::GroupSubscribedToTopic,
     Self::InvalidRecord,
     Self::UnknownTopicId,
     Self::DuplicateBroker,
+    Self::FencedMemberEpoch,
+    Self::UnreleasedInstanceId,
+    Self::UnsupportedAssignor,
+    Self::StaleMemberEpoch,
+    Self::InvalidRegularExpression,
     Self::DiskFull,
     Self::WrongShard,
     Self::LogTruncated,
@@ -159,9 +227,20 @@ impl ErrorCode {
       Self::NotLeaderOrFollower => Some("NotLeaderOrFollower"),
       Self::RequestTimedOut => Some("RequestTimedOut"),
       Self::MessageTooLarge => Some("MessageTooLarge"),
+      Self::OffsetMetadataTooLarge => Some("OffsetMetadataTooLarge"),
+      Self::CoordinatorLoadInProgress => Some("CoordinatorLoadInProgress"),
+      Self::CoordinatorNotAvailable => Some("CoordinatorNotAvailable"),
+      Self::NotCoordinator => Some("NotCoordinator"),
       Self::InvalidTopic => Some("InvalidTopic"),
       Self::NotEnoughReplicas => Some("NotEnoughReplicas"),
       Self::NotEnoughReplicasAfterAppend => Some("NotEnoughReplicasAfterAppend"),
+      Self::IllegalGeneration => Some("IllegalGeneration"),
+      Self::InconsistentGroupProtocol => Some("InconsistentGroupProtocol"),
+      Self::InvalidGroupId => Some("InvalidGroupId"),
+      Self::UnknownMemberId => Some("UnknownMemberId"),
+      Self::InvalidSessionTimeout => Some("InvalidSessionTimeout"),
+      Self::RebalanceInProgress => Some("RebalanceInProgress"),
+      Self::InvalidCommitOffsetSize => Some("InvalidCommitOffsetSize"),
       Self::InvalidTimestamp => Some("InvalidTimestamp"),
       Self::UnsupportedVersion => Some("UnsupportedVersion"),
       Self::TopicAlreadyExists => Some("TopicAlreadyExists"),
@@ -175,14 +254,24 @@ impl ErrorCode {
       Self::OutOfOrderSequence => Some("OutOfOrderSequence"),
       Self::InvalidProducerEpoch => Some("InvalidProducerEpoch"),
       Self::StorageError => Some("StorageError"),
+      Self::NonEmptyGroup => Some("NonEmptyGroup"),
+      Self::GroupIdNotFound => Some("GroupIdNotFound"),
       Self::FencedLeaderEpoch => Some("FencedLeaderEpoch"),
       Self::UnknownLeaderEpoch => Some("UnknownLeaderEpoch"),
       Self::UnsupportedCompression => Some("UnsupportedCompression"),
       Self::StaleBrokerEpoch => Some("StaleBrokerEpoch"),
       Self::OffsetNotAvailable => Some("OffsetNotAvailable"),
+      Self::GroupMaxSizeReached => Some("GroupMaxSizeReached"),
+      Self::FencedInstanceId => Some("FencedInstanceId"),
+      Self::GroupSubscribedToTopic => Some("GroupSubscribedToTopic"),
       Self::InvalidRecord => Some("InvalidRecord"),
       Self::UnknownTopicId => Some("UnknownTopicId"),
       Self::DuplicateBroker => Some("DuplicateBroker"),
+      Self::FencedMemberEpoch => Some("FencedMemberEpoch"),
+      Self::UnreleasedInstanceId => Some("UnreleasedInstanceId"),
+      Self::UnsupportedAssignor => Some("UnsupportedAssignor"),
+      Self::StaleMemberEpoch => Some("StaleMemberEpoch"),
+      Self::InvalidRegularExpression => Some("InvalidRegularExpression"),
       Self::DiskFull => Some("DiskFull"),
       Self::WrongShard => Some("WrongShard"),
       Self::LogTruncated => Some("LogTruncated"),
@@ -427,12 +516,118 @@ impl<'a> ::flatbuffers::Verifiable for Target {
 
 impl ::flatbuffers::SimpleToVerifyInSlice for Target {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
+pub const ENUM_MIN_GROUP_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CLIENT_BODY: u8 = 16;
+pub const ENUM_MAX_GROUP_BODY: u8 = 6;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 17] = [
+pub const ENUM_VALUES_GROUP_BODY: [GroupBody; 7] = [
+  GroupBody::NONE,
+  GroupBody::Beat,
+  GroupBody::Commit,
+  GroupBody::FetchOffsets,
+  GroupBody::DeleteOffsets,
+  GroupBody::DescribeGroup,
+  GroupBody::DeleteGroup,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct GroupBody(pub u8);
+#[allow(non_upper_case_globals)]
+impl GroupBody {
+  pub const NONE: Self = Self(0);
+  pub const Beat: Self = Self(1);
+  pub const Commit: Self = Self(2);
+  pub const FetchOffsets: Self = Self(3);
+  pub const DeleteOffsets: Self = Self(4);
+  pub const DescribeGroup: Self = Self(5);
+  pub const DeleteGroup: Self = Self(6);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 6;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::NONE,
+    Self::Beat,
+    Self::Commit,
+    Self::FetchOffsets,
+    Self::DeleteOffsets,
+    Self::DescribeGroup,
+    Self::DeleteGroup,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::NONE => Some("NONE"),
+      Self::Beat => Some("Beat"),
+      Self::Commit => Some("Commit"),
+      Self::FetchOffsets => Some("FetchOffsets"),
+      Self::DeleteOffsets => Some("DeleteOffsets"),
+      Self::DescribeGroup => Some("DescribeGroup"),
+      Self::DeleteGroup => Some("DeleteGroup"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for GroupBody {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for GroupBody {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for GroupBody {
+    type Output = GroupBody;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for GroupBody {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for GroupBody {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for GroupBody {}
+pub struct GroupBodyUnionTableOffset {}
+
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_CLIENT_BODY: u8 = 19;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 20] = [
   ClientBody::NONE,
   ClientBody::Metadata,
   ClientBody::Produce,
@@ -450,6 +645,9 @@ pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 17] = [
   ClientBody::Credit,
   ClientBody::DescribeCluster,
   ClientBody::ElectLeaders,
+  ClientBody::FindCoordinator,
+  ClientBody::ListGroups,
+  ClientBody::Group,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -474,9 +672,12 @@ impl ClientBody {
   pub const Credit: Self = Self(14);
   pub const DescribeCluster: Self = Self(15);
   pub const ElectLeaders: Self = Self(16);
+  pub const FindCoordinator: Self = Self(17);
+  pub const ListGroups: Self = Self(18);
+  pub const Group: Self = Self(19);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 16;
+  pub const ENUM_MAX: u8 = 19;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Metadata,
@@ -495,6 +696,9 @@ impl ClientBody {
     Self::Credit,
     Self::DescribeCluster,
     Self::ElectLeaders,
+    Self::FindCoordinator,
+    Self::ListGroups,
+    Self::Group,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -516,6 +720,9 @@ impl ClientBody {
       Self::Credit => Some("Credit"),
       Self::DescribeCluster => Some("DescribeCluster"),
       Self::ElectLeaders => Some("ElectLeaders"),
+      Self::FindCoordinator => Some("FindCoordinator"),
+      Self::ListGroups => Some("ListGroups"),
+      Self::Group => Some("Group"),
       _ => None,
     }
   }
@@ -667,10 +874,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Standing {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_SERVER_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_SERVER_BODY: u8 = 13;
+pub const ENUM_MAX_SERVER_BODY: u8 = 20;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 14] = [
+pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 21] = [
   ServerBody::NONE,
   ServerBody::Hello,
   ServerBody::Goodbye,
@@ -685,6 +892,13 @@ pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 14] = [
   ServerBody::ProducerReply,
   ServerBody::Push,
   ServerBody::ClusterReply,
+  ServerBody::CoordinatorReply,
+  ServerBody::GroupsReply,
+  ServerBody::BeatReply,
+  ServerBody::StatusReply,
+  ServerBody::OffsetsReply,
+  ServerBody::GroupReply,
+  ServerBody::GroupDeleted,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -706,9 +920,16 @@ impl ServerBody {
   pub const ProducerReply: Self = Self(11);
   pub const Push: Self = Self(12);
   pub const ClusterReply: Self = Self(13);
+  pub const CoordinatorReply: Self = Self(14);
+  pub const GroupsReply: Self = Self(15);
+  pub const BeatReply: Self = Self(16);
+  pub const StatusReply: Self = Self(17);
+  pub const OffsetsReply: Self = Self(18);
+  pub const GroupReply: Self = Self(19);
+  pub const GroupDeleted: Self = Self(20);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 13;
+  pub const ENUM_MAX: u8 = 20;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Hello,
@@ -724,6 +945,13 @@ impl ServerBody {
     Self::ProducerReply,
     Self::Push,
     Self::ClusterReply,
+    Self::CoordinatorReply,
+    Self::GroupsReply,
+    Self::BeatReply,
+    Self::StatusReply,
+    Self::OffsetsReply,
+    Self::GroupReply,
+    Self::GroupDeleted,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -742,6 +970,13 @@ impl ServerBody {
       Self::ProducerReply => Some("ProducerReply"),
       Self::Push => Some("Push"),
       Self::ClusterReply => Some("ClusterReply"),
+      Self::CoordinatorReply => Some("CoordinatorReply"),
+      Self::GroupsReply => Some("GroupsReply"),
+      Self::BeatReply => Some("BeatReply"),
+      Self::StatusReply => Some("StatusReply"),
+      Self::OffsetsReply => Some("OffsetsReply"),
+      Self::GroupReply => Some("GroupReply"),
+      Self::GroupDeleted => Some("GroupDeleted"),
       _ => None,
     }
   }
@@ -4021,6 +4256,1487 @@ impl ::core::fmt::Debug for DescribeCluster<'_> {
       ds.finish()
   }
 }
+pub enum FindCoordinatorOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by CoordinatorReply.
+pub struct FindCoordinator<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for FindCoordinator<'a> {
+  type Inner = FindCoordinator<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> FindCoordinator<'a> {
+  pub const VT_GROUP: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    FindCoordinator { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args FindCoordinatorArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<FindCoordinator<'bldr>> {
+    let mut builder = FindCoordinatorBuilder::new(_fbb);
+    if let Some(x) = args.group { builder.add_group(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn group(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(FindCoordinator::VT_GROUP, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for FindCoordinator<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct FindCoordinatorArgs<'a> {
+    pub group: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for FindCoordinatorArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    FindCoordinatorArgs {
+      group: None, // required field
+    }
+  }
+}
+
+pub struct FindCoordinatorBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> FindCoordinatorBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_group(&mut self, group: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(FindCoordinator::VT_GROUP, group);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> FindCoordinatorBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    FindCoordinatorBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<FindCoordinator<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, FindCoordinator::VT_GROUP,"group");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for FindCoordinator<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("FindCoordinator");
+      ds.field("group", &self.group());
+      ds.finish()
+  }
+}
+pub enum ListGroupsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Asks for the groups that this broker coordinates. Answered by GroupsReply.
+pub struct ListGroups<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ListGroups<'a> {
+  type Inner = ListGroups<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ListGroups<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ListGroups { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args ListGroupsArgs
+  ) -> ::flatbuffers::WIPOffset<ListGroups<'bldr>> {
+    let mut builder = ListGroupsBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for ListGroups<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ListGroupsArgs {
+}
+impl<'a> Default for ListGroupsArgs {
+  #[inline]
+  fn default() -> Self {
+    ListGroupsArgs {
+    }
+  }
+}
+
+pub struct ListGroupsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ListGroupsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ListGroupsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ListGroupsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ListGroups<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ListGroups<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ListGroups");
+      ds.finish()
+  }
+}
+pub enum MemberOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Member<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Member<'a> {
+  type Inner = Member<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Member<'a> {
+  pub const VT_ID: ::flatbuffers::VOffsetT = 4;
+  pub const VT_INSTANCE: ::flatbuffers::VOffsetT = 6;
+  pub const VT_EPOCH: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Member { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args MemberArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Member<'bldr>> {
+    let mut builder = MemberBuilder::new(_fbb);
+    builder.add_epoch(args.epoch);
+    if let Some(x) = args.instance { builder.add_instance(x); }
+    if let Some(x) = args.id { builder.add_id(x); }
+    builder.finish()
+  }
+
+
+  /// Chosen by the client, at random.
+  #[inline]
+  pub fn id(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Member::VT_ID, None).unwrap()}
+  }
+  /// Set by a static member, whose next process takes over its partitions without a rebalance.
+  #[inline]
+  pub fn instance(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Member::VT_INSTANCE, None)}
+  }
+  /// From the last BeatReply. In a Beat, 0 joins, -1 leaves, and -2 leaves for a restart.
+  #[inline]
+  pub fn epoch(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Member::VT_EPOCH, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Member<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("id", Self::VT_ID, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("instance", Self::VT_INSTANCE, false)?
+     .visit_field::<i32>("epoch", Self::VT_EPOCH, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct MemberArgs<'a> {
+    pub id: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub instance: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub epoch: i32,
+}
+impl<'a> Default for MemberArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    MemberArgs {
+      id: None, // required field
+      instance: None,
+      epoch: 0,
+    }
+  }
+}
+
+pub struct MemberBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MemberBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_id(&mut self, id: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Member::VT_ID, id);
+  }
+  #[inline]
+  pub fn add_instance(&mut self, instance: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Member::VT_INSTANCE, instance);
+  }
+  #[inline]
+  pub fn add_epoch(&mut self, epoch: i32) {
+    self.fbb_.push_slot::<i32>(Member::VT_EPOCH, epoch, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MemberBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    MemberBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Member<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Member::VT_ID,"id");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Member<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Member");
+      ds.field("id", &self.id());
+      ds.field("instance", &self.instance());
+      ds.field("epoch", &self.epoch());
+      ds.finish()
+  }
+}
+pub enum BeatOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// A member's heartbeat. What is absent has not changed. Answered by BeatReply.
+pub struct Beat<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Beat<'a> {
+  type Inner = Beat<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Beat<'a> {
+  pub const VT_MEMBER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_CLIENT_ID: ::flatbuffers::VOffsetT = 6;
+  pub const VT_RACK: ::flatbuffers::VOffsetT = 8;
+  pub const VT_REBALANCE_TIMEOUT_MS: ::flatbuffers::VOffsetT = 10;
+  pub const VT_TOPICS: ::flatbuffers::VOffsetT = 12;
+  pub const VT_PATTERN: ::flatbuffers::VOffsetT = 14;
+  pub const VT_ASSIGNOR: ::flatbuffers::VOffsetT = 16;
+  pub const VT_OWNED: ::flatbuffers::VOffsetT = 18;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Beat { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args BeatArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Beat<'bldr>> {
+    let mut builder = BeatBuilder::new(_fbb);
+    if let Some(x) = args.owned { builder.add_owned(x); }
+    if let Some(x) = args.assignor { builder.add_assignor(x); }
+    if let Some(x) = args.pattern { builder.add_pattern(x); }
+    if let Some(x) = args.topics { builder.add_topics(x); }
+    if let Some(x) = args.rebalance_timeout_ms { builder.add_rebalance_timeout_ms(x); }
+    if let Some(x) = args.rack { builder.add_rack(x); }
+    if let Some(x) = args.client_id { builder.add_client_id(x); }
+    if let Some(x) = args.member { builder.add_member(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn member(&self) -> Member<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Member>>(Beat::VT_MEMBER, None).unwrap()}
+  }
+  #[inline]
+  pub fn client_id(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Beat::VT_CLIENT_ID, None)}
+  }
+  #[inline]
+  pub fn rack(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Beat::VT_RACK, None)}
+  }
+  /// How long it may take to give up a partition.
+  #[inline]
+  pub fn rebalance_timeout_ms(&self) -> Option<u32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Beat::VT_REBALANCE_TIMEOUT_MS, None)}
+  }
+  #[inline]
+  pub fn topics(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>(Beat::VT_TOPICS, None)}
+  }
+  /// A regular expression for whole names of topics.
+  #[inline]
+  pub fn pattern(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Beat::VT_PATTERN, None)}
+  }
+  /// `uniform` or `range`.
+  #[inline]
+  pub fn assignor(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Beat::VT_ASSIGNOR, None)}
+  }
+  /// All that it was given and has not let go of.
+  #[inline]
+  pub fn owned(&self) -> Option<::flatbuffers::Vector<'a, PartitionId>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, PartitionId>>>(Beat::VT_OWNED, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Beat<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Member>>("member", Self::VT_MEMBER, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("client_id", Self::VT_CLIENT_ID, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("rack", Self::VT_RACK, false)?
+     .visit_field::<u32>("rebalance_timeout_ms", Self::VT_REBALANCE_TIMEOUT_MS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<&'_ str>>>>("topics", Self::VT_TOPICS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("pattern", Self::VT_PATTERN, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("assignor", Self::VT_ASSIGNOR, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, PartitionId>>>("owned", Self::VT_OWNED, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct BeatArgs<'a> {
+    pub member: Option<::flatbuffers::WIPOffset<Member<'a>>>,
+    pub client_id: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub rack: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub rebalance_timeout_ms: Option<u32>,
+    pub topics: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>,
+    pub pattern: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub assignor: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub owned: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, PartitionId>>>,
+}
+impl<'a> Default for BeatArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    BeatArgs {
+      member: None, // required field
+      client_id: None,
+      rack: None,
+      rebalance_timeout_ms: None,
+      topics: None,
+      pattern: None,
+      assignor: None,
+      owned: None,
+    }
+  }
+}
+
+pub struct BeatBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BeatBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_member(&mut self, member: ::flatbuffers::WIPOffset<Member<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Member>>(Beat::VT_MEMBER, member);
+  }
+  #[inline]
+  pub fn add_client_id(&mut self, client_id: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Beat::VT_CLIENT_ID, client_id);
+  }
+  #[inline]
+  pub fn add_rack(&mut self, rack: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Beat::VT_RACK, rack);
+  }
+  #[inline]
+  pub fn add_rebalance_timeout_ms(&mut self, rebalance_timeout_ms: u32) {
+    self.fbb_.push_slot_always::<u32>(Beat::VT_REBALANCE_TIMEOUT_MS, rebalance_timeout_ms);
+  }
+  #[inline]
+  pub fn add_topics(&mut self, topics: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<&'b  str>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Beat::VT_TOPICS, topics);
+  }
+  #[inline]
+  pub fn add_pattern(&mut self, pattern: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Beat::VT_PATTERN, pattern);
+  }
+  #[inline]
+  pub fn add_assignor(&mut self, assignor: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Beat::VT_ASSIGNOR, assignor);
+  }
+  #[inline]
+  pub fn add_owned(&mut self, owned: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , PartitionId>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Beat::VT_OWNED, owned);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BeatBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    BeatBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Beat<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Beat::VT_MEMBER,"member");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Beat<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Beat");
+      ds.field("member", &self.member());
+      ds.field("client_id", &self.client_id());
+      ds.field("rack", &self.rack());
+      ds.field("rebalance_timeout_ms", &self.rebalance_timeout_ms());
+      ds.field("topics", &self.topics());
+      ds.field("pattern", &self.pattern());
+      ds.field("assignor", &self.assignor());
+      ds.field("owned", &self.owned());
+      ds.finish()
+  }
+}
+pub enum CommittedOffsetOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct CommittedOffset<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for CommittedOffset<'a> {
+  type Inner = CommittedOffset<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> CommittedOffset<'a> {
+  pub const VT_TOPIC: ::flatbuffers::VOffsetT = 4;
+  pub const VT_INDEX: ::flatbuffers::VOffsetT = 6;
+  pub const VT_OFFSET: ::flatbuffers::VOffsetT = 8;
+  pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 10;
+  pub const VT_METADATA: ::flatbuffers::VOffsetT = 12;
+  pub const VT_TOPIC_ID: ::flatbuffers::VOffsetT = 14;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    CommittedOffset { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args CommittedOffsetArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<CommittedOffset<'bldr>> {
+    let mut builder = CommittedOffsetBuilder::new(_fbb);
+    if let Some(x) = args.offset { builder.add_offset(x); }
+    if let Some(x) = args.topic_id { builder.add_topic_id(x); }
+    if let Some(x) = args.metadata { builder.add_metadata(x); }
+    if let Some(x) = args.leader_epoch { builder.add_leader_epoch(x); }
+    builder.add_index(args.index);
+    if let Some(x) = args.topic { builder.add_topic(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn topic(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(CommittedOffset::VT_TOPIC, None).unwrap()}
+  }
+  #[inline]
+  pub fn index(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(CommittedOffset::VT_INDEX, Some(0)).unwrap()}
+  }
+  /// Of the next record to read. Absent if there is none, or if only the partition is meant.
+  #[inline]
+  pub fn offset(&self) -> Option<i64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i64>(CommittedOffset::VT_OFFSET, None)}
+  }
+  #[inline]
+  pub fn leader_epoch(&self) -> Option<i32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(CommittedOffset::VT_LEADER_EPOCH, None)}
+  }
+  #[inline]
+  pub fn metadata(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(CommittedOffset::VT_METADATA, None)}
+  }
+  /// If a Commit gives it, the offset cannot land on a later topic of the same name.
+  #[inline]
+  pub fn topic_id(&self) -> Option<&'a Id> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Id>(CommittedOffset::VT_TOPIC_ID, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for CommittedOffset<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, true)?
+     .visit_field::<i32>("index", Self::VT_INDEX, false)?
+     .visit_field::<i64>("offset", Self::VT_OFFSET, false)?
+     .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("metadata", Self::VT_METADATA, false)?
+     .visit_field::<Id>("topic_id", Self::VT_TOPIC_ID, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct CommittedOffsetArgs<'a> {
+    pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub index: i32,
+    pub offset: Option<i64>,
+    pub leader_epoch: Option<i32>,
+    pub metadata: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub topic_id: Option<&'a Id>,
+}
+impl<'a> Default for CommittedOffsetArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    CommittedOffsetArgs {
+      topic: None, // required field
+      index: 0,
+      offset: None,
+      leader_epoch: None,
+      metadata: None,
+      topic_id: None,
+    }
+  }
+}
+
+pub struct CommittedOffsetBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> CommittedOffsetBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_topic(&mut self, topic: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(CommittedOffset::VT_TOPIC, topic);
+  }
+  #[inline]
+  pub fn add_index(&mut self, index: i32) {
+    self.fbb_.push_slot::<i32>(CommittedOffset::VT_INDEX, index, 0);
+  }
+  #[inline]
+  pub fn add_offset(&mut self, offset: i64) {
+    self.fbb_.push_slot_always::<i64>(CommittedOffset::VT_OFFSET, offset);
+  }
+  #[inline]
+  pub fn add_leader_epoch(&mut self, leader_epoch: i32) {
+    self.fbb_.push_slot_always::<i32>(CommittedOffset::VT_LEADER_EPOCH, leader_epoch);
+  }
+  #[inline]
+  pub fn add_metadata(&mut self, metadata: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(CommittedOffset::VT_METADATA, metadata);
+  }
+  #[inline]
+  pub fn add_topic_id(&mut self, topic_id: &Id) {
+    self.fbb_.push_slot_always::<&Id>(CommittedOffset::VT_TOPIC_ID, topic_id);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> CommittedOffsetBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    CommittedOffsetBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<CommittedOffset<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, CommittedOffset::VT_TOPIC,"topic");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for CommittedOffset<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("CommittedOffset");
+      ds.field("topic", &self.topic());
+      ds.field("index", &self.index());
+      ds.field("offset", &self.offset());
+      ds.field("leader_epoch", &self.leader_epoch());
+      ds.field("metadata", &self.metadata());
+      ds.field("topic_id", &self.topic_id());
+      ds.finish()
+  }
+}
+pub enum CommitOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by StatusReply, once the offsets are synced on every in-sync replica.
+pub struct Commit<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Commit<'a> {
+  type Inner = Commit<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Commit<'a> {
+  pub const VT_MEMBER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_OFFSETS: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Commit { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args CommitArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Commit<'bldr>> {
+    let mut builder = CommitBuilder::new(_fbb);
+    if let Some(x) = args.offsets { builder.add_offsets(x); }
+    if let Some(x) = args.member { builder.add_member(x); }
+    builder.finish()
+  }
+
+
+  /// May be absent only while the group has no members.
+  #[inline]
+  pub fn member(&self) -> Option<Member<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Member>>(Commit::VT_MEMBER, None)}
+  }
+  #[inline]
+  pub fn offsets(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>(Commit::VT_OFFSETS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Commit<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Member>>("member", Self::VT_MEMBER, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>("offsets", Self::VT_OFFSETS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct CommitArgs<'a> {
+    pub member: Option<::flatbuffers::WIPOffset<Member<'a>>>,
+    pub offsets: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>>>>,
+}
+impl<'a> Default for CommitArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    CommitArgs {
+      member: None,
+      offsets: None, // required field
+    }
+  }
+}
+
+pub struct CommitBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> CommitBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_member(&mut self, member: ::flatbuffers::WIPOffset<Member<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Member>>(Commit::VT_MEMBER, member);
+  }
+  #[inline]
+  pub fn add_offsets(&mut self, offsets: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<CommittedOffset<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Commit::VT_OFFSETS, offsets);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> CommitBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    CommitBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Commit<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Commit::VT_OFFSETS,"offsets");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Commit<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Commit");
+      ds.field("member", &self.member());
+      ds.field("offsets", &self.offsets());
+      ds.finish()
+  }
+}
+pub enum FetchOffsetsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by OffsetsReply.
+pub struct FetchOffsets<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for FetchOffsets<'a> {
+  type Inner = FetchOffsets<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> FetchOffsets<'a> {
+  pub const VT_MEMBER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_PARTITIONS: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    FetchOffsets { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args FetchOffsetsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<FetchOffsets<'bldr>> {
+    let mut builder = FetchOffsetsBuilder::new(_fbb);
+    if let Some(x) = args.partitions { builder.add_partitions(x); }
+    if let Some(x) = args.member { builder.add_member(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn member(&self) -> Option<Member<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Member>>(FetchOffsets::VT_MEMBER, None)}
+  }
+  /// Absent asks for all that have an offset.
+  #[inline]
+  pub fn partitions(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>(FetchOffsets::VT_PARTITIONS, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for FetchOffsets<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Member>>("member", Self::VT_MEMBER, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>("partitions", Self::VT_PARTITIONS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct FetchOffsetsArgs<'a> {
+    pub member: Option<::flatbuffers::WIPOffset<Member<'a>>>,
+    pub partitions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>>>>,
+}
+impl<'a> Default for FetchOffsetsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    FetchOffsetsArgs {
+      member: None,
+      partitions: None,
+    }
+  }
+}
+
+pub struct FetchOffsetsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> FetchOffsetsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_member(&mut self, member: ::flatbuffers::WIPOffset<Member<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Member>>(FetchOffsets::VT_MEMBER, member);
+  }
+  #[inline]
+  pub fn add_partitions(&mut self, partitions: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<CommittedOffset<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(FetchOffsets::VT_PARTITIONS, partitions);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> FetchOffsetsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    FetchOffsetsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<FetchOffsets<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for FetchOffsets<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("FetchOffsets");
+      ds.field("member", &self.member());
+      ds.field("partitions", &self.partitions());
+      ds.finish()
+  }
+}
+pub enum DeleteOffsetsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by StatusReply.
+pub struct DeleteOffsets<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DeleteOffsets<'a> {
+  type Inner = DeleteOffsets<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DeleteOffsets<'a> {
+  pub const VT_PARTITIONS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DeleteOffsets { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args DeleteOffsetsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<DeleteOffsets<'bldr>> {
+    let mut builder = DeleteOffsetsBuilder::new(_fbb);
+    if let Some(x) = args.partitions { builder.add_partitions(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn partitions(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>(DeleteOffsets::VT_PARTITIONS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for DeleteOffsets<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>("partitions", Self::VT_PARTITIONS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DeleteOffsetsArgs<'a> {
+    pub partitions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>>>>,
+}
+impl<'a> Default for DeleteOffsetsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    DeleteOffsetsArgs {
+      partitions: None, // required field
+    }
+  }
+}
+
+pub struct DeleteOffsetsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DeleteOffsetsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_partitions(&mut self, partitions: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<CommittedOffset<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(DeleteOffsets::VT_PARTITIONS, partitions);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DeleteOffsetsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DeleteOffsetsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DeleteOffsets<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, DeleteOffsets::VT_PARTITIONS,"partitions");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DeleteOffsets<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DeleteOffsets");
+      ds.field("partitions", &self.partitions());
+      ds.finish()
+  }
+}
+pub enum DescribeGroupOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by GroupReply.
+pub struct DescribeGroup<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DescribeGroup<'a> {
+  type Inner = DescribeGroup<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DescribeGroup<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DescribeGroup { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args DescribeGroupArgs
+  ) -> ::flatbuffers::WIPOffset<DescribeGroup<'bldr>> {
+    let mut builder = DescribeGroupBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for DescribeGroup<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DescribeGroupArgs {
+}
+impl<'a> Default for DescribeGroupArgs {
+  #[inline]
+  fn default() -> Self {
+    DescribeGroupArgs {
+    }
+  }
+}
+
+pub struct DescribeGroupBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DescribeGroupBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DescribeGroupBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DescribeGroupBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DescribeGroup<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DescribeGroup<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DescribeGroup");
+      ds.finish()
+  }
+}
+pub enum DeleteGroupOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by GroupDeleted.
+pub struct DeleteGroup<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DeleteGroup<'a> {
+  type Inner = DeleteGroup<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DeleteGroup<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DeleteGroup { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args DeleteGroupArgs
+  ) -> ::flatbuffers::WIPOffset<DeleteGroup<'bldr>> {
+    let mut builder = DeleteGroupBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for DeleteGroup<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DeleteGroupArgs {
+}
+impl<'a> Default for DeleteGroupArgs {
+  #[inline]
+  fn default() -> Self {
+    DeleteGroupArgs {
+    }
+  }
+}
+
+pub struct DeleteGroupBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DeleteGroupBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DeleteGroupBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DeleteGroupBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DeleteGroup<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DeleteGroup<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DeleteGroup");
+      ds.finish()
+  }
+}
+pub enum GroupOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// For the group's coordinator, on any of its shards.
+pub struct Group<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Group<'a> {
+  type Inner = Group<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Group<'a> {
+  pub const VT_GROUP: ::flatbuffers::VOffsetT = 4;
+  pub const VT_BODY_TYPE: ::flatbuffers::VOffsetT = 6;
+  pub const VT_BODY: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Group { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GroupArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Group<'bldr>> {
+    let mut builder = GroupBuilder::new(_fbb);
+    if let Some(x) = args.body { builder.add_body(x); }
+    if let Some(x) = args.group { builder.add_group(x); }
+    builder.add_body_type(args.body_type);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn group(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Group::VT_GROUP, None).unwrap()}
+  }
+  #[inline]
+  pub fn body_type(&self) -> GroupBody {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<GroupBody>(Group::VT_BODY_TYPE, Some(GroupBody::NONE)).unwrap()}
+  }
+  #[inline]
+  pub fn body(&self) -> Option<::flatbuffers::Table<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Table<'a>>>(Group::VT_BODY, None)}
+  }
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_beat(&self) -> Option<Beat<'a>> {
+    if self.body_type() == GroupBody::Beat {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Beat::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_commit(&self) -> Option<Commit<'a>> {
+    if self.body_type() == GroupBody::Commit {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Commit::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_fetch_offsets(&self) -> Option<FetchOffsets<'a>> {
+    if self.body_type() == GroupBody::FetchOffsets {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { FetchOffsets::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_delete_offsets(&self) -> Option<DeleteOffsets<'a>> {
+    if self.body_type() == GroupBody::DeleteOffsets {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { DeleteOffsets::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_describe_group(&self) -> Option<DescribeGroup<'a>> {
+    if self.body_type() == GroupBody::DescribeGroup {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { DescribeGroup::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_delete_group(&self) -> Option<DeleteGroup<'a>> {
+    if self.body_type() == GroupBody::DeleteGroup {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { DeleteGroup::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for Group<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("group", Self::VT_GROUP, true)?
+     .visit_union::<GroupBody, _>("body_type", Self::VT_BODY_TYPE, "body", Self::VT_BODY, false, |key, v, pos| {
+        match key {
+          GroupBody::Beat => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Beat>>("GroupBody::Beat", pos),
+          GroupBody::Commit => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Commit>>("GroupBody::Commit", pos),
+          GroupBody::FetchOffsets => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FetchOffsets>>("GroupBody::FetchOffsets", pos),
+          GroupBody::DeleteOffsets => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DeleteOffsets>>("GroupBody::DeleteOffsets", pos),
+          GroupBody::DescribeGroup => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeGroup>>("GroupBody::DescribeGroup", pos),
+          GroupBody::DeleteGroup => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DeleteGroup>>("GroupBody::DeleteGroup", pos),
+          _ => Ok(()),
+        }
+     })?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GroupArgs<'a> {
+    pub group: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub body_type: GroupBody,
+    pub body: Option<::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>>,
+}
+impl<'a> Default for GroupArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    GroupArgs {
+      group: None, // required field
+      body_type: GroupBody::NONE,
+      body: None,
+    }
+  }
+}
+
+pub struct GroupBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GroupBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_group(&mut self, group: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Group::VT_GROUP, group);
+  }
+  #[inline]
+  pub fn add_body_type(&mut self, body_type: GroupBody) {
+    self.fbb_.push_slot::<GroupBody>(Group::VT_BODY_TYPE, body_type, GroupBody::NONE);
+  }
+  #[inline]
+  pub fn add_body(&mut self, body: ::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Group::VT_BODY, body);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GroupBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GroupBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Group<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Group::VT_GROUP,"group");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Group<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Group");
+      ds.field("group", &self.group());
+      ds.field("body_type", &self.body_type());
+      match self.body_type() {
+        GroupBody::Beat => {
+          if let Some(x) = self.body_as_beat() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        GroupBody::Commit => {
+          if let Some(x) = self.body_as_commit() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        GroupBody::FetchOffsets => {
+          if let Some(x) = self.body_as_fetch_offsets() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        GroupBody::DeleteOffsets => {
+          if let Some(x) = self.body_as_delete_offsets() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        GroupBody::DescribeGroup => {
+          if let Some(x) = self.body_as_describe_group() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        GroupBody::DeleteGroup => {
+          if let Some(x) = self.body_as_delete_group() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        _ => {
+          let x: Option<()> = None;
+          ds.field("body", &x)
+        },
+      };
+      ds.finish()
+  }
+}
 pub enum ClientFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -4320,6 +6036,51 @@ impl<'a> ClientFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_find_coordinator(&self) -> Option<FindCoordinator<'a>> {
+    if self.body_type() == ClientBody::FindCoordinator {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { FindCoordinator::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_list_groups(&self) -> Option<ListGroups<'a>> {
+    if self.body_type() == ClientBody::ListGroups {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { ListGroups::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_group(&self) -> Option<Group<'a>> {
+    if self.body_type() == ClientBody::Group {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Group::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ClientFrame<'_> {
@@ -4347,6 +6108,9 @@ impl ::flatbuffers::Verifiable for ClientFrame<'_> {
           ClientBody::Credit => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Credit>>("ClientBody::Credit", pos),
           ClientBody::DescribeCluster => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeCluster>>("ClientBody::DescribeCluster", pos),
           ClientBody::ElectLeaders => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ElectLeaders>>("ClientBody::ElectLeaders", pos),
+          ClientBody::FindCoordinator => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FindCoordinator>>("ClientBody::FindCoordinator", pos),
+          ClientBody::ListGroups => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ListGroups>>("ClientBody::ListGroups", pos),
+          ClientBody::Group => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Group>>("ClientBody::Group", pos),
           _ => Ok(()),
         }
      })?
@@ -4515,6 +6279,27 @@ impl ::core::fmt::Debug for ClientFrame<'_> {
         },
         ClientBody::ElectLeaders => {
           if let Some(x) = self.body_as_elect_leaders() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::FindCoordinator => {
+          if let Some(x) = self.body_as_find_coordinator() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::ListGroups => {
+          if let Some(x) = self.body_as_list_groups() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::Group => {
+          if let Some(x) = self.body_as_group() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -7208,6 +8993,1411 @@ impl ::core::fmt::Debug for ClusterReply<'_> {
       ds.finish()
   }
 }
+pub enum CoordinatorReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct CoordinatorReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for CoordinatorReply<'a> {
+  type Inner = CoordinatorReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> CoordinatorReply<'a> {
+  pub const VT_BROKER: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    CoordinatorReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args CoordinatorReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<CoordinatorReply<'bldr>> {
+    let mut builder = CoordinatorReplyBuilder::new(_fbb);
+    if let Some(x) = args.broker { builder.add_broker(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn broker(&self) -> Broker<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Broker>>(CoordinatorReply::VT_BROKER, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for CoordinatorReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Broker>>("broker", Self::VT_BROKER, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct CoordinatorReplyArgs<'a> {
+    pub broker: Option<::flatbuffers::WIPOffset<Broker<'a>>>,
+}
+impl<'a> Default for CoordinatorReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    CoordinatorReplyArgs {
+      broker: None, // required field
+    }
+  }
+}
+
+pub struct CoordinatorReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> CoordinatorReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_broker(&mut self, broker: ::flatbuffers::WIPOffset<Broker<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Broker>>(CoordinatorReply::VT_BROKER, broker);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> CoordinatorReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    CoordinatorReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<CoordinatorReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, CoordinatorReply::VT_BROKER,"broker");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for CoordinatorReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("CoordinatorReply");
+      ds.field("broker", &self.broker());
+      ds.finish()
+  }
+}
+pub enum GroupSummaryOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct GroupSummary<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GroupSummary<'a> {
+  type Inner = GroupSummary<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GroupSummary<'a> {
+  pub const VT_ID: ::flatbuffers::VOffsetT = 4;
+  pub const VT_CLASSIC: ::flatbuffers::VOffsetT = 6;
+  pub const VT_STATE: ::flatbuffers::VOffsetT = 8;
+  pub const VT_PROTOCOL_TYPE: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GroupSummary { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GroupSummaryArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<GroupSummary<'bldr>> {
+    let mut builder = GroupSummaryBuilder::new(_fbb);
+    if let Some(x) = args.protocol_type { builder.add_protocol_type(x); }
+    if let Some(x) = args.state { builder.add_state(x); }
+    if let Some(x) = args.id { builder.add_id(x); }
+    builder.add_classic(args.classic);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn id(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(GroupSummary::VT_ID, None).unwrap()}
+  }
+  /// Its members use Kafka's classic protocol, or it has never had any.
+  #[inline]
+  pub fn classic(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(GroupSummary::VT_CLASSIC, Some(false)).unwrap()}
+  }
+  /// Kafka's name for it.
+  #[inline]
+  pub fn state(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(GroupSummary::VT_STATE, None).unwrap()}
+  }
+  #[inline]
+  pub fn protocol_type(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(GroupSummary::VT_PROTOCOL_TYPE, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for GroupSummary<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("id", Self::VT_ID, true)?
+     .visit_field::<bool>("classic", Self::VT_CLASSIC, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("state", Self::VT_STATE, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("protocol_type", Self::VT_PROTOCOL_TYPE, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GroupSummaryArgs<'a> {
+    pub id: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub classic: bool,
+    pub state: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub protocol_type: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for GroupSummaryArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    GroupSummaryArgs {
+      id: None, // required field
+      classic: false,
+      state: None, // required field
+      protocol_type: None, // required field
+    }
+  }
+}
+
+pub struct GroupSummaryBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GroupSummaryBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_id(&mut self, id: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(GroupSummary::VT_ID, id);
+  }
+  #[inline]
+  pub fn add_classic(&mut self, classic: bool) {
+    self.fbb_.push_slot::<bool>(GroupSummary::VT_CLASSIC, classic, false);
+  }
+  #[inline]
+  pub fn add_state(&mut self, state: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(GroupSummary::VT_STATE, state);
+  }
+  #[inline]
+  pub fn add_protocol_type(&mut self, protocol_type: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(GroupSummary::VT_PROTOCOL_TYPE, protocol_type);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GroupSummaryBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GroupSummaryBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GroupSummary<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, GroupSummary::VT_ID,"id");
+    self.fbb_.required(o, GroupSummary::VT_STATE,"state");
+    self.fbb_.required(o, GroupSummary::VT_PROTOCOL_TYPE,"protocol_type");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GroupSummary<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GroupSummary");
+      ds.field("id", &self.id());
+      ds.field("classic", &self.classic());
+      ds.field("state", &self.state());
+      ds.field("protocol_type", &self.protocol_type());
+      ds.finish()
+  }
+}
+pub enum GroupsReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct GroupsReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GroupsReply<'a> {
+  type Inner = GroupsReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GroupsReply<'a> {
+  pub const VT_GROUPS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GroupsReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GroupsReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<GroupsReply<'bldr>> {
+    let mut builder = GroupsReplyBuilder::new(_fbb);
+    if let Some(x) = args.groups { builder.add_groups(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn groups(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<GroupSummary<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<GroupSummary>>>>(GroupsReply::VT_GROUPS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for GroupsReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<GroupSummary>>>>("groups", Self::VT_GROUPS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GroupsReplyArgs<'a> {
+    pub groups: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<GroupSummary<'a>>>>>,
+}
+impl<'a> Default for GroupsReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    GroupsReplyArgs {
+      groups: None, // required field
+    }
+  }
+}
+
+pub struct GroupsReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GroupsReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_groups(&mut self, groups: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<GroupSummary<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(GroupsReply::VT_GROUPS, groups);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GroupsReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GroupsReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GroupsReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, GroupsReply::VT_GROUPS,"groups");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GroupsReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GroupsReply");
+      ds.field("groups", &self.groups());
+      ds.finish()
+  }
+}
+pub enum ShareOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Some of a topic's partitions.
+pub struct Share<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Share<'a> {
+  type Inner = Share<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Share<'a> {
+  pub const VT_ID: ::flatbuffers::VOffsetT = 4;
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 6;
+  pub const VT_INDEXES: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Share { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ShareArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Share<'bldr>> {
+    let mut builder = ShareBuilder::new(_fbb);
+    if let Some(x) = args.indexes { builder.add_indexes(x); }
+    if let Some(x) = args.name { builder.add_name(x); }
+    if let Some(x) = args.id { builder.add_id(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn id(&self) -> &'a Id {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Id>(Share::VT_ID, None).unwrap()}
+  }
+  #[inline]
+  pub fn name(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Share::VT_NAME, None).unwrap()}
+  }
+  #[inline]
+  pub fn indexes(&self) -> ::flatbuffers::Vector<'a, u32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u32>>>(Share::VT_INDEXES, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Share<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<Id>("id", Self::VT_ID, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u32>>>("indexes", Self::VT_INDEXES, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ShareArgs<'a> {
+    pub id: Option<&'a Id>,
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub indexes: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u32>>>,
+}
+impl<'a> Default for ShareArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ShareArgs {
+      id: None, // required field
+      name: None, // required field
+      indexes: None, // required field
+    }
+  }
+}
+
+pub struct ShareBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ShareBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_id(&mut self, id: &Id) {
+    self.fbb_.push_slot_always::<&Id>(Share::VT_ID, id);
+  }
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Share::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_indexes(&mut self, indexes: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Share::VT_INDEXES, indexes);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ShareBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ShareBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Share<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Share::VT_ID,"id");
+    self.fbb_.required(o, Share::VT_NAME,"name");
+    self.fbb_.required(o, Share::VT_INDEXES,"indexes");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Share<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Share");
+      ds.field("id", &self.id());
+      ds.field("name", &self.name());
+      ds.field("indexes", &self.indexes());
+      ds.finish()
+  }
+}
+pub enum BeatReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct BeatReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for BeatReply<'a> {
+  type Inner = BeatReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> BeatReply<'a> {
+  pub const VT_MEMBER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_EPOCH: ::flatbuffers::VOffsetT = 6;
+  pub const VT_INTERVAL_MS: ::flatbuffers::VOffsetT = 8;
+  pub const VT_ASSIGNED: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    BeatReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args BeatReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<BeatReply<'bldr>> {
+    let mut builder = BeatReplyBuilder::new(_fbb);
+    if let Some(x) = args.assigned { builder.add_assigned(x); }
+    builder.add_interval_ms(args.interval_ms);
+    builder.add_epoch(args.epoch);
+    if let Some(x) = args.member { builder.add_member(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn member(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(BeatReply::VT_MEMBER, None).unwrap()}
+  }
+  #[inline]
+  pub fn epoch(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(BeatReply::VT_EPOCH, Some(0)).unwrap()}
+  }
+  /// Until the next Beat. One whose `owned` has changed should come at once.
+  #[inline]
+  pub fn interval_ms(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(BeatReply::VT_INTERVAL_MS, Some(0)).unwrap()}
+  }
+  /// All that the member may read. It is sure to be there if the Beat left nothing out.
+  #[inline]
+  pub fn assigned(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share>>>>(BeatReply::VT_ASSIGNED, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for BeatReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("member", Self::VT_MEMBER, true)?
+     .visit_field::<i32>("epoch", Self::VT_EPOCH, false)?
+     .visit_field::<u32>("interval_ms", Self::VT_INTERVAL_MS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Share>>>>("assigned", Self::VT_ASSIGNED, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct BeatReplyArgs<'a> {
+    pub member: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub epoch: i32,
+    pub interval_ms: u32,
+    pub assigned: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share<'a>>>>>,
+}
+impl<'a> Default for BeatReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    BeatReplyArgs {
+      member: None, // required field
+      epoch: 0,
+      interval_ms: 0,
+      assigned: None,
+    }
+  }
+}
+
+pub struct BeatReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BeatReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_member(&mut self, member: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(BeatReply::VT_MEMBER, member);
+  }
+  #[inline]
+  pub fn add_epoch(&mut self, epoch: i32) {
+    self.fbb_.push_slot::<i32>(BeatReply::VT_EPOCH, epoch, 0);
+  }
+  #[inline]
+  pub fn add_interval_ms(&mut self, interval_ms: u32) {
+    self.fbb_.push_slot::<u32>(BeatReply::VT_INTERVAL_MS, interval_ms, 0);
+  }
+  #[inline]
+  pub fn add_assigned(&mut self, assigned: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Share<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(BeatReply::VT_ASSIGNED, assigned);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BeatReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    BeatReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<BeatReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, BeatReply::VT_MEMBER,"member");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for BeatReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("BeatReply");
+      ds.field("member", &self.member());
+      ds.field("epoch", &self.epoch());
+      ds.field("interval_ms", &self.interval_ms());
+      ds.field("assigned", &self.assigned());
+      ds.finish()
+  }
+}
+pub enum StatusOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Status<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Status<'a> {
+  type Inner = Status<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Status<'a> {
+  pub const VT_ERROR: ::flatbuffers::VOffsetT = 4;
+  pub const VT_MESSAGE: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Status { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args StatusArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Status<'bldr>> {
+    let mut builder = StatusBuilder::new(_fbb);
+    if let Some(x) = args.message { builder.add_message(x); }
+    builder.add_error(args.error);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn error(&self) -> ErrorCode {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<ErrorCode>(Status::VT_ERROR, Some(ErrorCode::Unknown)).unwrap()}
+  }
+  #[inline]
+  pub fn message(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Status::VT_MESSAGE, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Status<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<ErrorCode>("error", Self::VT_ERROR, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("message", Self::VT_MESSAGE, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct StatusArgs<'a> {
+    pub error: ErrorCode,
+    pub message: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for StatusArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    StatusArgs {
+      error: ErrorCode::Unknown,
+      message: None,
+    }
+  }
+}
+
+pub struct StatusBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> StatusBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_error(&mut self, error: ErrorCode) {
+    self.fbb_.push_slot::<ErrorCode>(Status::VT_ERROR, error, ErrorCode::Unknown);
+  }
+  #[inline]
+  pub fn add_message(&mut self, message: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Status::VT_MESSAGE, message);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> StatusBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    StatusBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Status<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Status<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Status");
+      ds.field("error", &self.error());
+      ds.field("message", &self.message());
+      ds.finish()
+  }
+}
+pub enum StatusReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// One for each partition of the request.
+pub struct StatusReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for StatusReply<'a> {
+  type Inner = StatusReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> StatusReply<'a> {
+  pub const VT_RESULTS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    StatusReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args StatusReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<StatusReply<'bldr>> {
+    let mut builder = StatusReplyBuilder::new(_fbb);
+    if let Some(x) = args.results { builder.add_results(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn results(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Status<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Status>>>>(StatusReply::VT_RESULTS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for StatusReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Status>>>>("results", Self::VT_RESULTS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct StatusReplyArgs<'a> {
+    pub results: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Status<'a>>>>>,
+}
+impl<'a> Default for StatusReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    StatusReplyArgs {
+      results: None, // required field
+    }
+  }
+}
+
+pub struct StatusReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> StatusReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_results(&mut self, results: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Status<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(StatusReply::VT_RESULTS, results);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> StatusReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    StatusReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<StatusReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, StatusReply::VT_RESULTS,"results");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for StatusReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("StatusReply");
+      ds.field("results", &self.results());
+      ds.finish()
+  }
+}
+pub enum OffsetsReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct OffsetsReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for OffsetsReply<'a> {
+  type Inner = OffsetsReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> OffsetsReply<'a> {
+  pub const VT_OFFSETS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    OffsetsReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args OffsetsReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<OffsetsReply<'bldr>> {
+    let mut builder = OffsetsReplyBuilder::new(_fbb);
+    if let Some(x) = args.offsets { builder.add_offsets(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn offsets(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>(OffsetsReply::VT_OFFSETS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for OffsetsReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>("offsets", Self::VT_OFFSETS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct OffsetsReplyArgs<'a> {
+    pub offsets: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>>>>,
+}
+impl<'a> Default for OffsetsReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    OffsetsReplyArgs {
+      offsets: None, // required field
+    }
+  }
+}
+
+pub struct OffsetsReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> OffsetsReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_offsets(&mut self, offsets: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<CommittedOffset<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(OffsetsReply::VT_OFFSETS, offsets);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> OffsetsReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    OffsetsReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<OffsetsReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, OffsetsReply::VT_OFFSETS,"offsets");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for OffsetsReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("OffsetsReply");
+      ds.field("offsets", &self.offsets());
+      ds.finish()
+  }
+}
+pub enum MemberStatusOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct MemberStatus<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for MemberStatus<'a> {
+  type Inner = MemberStatus<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> MemberStatus<'a> {
+  pub const VT_MEMBER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_CLIENT_ID: ::flatbuffers::VOffsetT = 6;
+  pub const VT_HOST: ::flatbuffers::VOffsetT = 8;
+  pub const VT_RACK: ::flatbuffers::VOffsetT = 10;
+  pub const VT_TOPICS: ::flatbuffers::VOffsetT = 12;
+  pub const VT_PATTERN: ::flatbuffers::VOffsetT = 14;
+  pub const VT_ASSIGNED: ::flatbuffers::VOffsetT = 16;
+  pub const VT_TARGET: ::flatbuffers::VOffsetT = 18;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    MemberStatus { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args MemberStatusArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<MemberStatus<'bldr>> {
+    let mut builder = MemberStatusBuilder::new(_fbb);
+    if let Some(x) = args.target { builder.add_target(x); }
+    if let Some(x) = args.assigned { builder.add_assigned(x); }
+    if let Some(x) = args.pattern { builder.add_pattern(x); }
+    if let Some(x) = args.topics { builder.add_topics(x); }
+    if let Some(x) = args.rack { builder.add_rack(x); }
+    if let Some(x) = args.host { builder.add_host(x); }
+    if let Some(x) = args.client_id { builder.add_client_id(x); }
+    if let Some(x) = args.member { builder.add_member(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn member(&self) -> Member<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Member>>(MemberStatus::VT_MEMBER, None).unwrap()}
+  }
+  #[inline]
+  pub fn client_id(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(MemberStatus::VT_CLIENT_ID, None).unwrap()}
+  }
+  #[inline]
+  pub fn host(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(MemberStatus::VT_HOST, None).unwrap()}
+  }
+  #[inline]
+  pub fn rack(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(MemberStatus::VT_RACK, None)}
+  }
+  #[inline]
+  pub fn topics(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>(MemberStatus::VT_TOPICS, None).unwrap()}
+  }
+  #[inline]
+  pub fn pattern(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(MemberStatus::VT_PATTERN, None)}
+  }
+  #[inline]
+  pub fn assigned(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share>>>>(MemberStatus::VT_ASSIGNED, None).unwrap()}
+  }
+  /// What it will have when the rebalance is over.
+  #[inline]
+  pub fn target(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share>>>>(MemberStatus::VT_TARGET, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for MemberStatus<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Member>>("member", Self::VT_MEMBER, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("client_id", Self::VT_CLIENT_ID, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("host", Self::VT_HOST, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("rack", Self::VT_RACK, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<&'_ str>>>>("topics", Self::VT_TOPICS, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("pattern", Self::VT_PATTERN, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Share>>>>("assigned", Self::VT_ASSIGNED, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Share>>>>("target", Self::VT_TARGET, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct MemberStatusArgs<'a> {
+    pub member: Option<::flatbuffers::WIPOffset<Member<'a>>>,
+    pub client_id: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub host: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub rack: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub topics: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<&'a str>>>>,
+    pub pattern: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub assigned: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share<'a>>>>>,
+    pub target: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share<'a>>>>>,
+}
+impl<'a> Default for MemberStatusArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    MemberStatusArgs {
+      member: None, // required field
+      client_id: None, // required field
+      host: None, // required field
+      rack: None,
+      topics: None, // required field
+      pattern: None,
+      assigned: None, // required field
+      target: None, // required field
+    }
+  }
+}
+
+pub struct MemberStatusBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MemberStatusBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_member(&mut self, member: ::flatbuffers::WIPOffset<Member<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Member>>(MemberStatus::VT_MEMBER, member);
+  }
+  #[inline]
+  pub fn add_client_id(&mut self, client_id: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MemberStatus::VT_CLIENT_ID, client_id);
+  }
+  #[inline]
+  pub fn add_host(&mut self, host: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MemberStatus::VT_HOST, host);
+  }
+  #[inline]
+  pub fn add_rack(&mut self, rack: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MemberStatus::VT_RACK, rack);
+  }
+  #[inline]
+  pub fn add_topics(&mut self, topics: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<&'b  str>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MemberStatus::VT_TOPICS, topics);
+  }
+  #[inline]
+  pub fn add_pattern(&mut self, pattern: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MemberStatus::VT_PATTERN, pattern);
+  }
+  #[inline]
+  pub fn add_assigned(&mut self, assigned: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Share<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MemberStatus::VT_ASSIGNED, assigned);
+  }
+  #[inline]
+  pub fn add_target(&mut self, target: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Share<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MemberStatus::VT_TARGET, target);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MemberStatusBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    MemberStatusBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<MemberStatus<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, MemberStatus::VT_MEMBER,"member");
+    self.fbb_.required(o, MemberStatus::VT_CLIENT_ID,"client_id");
+    self.fbb_.required(o, MemberStatus::VT_HOST,"host");
+    self.fbb_.required(o, MemberStatus::VT_TOPICS,"topics");
+    self.fbb_.required(o, MemberStatus::VT_ASSIGNED,"assigned");
+    self.fbb_.required(o, MemberStatus::VT_TARGET,"target");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for MemberStatus<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("MemberStatus");
+      ds.field("member", &self.member());
+      ds.field("client_id", &self.client_id());
+      ds.field("host", &self.host());
+      ds.field("rack", &self.rack());
+      ds.field("topics", &self.topics());
+      ds.field("pattern", &self.pattern());
+      ds.field("assigned", &self.assigned());
+      ds.field("target", &self.target());
+      ds.finish()
+  }
+}
+pub enum GroupReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct GroupReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GroupReply<'a> {
+  type Inner = GroupReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GroupReply<'a> {
+  pub const VT_SUMMARY: ::flatbuffers::VOffsetT = 4;
+  pub const VT_ASSIGNOR: ::flatbuffers::VOffsetT = 6;
+  pub const VT_EPOCH: ::flatbuffers::VOffsetT = 8;
+  pub const VT_ASSIGNMENT_EPOCH: ::flatbuffers::VOffsetT = 10;
+  pub const VT_MEMBERS: ::flatbuffers::VOffsetT = 12;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GroupReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args GroupReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<GroupReply<'bldr>> {
+    let mut builder = GroupReplyBuilder::new(_fbb);
+    if let Some(x) = args.members { builder.add_members(x); }
+    builder.add_assignment_epoch(args.assignment_epoch);
+    builder.add_epoch(args.epoch);
+    if let Some(x) = args.assignor { builder.add_assignor(x); }
+    if let Some(x) = args.summary { builder.add_summary(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn summary(&self) -> GroupSummary<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<GroupSummary>>(GroupReply::VT_SUMMARY, None).unwrap()}
+  }
+  #[inline]
+  pub fn assignor(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(GroupReply::VT_ASSIGNOR, None).unwrap()}
+  }
+  #[inline]
+  pub fn epoch(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(GroupReply::VT_EPOCH, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn assignment_epoch(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(GroupReply::VT_ASSIGNMENT_EPOCH, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn members(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<MemberStatus<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<MemberStatus>>>>(GroupReply::VT_MEMBERS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for GroupReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<GroupSummary>>("summary", Self::VT_SUMMARY, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("assignor", Self::VT_ASSIGNOR, true)?
+     .visit_field::<i32>("epoch", Self::VT_EPOCH, false)?
+     .visit_field::<i32>("assignment_epoch", Self::VT_ASSIGNMENT_EPOCH, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<MemberStatus>>>>("members", Self::VT_MEMBERS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GroupReplyArgs<'a> {
+    pub summary: Option<::flatbuffers::WIPOffset<GroupSummary<'a>>>,
+    pub assignor: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub epoch: i32,
+    pub assignment_epoch: i32,
+    pub members: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<MemberStatus<'a>>>>>,
+}
+impl<'a> Default for GroupReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    GroupReplyArgs {
+      summary: None, // required field
+      assignor: None, // required field
+      epoch: 0,
+      assignment_epoch: 0,
+      members: None, // required field
+    }
+  }
+}
+
+pub struct GroupReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GroupReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_summary(&mut self, summary: ::flatbuffers::WIPOffset<GroupSummary<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<GroupSummary>>(GroupReply::VT_SUMMARY, summary);
+  }
+  #[inline]
+  pub fn add_assignor(&mut self, assignor: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(GroupReply::VT_ASSIGNOR, assignor);
+  }
+  #[inline]
+  pub fn add_epoch(&mut self, epoch: i32) {
+    self.fbb_.push_slot::<i32>(GroupReply::VT_EPOCH, epoch, 0);
+  }
+  #[inline]
+  pub fn add_assignment_epoch(&mut self, assignment_epoch: i32) {
+    self.fbb_.push_slot::<i32>(GroupReply::VT_ASSIGNMENT_EPOCH, assignment_epoch, 0);
+  }
+  #[inline]
+  pub fn add_members(&mut self, members: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<MemberStatus<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(GroupReply::VT_MEMBERS, members);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GroupReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GroupReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GroupReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, GroupReply::VT_SUMMARY,"summary");
+    self.fbb_.required(o, GroupReply::VT_ASSIGNOR,"assignor");
+    self.fbb_.required(o, GroupReply::VT_MEMBERS,"members");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GroupReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GroupReply");
+      ds.field("summary", &self.summary());
+      ds.field("assignor", &self.assignor());
+      ds.field("epoch", &self.epoch());
+      ds.field("assignment_epoch", &self.assignment_epoch());
+      ds.field("members", &self.members());
+      ds.finish()
+  }
+}
+pub enum GroupDeletedOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct GroupDeleted<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for GroupDeleted<'a> {
+  type Inner = GroupDeleted<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> GroupDeleted<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    GroupDeleted { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args GroupDeletedArgs
+  ) -> ::flatbuffers::WIPOffset<GroupDeleted<'bldr>> {
+    let mut builder = GroupDeletedBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for GroupDeleted<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct GroupDeletedArgs {
+}
+impl<'a> Default for GroupDeletedArgs {
+  #[inline]
+  fn default() -> Self {
+    GroupDeletedArgs {
+    }
+  }
+}
+
+pub struct GroupDeletedBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> GroupDeletedBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> GroupDeletedBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    GroupDeletedBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<GroupDeleted<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for GroupDeleted<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("GroupDeleted");
+      ds.finish()
+  }
+}
 pub enum ServerFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -7462,6 +10652,111 @@ impl<'a> ServerFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_coordinator_reply(&self) -> Option<CoordinatorReply<'a>> {
+    if self.body_type() == ServerBody::CoordinatorReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { CoordinatorReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_groups_reply(&self) -> Option<GroupsReply<'a>> {
+    if self.body_type() == ServerBody::GroupsReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { GroupsReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_beat_reply(&self) -> Option<BeatReply<'a>> {
+    if self.body_type() == ServerBody::BeatReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { BeatReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_status_reply(&self) -> Option<StatusReply<'a>> {
+    if self.body_type() == ServerBody::StatusReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { StatusReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_offsets_reply(&self) -> Option<OffsetsReply<'a>> {
+    if self.body_type() == ServerBody::OffsetsReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { OffsetsReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_group_reply(&self) -> Option<GroupReply<'a>> {
+    if self.body_type() == ServerBody::GroupReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { GroupReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_group_deleted(&self) -> Option<GroupDeleted<'a>> {
+    if self.body_type() == ServerBody::GroupDeleted {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { GroupDeleted::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ServerFrame<'_> {
@@ -7486,6 +10781,13 @@ impl ::flatbuffers::Verifiable for ServerFrame<'_> {
           ServerBody::ProducerReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ProducerReply>>("ServerBody::ProducerReply", pos),
           ServerBody::Push => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Push>>("ServerBody::Push", pos),
           ServerBody::ClusterReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ClusterReply>>("ServerBody::ClusterReply", pos),
+          ServerBody::CoordinatorReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<CoordinatorReply>>("ServerBody::CoordinatorReply", pos),
+          ServerBody::GroupsReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GroupsReply>>("ServerBody::GroupsReply", pos),
+          ServerBody::BeatReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<BeatReply>>("ServerBody::BeatReply", pos),
+          ServerBody::StatusReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<StatusReply>>("ServerBody::StatusReply", pos),
+          ServerBody::OffsetsReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<OffsetsReply>>("ServerBody::OffsetsReply", pos),
+          ServerBody::GroupReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GroupReply>>("ServerBody::GroupReply", pos),
+          ServerBody::GroupDeleted => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GroupDeleted>>("ServerBody::GroupDeleted", pos),
           _ => Ok(()),
         }
      })?
@@ -7633,6 +10935,55 @@ impl ::core::fmt::Debug for ServerFrame<'_> {
         },
         ServerBody::ClusterReply => {
           if let Some(x) = self.body_as_cluster_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::CoordinatorReply => {
+          if let Some(x) = self.body_as_coordinator_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::GroupsReply => {
+          if let Some(x) = self.body_as_groups_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::BeatReply => {
+          if let Some(x) = self.body_as_beat_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::StatusReply => {
+          if let Some(x) = self.body_as_status_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::OffsetsReply => {
+          if let Some(x) = self.body_as_offsets_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::GroupReply => {
+          if let Some(x) = self.body_as_group_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::GroupDeleted => {
+          if let Some(x) = self.body_as_group_deleted() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")

@@ -13,6 +13,8 @@ mod frame;
 #[rustfmt::skip]
 #[allow(warnings, unsafe_code, unreachable_pub, clippy::all, clippy::undocumented_unsafe_blocks)]
 mod generated;
+mod group_reply;
+mod group_request;
 mod message;
 mod plain;
 #[cfg(test)]

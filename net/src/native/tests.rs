@@ -56,6 +56,57 @@ fn fetch_reply(batches: Vec<Bytes>, format: RecordFormat) -> ServerMessage {
     reply(Response::Fetch(vec![outcome]), format)
 }
 
+fn member(text: &str, number: u32) -> MemberRef {
+    MemberRef { id: text.into(), instance: Some(text.into()), epoch: number as i32 }
+}
+
+fn group_offset(text: &str, number: u32) -> (NamedPartition, Committed) {
+    let (leader_epoch, topic_id) = (Some(LeaderEpoch(3)), Some(PARTITION.topic));
+    let committed =
+        Committed { offset: Offset(number.into()), leader_epoch, metadata: text.into(), topic_id };
+    (NamedPartition { topic: text.into(), index: number as i32 }, committed)
+}
+
+fn group_replies(text: &str, number: u32, refusal: &Refusal) -> [GroupReply; 5] {
+    let shares = vec![TopicShare { id: PARTITION.topic, name: text.into(), indexes: vec![number] }];
+    let (named, committed) = group_offset(text, number);
+    let described = MemberDescription {
+        member: member(text, number),
+        client_id: "c".into(),
+        host: "h".into(),
+        rack: Some("r".into()),
+        topics: vec![text.into()],
+        pattern: Some("p".into()),
+        assigned: shares.clone(),
+        ..Default::default()
+    };
+    let summary = GroupSummary {
+        id: text.into(),
+        is_classic: true,
+        state: "s".into(),
+        protocol_type: "t".into(),
+    };
+    let interval = std::time::Duration::from_secs(5);
+    [
+        GroupReply::Beat(BeatReply {
+            member: text.into(),
+            epoch: 4,
+            interval,
+            assigned: Some(shares),
+        }),
+        GroupReply::Each(vec![Ok(()), Err(refusal.clone())]),
+        GroupReply::Offsets(vec![(named.clone(), None), (named, Some(committed))]),
+        GroupReply::Described(GroupDescription {
+            summary,
+            assignor: "a".into(),
+            epoch: 2,
+            assignment_epoch: 1,
+            members: vec![described],
+        }),
+        GroupReply::Done,
+    ]
+}
+
 fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage> {
     let (partition, offset, topic) = (PARTITION, Offset(number.into()), || text.to_owned());
     let assignment = vec![vec![BrokerId(0), BrokerId(2)], vec![]];
@@ -87,6 +138,31 @@ fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage>
         ControlRequest::GrowTopic { topic: topic(), partitions: number, assignment },
         ControlRequest::DeleteTopic { topic: topic() },
         ControlRequest::InitProducer,
+        ControlRequest::ElectLeaders { partitions: vec![partition], unclean: true },
+    ];
+    let (member, (named, committed)) = (member(text, number), group_offset(text, number));
+    let beat = Beat {
+        member: member.clone(),
+        client_id: topic(),
+        rack: Some(topic()),
+        rebalance_timeout: Some(std::time::Duration::from_secs(9)),
+        topics: Some(vec![topic()]),
+        pattern: Some(topic()),
+        assignor: Some(topic()),
+        owned: Some([partition].into()),
+    };
+    let actions = [
+        GroupAction::Beat(beat),
+        GroupAction::Beat(Beat::default()),
+        GroupAction::Commit {
+            member: Some(member.clone()),
+            offsets: vec![(named.clone(), committed)],
+        },
+        GroupAction::Offsets { member: Some(member), partitions: Some(vec![named.clone()]) },
+        GroupAction::Offsets { member: None, partitions: None },
+        GroupAction::DeleteOffsets(vec![named]),
+        GroupAction::Describe,
+        GroupAction::Delete,
     ];
     let requests = [
         Request::Metadata(MetadataRequest { topics: None, auto_create: false }),
@@ -104,8 +180,13 @@ fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage>
         ),
         Request::DescribeConfig { topic: topic() },
         Request::DescribeCluster,
+        Request::FindCoordinator { group: topic() },
+        Request::ListGroups,
     ];
-    let requests = requests.into_iter().chain(control.map(Request::Control));
+    let requests = requests
+        .into_iter()
+        .chain(control.map(Request::Control))
+        .chain(actions.map(|action| Request::Group(GroupRequest { group: topic(), action })));
     let others = [
         request(produce(Acks::All), RecordFormat::Plain),
         request(fetch, RecordFormat::Plain),
@@ -165,6 +246,7 @@ fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ServerMessage>
             offline: 1,
         },
     };
+    let of_groups = group_replies(text, number, &refusal).map(Response::Group);
     let responses = [
         Response::Cluster(cluster),
         Response::Refused(refusal.clone()),
@@ -197,7 +279,8 @@ fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ServerMessage>
         ServerMessage::Push(pushes.into()),
         ServerMessage::Goodbye(refusal),
     ];
-    responses.into_iter().map(|each| reply(each, RecordFormat::Batches)).chain(others).collect()
+    let responses = responses.into_iter().chain(of_groups);
+    responses.map(|each| reply(each, RecordFormat::Batches)).chain(others).collect()
 }
 
 fn batches() -> impl Strategy<Value = Bytes> {

@@ -54,12 +54,15 @@ impl<P: Platform> Store<P> {
         self.journal.capacity_bytes.min(self.options.replay_bytes)
     }
 
+    pub fn has_room_now(&self) -> bool {
+        self.first_in_line.get() == 0 && self.has_room(&self.state.borrow())
+    }
+
     /// Waits until an append would be taken within the budgets, or refused.
     pub async fn room(&self) {
-        let ready = || self.first_in_line.get() == 0 && self.has_room(&self.state.borrow());
-        if !ready() {
+        if !self.has_room_now() {
             self.checkpoint_due.notify();
-            self.progress.until_true(ready).await;
+            self.progress.until_true(|| self.has_room_now()).await;
         }
     }
 

@@ -4,6 +4,7 @@ mod checks;
 pub mod compaction;
 mod elections;
 mod faults;
+pub mod groups;
 pub mod harness;
 mod isr;
 mod load;

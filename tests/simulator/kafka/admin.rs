@@ -73,16 +73,6 @@ fn two_billion_topics_or_an_api_that_is_not_served_close_that_connection_alone()
             assert!(kafka.reply::<MetadataResponse>(1).await.is_none());
         }
         assert_eq!(other.call(1, DescribeAclsRequest::default()).await.error_code, 54);
-        for version in 0..=6 {
-            let keys = Vec::from_iter((version >= 4).then(|| "group".into()));
-            let reply = other
-                .call(version, FindCoordinatorRequest::default().with_coordinator_keys(keys))
-                .await;
-            assert_eq!(
-                reply.coordinators.first().map_or(reply.error_code, |each| each.error_code),
-                15
-            );
-        }
     });
 }
 

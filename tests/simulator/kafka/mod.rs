@@ -3,6 +3,7 @@
 mod admin;
 mod compaction;
 mod elections;
+mod groups;
 mod reads;
 mod writes;
 

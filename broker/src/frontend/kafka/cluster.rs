@@ -1,5 +1,6 @@
 //! What the cluster has and serves: ApiVersions, Metadata and their kin.
 
+use chiplog_core::controller::is_internal;
 use chiplog_core::metadata::Standing;
 use chiplog_core::request::{self, PartitionDescription, Request, Response, TopicDescription};
 use chiplog_core::{BrokerId, PartitionId, TopicId};
@@ -8,14 +9,13 @@ use chiplog_net::kafka::messages::describe_cluster_response::DescribeClusterBrok
 use chiplog_net::kafka::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
 };
-use chiplog_net::kafka::messages::find_coordinator_response::Coordinator;
 use chiplog_net::kafka::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use chiplog_net::kafka::messages::{
     self, ApiKey, ApiVersionsResponse, DescribeAclsResponse, DescribeClusterRequest,
     DescribeClusterResponse, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
-    FindCoordinatorRequest, FindCoordinatorResponse, MetadataRequest, MetadataResponse,
+    MetadataRequest, MetadataResponse,
 };
 use chiplog_net::kafka::{APIS, Api, ResponseError};
 
@@ -41,22 +41,6 @@ pub(super) fn api_versions() -> ApiVersionsResponse {
             .with_max_version(*versions.end())
     };
     ApiVersionsResponse::default().with_api_keys(APIS.iter().map(describe).collect())
-}
-
-pub(super) fn no_coordinator(
-    request: FindCoordinatorRequest,
-    version: i16,
-) -> FindCoordinatorResponse {
-    let code = ResponseError::CoordinatorNotAvailable.code();
-    let message = Some(text("this release has no consumer groups or transactions"));
-    if version < 4 {
-        let reply = FindCoordinatorResponse::default().with_node_id((-1).into()).with_port(-1);
-        return reply.with_error_code(code).with_error_message(message);
-    }
-    let none = Coordinator::default().with_node_id((-1).into()).with_port(-1).with_error_code(code);
-    let each = |key| none.clone().with_key(key).with_error_message(message.clone());
-    FindCoordinatorResponse::default()
-        .with_coordinators(request.coordinator_keys.into_iter().map(each).collect())
 }
 
 pub(super) fn no_acls() -> DescribeAclsResponse {
@@ -150,6 +134,7 @@ impl<E: Env> Connection<E> {
         for outcome in &found.topics {
             let mut topic =
                 MetadataResponseTopic::default().with_name(Some(text(&outcome.name).into()));
+            topic.is_internal = is_internal(&outcome.name);
             match &outcome.result {
                 Ok(TopicDescription { id, partitions, .. }) => {
                     (topic.topic_id, topic.partitions) =
@@ -205,6 +190,7 @@ impl<E: Env> Connection<E> {
             let mut topic =
                 DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(&name).into()));
             topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS;
+            topic.is_internal = is_internal(&name);
             let cursor_at = |index| {
                 Some(
                     Cursor::default()

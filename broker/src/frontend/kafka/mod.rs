@@ -9,6 +9,7 @@ mod configs;
 mod elections;
 mod failure;
 mod fetch;
+mod groups;
 mod interest;
 mod log_dirs;
 mod offsets;
@@ -24,13 +25,12 @@ use std::rc::Rc;
 use chiplog_core::Refusal;
 use chiplog_core::request::{Request, Response};
 use chiplog_net::kafka::messages::RequestHeader;
-use chiplog_net::kafka::protocol::{Encodable, HeaderVersion};
 use chiplog_net::kafka::{self, Body, Incoming, ResponseError};
 use chiplog_storage::Priority;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
 
-use self::replies::{Replies, Turn};
+use self::replies::Replies;
 use self::session::Fetches;
 use super::inbox::{Arrival, Inbox};
 use super::outbox::Outbox;
@@ -90,7 +90,8 @@ impl<E: Env> Connection<E> {
     }
 
     async fn handle(&self, header: RequestHeader, body: Body, fetches: &mut Fetches) {
-        let version = header.request_api_version;
+        let (version, client_id) =
+            (header.request_api_version, header.client_id.as_deref().unwrap_or_default());
         if !matches!(body, Body::Produce(_)) {
             self.outbox.changed.until_true(|| self.outbox.owed_replies() == 0).await;
         }
@@ -104,28 +105,48 @@ impl<E: Env> Connection<E> {
                     Ok(())
                 });
             }
-            Body::ListOffsets(request) => answer(turn, self.list_offsets(request, version)).await,
-            Body::OffsetForLeaderEpoch(request) => answer(turn, self.epoch_ends(request)).await,
-            Body::DeleteRecords(request) => answer(turn, self.delete_records(request)).await,
-            Body::InitProducerId(request) => answer(turn, self.init_producer(request)).await,
+            Body::ListOffsets(request) => turn.reply(self.list_offsets(request, version).await),
+            Body::OffsetForLeaderEpoch(request) => turn.reply(self.epoch_ends(request).await),
+            Body::DeleteRecords(request) => turn.reply(self.delete_records(request).await),
+            Body::InitProducerId(request) => turn.reply(self.init_producer(request).await),
             Body::ApiVersions(_) => turn.reply(cluster::api_versions()),
-            Body::Metadata(request) => answer(turn, self.metadata(request, version)).await,
+            Body::Metadata(request) => turn.reply(self.metadata(request, version).await),
             Body::DescribeTopicPartitions(request) => {
-                answer(turn, self.topic_partitions(request)).await
+                turn.reply(self.topic_partitions(request).await)
             }
-            Body::DescribeCluster(request) => answer(turn, self.describe_cluster(request)).await,
-            Body::FindCoordinator(request) => turn.reply(cluster::no_coordinator(request, version)),
+            Body::DescribeCluster(request) => turn.reply(self.describe_cluster(request).await),
+            Body::FindCoordinator(request) => {
+                turn.reply(self.find_coordinator(request, version).await)
+            }
+            Body::JoinGroup(request) => {
+                turn.reply(self.join_group(request, client_id, version).await)
+            }
+            Body::SyncGroup(request) => turn.reply(self.sync_group(request).await),
+            Body::Heartbeat(request) => turn.reply(self.heartbeat(request).await),
+            Body::LeaveGroup(request) => turn.reply(self.leave_group(request, version).await),
+            Body::ConsumerGroupHeartbeat(request) => {
+                turn.reply(self.beat(request, client_id).await)
+            }
+            Body::OffsetCommit(request) => turn.reply(self.commit_offsets(request, version).await),
+            Body::OffsetFetch(request) => turn.reply(self.fetch_offsets(request, version).await),
+            Body::OffsetDelete(request) => turn.reply(self.delete_offsets(request).await),
+            Body::ListGroups(request) => turn.reply(self.list_groups(request).await),
+            Body::DescribeGroups(request) => turn.reply(self.describe_groups(request).await),
+            Body::ConsumerGroupDescribe(request) => {
+                turn.reply(self.describe_assigned_groups(request).await)
+            }
+            Body::DeleteGroups(request) => turn.reply(self.delete_groups(request).await),
             Body::DescribeAcls(_) => turn.reply(cluster::no_acls()),
-            Body::CreateTopics(request) => answer(turn, self.create_topics(request, version)).await,
-            Body::CreatePartitions(request) => answer(turn, self.create_partitions(request)).await,
-            Body::DeleteTopics(request) => answer(turn, self.delete_topics(request)).await,
-            Body::DescribeConfigs(request) => answer(turn, self.describe_configs(request)).await,
-            Body::AlterConfigs(request) => answer(turn, self.replace_configs(request)).await,
+            Body::CreateTopics(request) => turn.reply(self.create_topics(request, version).await),
+            Body::CreatePartitions(request) => turn.reply(self.create_partitions(request).await),
+            Body::DeleteTopics(request) => turn.reply(self.delete_topics(request).await),
+            Body::DescribeConfigs(request) => turn.reply(self.describe_configs(request).await),
+            Body::AlterConfigs(request) => turn.reply(self.replace_configs(request).await),
             Body::IncrementalAlterConfigs(request) => {
-                answer(turn, self.change_configs(request)).await
+                turn.reply(self.change_configs(request).await)
             }
-            Body::DescribeLogDirs(request) => answer(turn, self.log_dirs(request)).await,
-            Body::ElectLeaders(request) => answer(turn, self.elect_leaders(request)).await,
+            Body::DescribeLogDirs(request) => turn.reply(self.log_dirs(request).await),
+            Body::ElectLeaders(request) => turn.reply(self.elect_leaders(request).await),
         }
     }
 
@@ -135,11 +156,4 @@ impl<E: Env> Connection<E> {
         api::dispatch(&self.shard, &self.caller, request, Wishes::default(), reply).await;
         response.await.expect("every request is answered")
     }
-}
-
-async fn answer<E: Env, R>(turn: Turn<E>, reply: impl Future<Output = R>)
-where
-    R: Encodable + HeaderVersion + 'static,
-{
-    turn.reply(reply.await);
 }

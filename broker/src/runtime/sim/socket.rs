@@ -37,6 +37,10 @@ impl SimSocket {
 }
 
 impl Socket for SimSocket {
+    fn peer_host(&self) -> String {
+        self.end.peer.clone()
+    }
+
     fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         self.end.wire.lock().read(self.end.side, context.waker(), into, |most| self.some_of(most))
     }

@@ -147,6 +147,16 @@ impl<E: Env> Replica<E> {
         self.bounds().into_iter().for_each(|log| self.commit(&mut leading, log));
     }
 
+    /// For the broker's own records. Their writer watches the high watermark itself.
+    pub(crate) fn append_own(&self, shard: &Shard<E>, batch: ValidBatch) -> Result<(), Refusal> {
+        let mut leading = self.leading().ok_or_else(|| self.not_leader())?;
+        self.try_append(shard, &mut leading, batch, Acks::Leader, shard.env.now())?;
+        if !leading.rules.is_alone() {
+            self.put_on_agenda();
+        }
+        Ok(())
+    }
+
     fn try_append(
         &self,
         shard: &Shard<E>,

@@ -172,7 +172,7 @@ impl<E: Env> Replica<E> {
         Rolling { max_bytes: settings.segment_bytes.into(), max_age_ms: settings.segment_ms }
     }
 
-    pub(super) fn name(&self) -> String {
+    pub(crate) fn name(&self) -> String {
         format!("{}-{}", self.topic.borrow().topic.name, self.id.index)
     }
 

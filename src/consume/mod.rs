@@ -1,5 +1,7 @@
 //! `chiplog consume`
 
+mod in_group;
+
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
 
@@ -25,6 +27,10 @@ pub(crate) struct Args {
     /// [default: every partition]
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
+    /// Share the partitions with this group's other members, and resume from its offsets. --from
+    /// then counts only where it has none
+    #[arg(long, value_name = "G", conflicts_with = "partition")]
+    group: Option<String>,
     /// Print each key, and S after it; \t is a tab
     #[arg(long, value_name = "S", value_parser = values::separator(), allow_hyphen_values = true)]
     key_separator: Option<Separator>,
@@ -45,6 +51,14 @@ async fn print_records(
     out: &mut impl Write,
 ) -> Result<(), Failure> {
     let client = settings.connect().await?;
+    if let Some(group) = args.group.as_ref().or(settings.group.as_ref()) {
+        if args.partition.is_some() {
+            return Err(Failure::usage(
+                "a group chooses the partitions: remove --partition or group.id",
+            ));
+        }
+        return in_group::print_records(args, group, &client, settings, out).await;
+    }
     let mut builder = client.consumer();
     if let Some(bytes) = settings.credit_bytes {
         builder = builder.credit_bytes(bytes);
@@ -79,11 +93,7 @@ async fn print_records(
                 continue;
             }
         }
-        if args.client.json {
-            write_json(out, &record)?;
-        } else {
-            write_line(out, &record, args.key_separator.as_ref())?;
-        }
+        print(args, out, &record)?;
         records_left -= 1;
     }
     Ok(())
@@ -105,6 +115,13 @@ async fn unread_ends(
         is_unread
     });
     Ok(ends)
+}
+
+fn print(args: &Args, out: &mut impl Write, record: &ConsumedRecord) -> io::Result<()> {
+    match args.client.json {
+        true => write_json(out, record),
+        false => write_line(out, record, args.key_separator.as_ref()),
+    }
 }
 
 fn write_line(

@@ -1,0 +1,195 @@
+//! A group's committed offsets. They change only by applying a record, live and in a replay alike.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::record::{Change, StoredOffset};
+use super::step::invalid;
+use super::{ENTRY_BYTES, Step};
+use crate::metadata::{Topic, View};
+use crate::request::{Committed, NamedPartition};
+use crate::{ErrorCode, Refusal, Timestamp, quoted};
+
+/// Of the records of one commit. Each repeats the names of its group and its topic.
+const MAX_COMMIT_BYTES: usize = 32 << 20;
+
+/// Which offsets the members may still want.
+pub(super) enum Usage {
+    /// There are no members.
+    Idle {
+        since: Timestamp,
+    },
+    Topics(BTreeSet<String>),
+    /// It cannot be told, or is about to change.
+    Any,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Offsets {
+    stored: BTreeMap<NamedPartition, StoredOffset>,
+    size_bytes: usize,
+}
+
+fn size_of(partition: &NamedPartition, committed: &Committed) -> usize {
+    ENTRY_BYTES + partition.topic.len() + committed.metadata.len()
+}
+
+fn topic_of<'a>(view: &'a View, partition: &NamedPartition) -> Result<&'a Topic, Refusal> {
+    let NamedPartition { topic, index } = partition;
+    let has_it = |topic: &&Topic| (*index as usize) < topic.partitions.len();
+    view.topic_named(topic).map(AsRef::as_ref).filter(has_it).ok_or_else(|| {
+        let message = format!("there is no partition {index} of {}", quoted(topic));
+        Refusal::new(ErrorCode::UnknownTopicOrPartition, message)
+    })
+}
+
+/// An offset goes with its topic, even before its tombstone is written.
+fn has_topic(stored: &StoredOffset, view: &View) -> bool {
+    stored.committed.topic_id.is_some_and(|id| view.topic(id).is_some())
+}
+
+impl Offsets {
+    pub(super) fn is_empty(&self) -> bool {
+        self.stored.is_empty()
+    }
+
+    pub(super) fn size_bytes(&self) -> usize {
+        self.size_bytes
+    }
+
+    pub(super) fn apply(&mut self, partition: NamedPartition, stored: Option<StoredOffset>) {
+        if let Some(old) = self.stored.remove(&partition) {
+            self.size_bytes -= size_of(&partition, &old.committed);
+        }
+        if let Some(new) = stored {
+            self.size_bytes += size_of(&partition, &new.committed);
+            self.stored.insert(partition, new);
+        }
+    }
+
+    fn write(
+        &mut self,
+        partition: NamedPartition,
+        stored: Option<StoredOffset>,
+        step: &mut Step<'_>,
+    ) {
+        step.write(Change::Offset(partition.clone(), stored.clone()));
+        self.apply(partition, stored);
+    }
+
+    pub(super) fn commit(
+        &mut self,
+        offsets: Vec<(NamedPartition, Committed)>,
+        step: &mut Step<'_>,
+    ) -> Vec<Result<(), Refusal>> {
+        let too_much = |message| Refusal::new(ErrorCode::InvalidCommitOffsetSize, message);
+        let record_bytes = |(partition, committed): &(NamedPartition, Committed)| {
+            64 + step.group.len() + partition.topic.len() + committed.metadata.len()
+        };
+        let fits = offsets.iter().map(record_bytes).sum::<usize>() <= MAX_COMMIT_BYTES;
+        let commit_one = |(partition, mut committed): (NamedPartition, Committed)| {
+            let (topic, limit) =
+                (topic_of(step.view, &partition)?, step.settings.max_metadata_bytes);
+            if *committed.topic_id.get_or_insert(topic.id) != topic.id {
+                let message = format!("topic {} has been deleted and made again", topic.name);
+                return Err(Refusal::new(ErrorCode::UnknownTopicId, message));
+            }
+            if committed.metadata.len() > limit {
+                let message = format!("offset.metadata.max.bytes is {limit}");
+                return Err(Refusal::new(ErrorCode::OffsetMetadataTooLarge, message));
+            }
+            if !fits {
+                return Err(too_much(format!("a commit may take {} MiB", MAX_COMMIT_BYTES >> 20)));
+            }
+            if !self.stored.contains_key(&partition) {
+                step.check_room().map_err(|refusal| too_much(refusal.message))?;
+            }
+            committed.leader_epoch.take_if(|epoch| epoch.0 < 0);
+            self.write(partition, Some(StoredOffset { committed, time: step.wall_clock }), step);
+            Ok(())
+        };
+        offsets.into_iter().map(commit_one).collect()
+    }
+
+    pub(super) fn fetch(
+        &self,
+        partitions: Option<Vec<NamedPartition>>,
+        view: &View,
+    ) -> Result<Vec<(NamedPartition, Option<Committed>)>, Refusal> {
+        let committed =
+            |stored: &StoredOffset| has_topic(stored, view).then(|| stored.committed.clone());
+        let Some(partitions) = partitions else {
+            let all = self
+                .stored
+                .iter()
+                .map(|(partition, stored)| (partition.clone(), committed(stored)));
+            return Ok(all.filter(|(_, committed)| committed.is_some()).collect());
+        };
+        // A short request could otherwise ask for long metadata a great many times.
+        let metadata = partitions.iter().filter_map(|it| self.stored.get(it));
+        if metadata.map(|it| it.committed.metadata.len()).sum::<usize>() > self.size_bytes {
+            return Err(invalid("a partition is named many times"));
+        }
+        let with_offset = |partition| {
+            let found = self.stored.get(&partition).and_then(committed);
+            (partition, found)
+        };
+        Ok(partitions.into_iter().map(with_offset).collect())
+    }
+
+    pub(super) fn delete(
+        &mut self,
+        partitions: Vec<NamedPartition>,
+        usage: &Usage,
+        step: &mut Step<'_>,
+    ) -> Result<Vec<Result<(), Refusal>>, Refusal> {
+        let in_use = match usage {
+            Usage::Idle { .. } => &BTreeSet::new(),
+            Usage::Topics(topics) => topics,
+            Usage::Any => {
+                return Err(Refusal::new(ErrorCode::NonEmptyGroup, "the group has members"));
+            }
+        };
+        let delete_one = |partition: NamedPartition| {
+            topic_of(step.view, &partition)?;
+            if in_use.contains(&partition.topic) {
+                let message = format!("the group's members read {}", partition.topic);
+                return Err(Refusal::new(ErrorCode::GroupSubscribedToTopic, message));
+            }
+            if self.stored.contains_key(&partition) {
+                self.write(partition, None, step);
+            }
+            Ok(())
+        };
+        Ok(partitions.into_iter().map(delete_one).collect())
+    }
+
+    pub(super) fn expire(&mut self, usage: &Usage, step: &mut Step<'_>) {
+        let (view, now, retention_ms) = (step.view, step.wall_clock, step.settings.retention_ms);
+        self.remove_if(step, |partition, stored| {
+            let unused_since = match usage {
+                Usage::Idle { since } => Some(stored.time.max(*since)),
+                Usage::Topics(topics) => {
+                    (!topics.contains(&partition.topic)).then_some(stored.time)
+                }
+                Usage::Any => None,
+            };
+            !has_topic(stored, view)
+                || unused_since.is_some_and(|it| now.millis_since(it) >= retention_ms)
+        });
+    }
+
+    pub(super) fn clear(&mut self, step: &mut Step<'_>) {
+        self.remove_if(step, |_, _| true);
+    }
+
+    fn remove_if(
+        &mut self,
+        step: &mut Step<'_>,
+        goes: impl Fn(&NamedPartition, &StoredOffset) -> bool,
+    ) {
+        let going = self.stored.iter().filter(|(partition, stored)| goes(partition, stored));
+        for partition in going.map(|(partition, _)| partition.clone()).collect::<Vec<_>>() {
+            self.write(partition, None, step);
+        }
+    }
+}
