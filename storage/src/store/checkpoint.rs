@@ -87,7 +87,7 @@ impl<P: Platform> Store<P> {
                 break;
             }
         }
-        Ok(())
+        self.sweep_replaced().await
     }
 
     async fn checkpoint(&self, manifest: &mut Manifest<P>, extent: Extent) -> Result<()> {

@@ -41,12 +41,27 @@ impl<P: Platform> Store<P> {
         Ok(())
     }
 
+    /// After the last checkpoint, so that other people's tools find each record once.
+    pub(super) async fn sweep_replaced(&self) -> Result<()> {
+        let ids: Vec<_> = {
+            let state = self.state.borrow();
+            let logs = state.logs.iter().filter(|(_, log)| log.extra_files.has_replaced());
+            logs.map(|(id, _)| *id).collect()
+        };
+        for id in ids {
+            match self.lock_files(id).await {
+                Err(Error::Removed) => {}
+                locked => locked?.sweep().await?,
+            }
+        }
+        Ok(())
+    }
+
     async fn tend(&self, id: LogId) -> Result<()> {
         let locked = match self.lock_files(id).await {
             Err(Error::Removed) => return Ok(()),
             locked => locked?,
         };
-        locked.with_log(|log| log.state.needs_sweep |= log.extra_files.release());
         locked.sweep().await?;
         // On a full disk, failed writes would only hold up the sweeps that make room.
         let disk_has_room = self.state.borrow().space.setback.is_none();

@@ -131,6 +131,7 @@ impl<P: Platform> LockedLog<'_, P> {
 
     /// Removes the files of segments that are gone, provided that their going is durable.
     pub(super) async fn sweep(&self) -> Result<()> {
+        self.with_log(|log| log.state.needs_sweep |= log.extra_files.release());
         if !self.with_log(|log| log.may_sweep()) {
             return Ok(());
         }

@@ -20,6 +20,10 @@ impl ExtraFiles {
         self.draft == Some(file.revision) || self.replaced.contains_key(&file.index())
     }
 
+    pub(in crate::store) fn has_replaced(&self) -> bool {
+        !self.replaced.is_empty()
+    }
+
     /// The draft has taken the place of `files`.
     pub(super) fn note_rewrite(&mut self, files: Vec<SegmentFile>, version: u64) {
         self.draft = None;
@@ -29,13 +33,13 @@ impl ExtraFiles {
     /// A checkpoint of this version has begun. Returns whether a start from it has files to sweep.
     pub(in crate::store) fn note_capture(&mut self, version: u64) -> bool {
         self.captured_version = version;
-        !self.replaced.is_empty()
+        self.has_replaced()
     }
 
     /// That checkpoint is durable. Returns whether there may be files to release.
     pub(in crate::store) fn note_checkpoint(&mut self) -> bool {
         self.checkpointed_version = self.captured_version;
-        !self.replaced.is_empty()
+        self.has_replaced()
     }
 
     /// Returns whether any file can now be swept.

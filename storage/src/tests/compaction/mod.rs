@@ -230,13 +230,16 @@ fn k2_losing_the_journal_entry_of_a_pass_loses_no_record() {
 }
 
 #[test]
-fn replaced_files_go_even_if_the_store_stops_at_once() {
-    for restart in [Fixture::after_clean_stop, Fixture::after_power_cut] {
-        let log = Fixture::new(1);
+fn replaced_files_go_at_an_orderly_stop_or_after_a_crash() {
+    for crashes in [false, true] {
+        let mut log = Fixture::new(1);
         log.put(&["a b", "a", "c"]);
         log.compact(POLICY);
-        log.wait_ms(1000);
-        let files = restart(log).segment_files();
+        match crashes {
+            true => log = log.after_power_cut(),
+            false => log.close(),
+        }
+        let files = log.segment_files();
         assert!(is_cleaned_segment(Path::new(&files[0])), "{files:?}");
         assert!(files[1..].iter().all(|name| name.ends_with("3.log")), "{files:?}");
     }
