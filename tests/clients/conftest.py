@@ -1,19 +1,21 @@
 """The fixtures that tests share."""
 
 import re
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 
 import pytest
 
 from harness.cluster import Cluster
+from harness.groups import QUICK_GROUPS
 from harness.tools import Tools
 
 RACK_AWARE = {"replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector"}
+SETTINGS = {**RACK_AWARE, **QUICK_GROUPS, "log.cleaner.backoff.ms": 200}
 
 
 @pytest.fixture(scope="session")
 def shared_cluster(tmp_path_factory: pytest.TempPathFactory) -> Iterator[Cluster]:
-    with Cluster.start(tmp_path_factory.mktemp("cluster"), (1, 2, 3), RACK_AWARE) as cluster:
+    with Cluster.start(tmp_path_factory.mktemp("cluster"), (1, 2, 3), SETTINGS) as cluster:
         yield cluster
 
 
@@ -45,6 +47,16 @@ def topic(cluster: Cluster, name: str) -> str:
 def tools() -> Iterator[Tools]:
     with Tools() as tools:
         yield tools
+
+
+@pytest.fixture
+def kafka(tools: Tools, cluster: Cluster) -> Callable[..., str]:
+    """Runs one of Kafka's tools against the cluster."""
+
+    def run(command: str, status: int = 0) -> str:
+        return tools.run(f"{command} --bootstrap-server {cluster.bootstrap}", status)
+
+    return run
 
 
 @pytest.hookimpl(wrapper=True)

@@ -4,8 +4,7 @@ import time
 
 import pytest
 
-from harness import CODECS
-from harness.clients import CLIENTS, CONSUMERS, JAVA
+from harness.clients import CLIENTS, JAVA
 from harness.records import CONTENT, PADDING, by_partition, positions, record, varied
 from harness.wire import stored_codecs
 
@@ -29,14 +28,13 @@ def test_records_come_back_as_they_were_sent(cluster, topic, client, codec):
     assert positions(acks) == positions(stored)
     for partition, leader in enumerate(cluster.leaders(topic)):
         assert stored_codecs(cluster.brokers[leader].address, topic, partition) == {codec}
-    if client.can_assign:
-        assert by_partition(client.consume(cluster, topic, len(sent))) == by_partition(stored)
+    assert by_partition(client.consume(cluster, topic, len(sent))) == by_partition(stored)
 
 
-@pytest.mark.parametrize("client", CONSUMERS, ids=str)
+@pytest.mark.parametrize("client", CLIENTS, ids=str)
 def test_a_client_reads_what_the_native_protocol_wrote(cluster, topic, client):
     expected = []
-    for index, codec in enumerate(CODECS):
+    for index, codec in enumerate(client.codecs):
         partition, timestamp, headers = index % 3, 1000 - index, [("by", "us"), ("by", codec)]
         options = ["--partition", partition, "--compression", codec, "--timestamp", timestamp]
         options += ["--key-separator", ":", *(f"--header={k}={v}" for k, v in headers)]

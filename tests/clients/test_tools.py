@@ -12,14 +12,6 @@ from harness.process import wait_for
 from harness.records import PADDING, record
 
 
-@pytest.fixture
-def kafka(tools, cluster):
-    def run(command, **expected):
-        return tools.run(f"{command} --bootstrap-server {cluster.bootstrap}", **expected)
-
-    return run
-
-
 def wait_until_shown(cluster, topic, condition):
     """A change is certain to show only on the broker that took it, and a tool asks any."""
     nodes = cluster.brokers

@@ -1,5 +1,6 @@
 """Finds where two replies differ, apart from what no two clusters share."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -14,7 +15,7 @@ ABSENT = "(absent)"
 # Entries are matched by these, since Kafka answers in the order of its hash tables.
 IDENTITIES = (
     *("name", "topic", "resource_name", "key", "api_key", "topic_id"),
-    *("index", "partition", "partition_index", "partition_id"),
+    *("index", "partition", "partition_index", "partition_id", "group_id", "member_id"),
 )
 FREE_TEXT = ("error_message", "batch_index_error_message")
 # Of these, only whether there is a value is compared.
@@ -22,6 +23,8 @@ ARBITRARY = (
     *("cluster_id", "session_id", "producer_id", "log_append_time_ms"),
     *("log_dir", "total_bytes", "usable_bytes", "documentation"),
 )
+# What a coordinator makes up for a member ends with a UUID, in either of its spellings.
+MADE_UP_ID = re.compile(r"[0-9a-f-]{32,36}$|^[\w-]{22}$")
 
 
 class Difference(NamedTuple):
@@ -36,6 +39,9 @@ def normalised(probe: Probe, field: str, value: Any) -> Any:
         kept = {key: each for key, each in value.items() if key not in FREE_TEXT}
         return {key: normalised(probe, key, each) for key, each in kept.items()}
     if isinstance(value, list):
+        if field == "members":
+            # Made-up ids are numbered as they are met, and Kafka's order depends on them.
+            value = sorted(value, key=lambda each: bytes(each.get("metadata") or b""))
         entries = [normalised(probe, field, each) for each in value]
         return by_identity(entries) if all(isinstance(e, dict) for e in entries) else entries
     if isinstance(value, UUID) and value != UNKNOWN_ID:
@@ -44,6 +50,8 @@ def normalised(probe: Probe, field: str, value: Any) -> Any:
     if field == "records" and value is not None:
         # Kafka may end with part of a batch, which clients ignore.
         return bytes(value[: MemoryRecords(bytes(value)).valid_bytes()]).hex()
+    if field in ("member_id", "leader") and isinstance(value, str) and MADE_UP_ID.search(value):
+        return probe.member_names.setdefault(value, f"member {len(probe.member_names)}")
     if field == "port" and probe.address.endswith(f":{value}"):
         return "its own"
     if field == "producer_id" and value >= 0:

@@ -15,8 +15,14 @@ class Rule(NamedTuple):
     path: str
     chiplog: str
     versions: Container[int] = range(100)
+    # If given, exactly how far Chiplog's number is below Kafka's.
+    lower_by: int = 0
 
     def covers(self, version: int, found: Difference) -> bool:
+        if self.lower_by and not (
+            isinstance(found.kafka, int) and found.chiplog == found.kafka - self.lower_by
+        ):
+            return False
         patterns = (self.case, self.path, self.chiplog)
         texts = (found.case, found.path, str(found.chiplog))
         return version in self.versions and all(map(re.fullmatch, patterns, texts))
@@ -154,6 +160,42 @@ BY_REASON = {
             "an unknown operation|a deletion of an unknown setting",
             r".*\.error_code",
             "40",
+        ),
+    ],
+    "A group cannot mix the two protocols: a member of the other kind is refused.": [
+        Rule("JoinGroup", "a consumer in an assigned group", "error_code", "23"),
+        Rule(
+            "JoinGroup",
+            "a consumer in an assigned group",
+            "generation_id|protocol_(name|type)",
+            "-1|None|",
+        ),
+    ],
+    "A group that one request names twice is described once, and its offsets are fetched once.": [
+        Rule(
+            "OffsetFetch|DescribeGroups|ConsumerGroupDescribe",
+            "a group twice",
+            r"groups\[.*\]\+",
+            ABSENT,
+        ),
+    ],
+    "The epochs of a `consumer` group start at 1, not 2.": [
+        Rule("ConsumerGroup(Heartbeat|Describe)", ".*", r".*_epoch", r"[1-9]", lower_by=1),
+    ],
+    "A member that waits for a partition is told to send its next heartbeat in 250 ms.": [
+        Rule(
+            "ConsumerGroupHeartbeat",
+            "the second member|it has not gone yet",
+            "heartbeat_interval_ms",
+            "250",
+        ),
+    ],
+    "A heartbeat's reply repeats the assignment whenever it gives the member another epoch.": [
+        Rule(
+            "ConsumerGroupHeartbeat",
+            "it is given up|a retry in the last epoch",
+            "assignment",
+            r"\{.*: \[0\]\}+",
         ),
     ],
 }

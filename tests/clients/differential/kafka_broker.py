@@ -11,6 +11,12 @@ from harness.process import PATIENCE_S, Server, java, wait_for
 from harness.wire import Connection
 
 CLUSTER_ID = "ZGlmZmVyZW50aWFsLXRlcw"
+# For both brokers.
+GROUP_SETTINGS = {
+    "offsets.topic.num.partitions": 1,
+    "offsets.topic.replication.factor": 1,
+    "group.initial.rebalance.delay.ms": 0,
+}
 
 
 @contextmanager
@@ -27,6 +33,10 @@ def running_kafka(directory: Path) -> Iterator[str]:
         "controller.quorum.voters": f"1@{controller}",
         "broker.session.timeout.ms": 60_000,
         "log.retention.ms": -1,
+        **GROUP_SETTINGS,
+        # Or what a heartbeat is told would depend on when it arrives.
+        "group.consumer.assignment.interval.ms": 0,
+        "group.consumer.assignor.offload.enable": "false",
     }
     file = str(write_properties(directory / "server.properties", settings))
     formatting = java("kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", file)

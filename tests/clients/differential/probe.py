@@ -18,6 +18,7 @@ class Probe:
         self.connection = Connection(address)
         self.replies: dict[str, Json] = {}
         self.topic_ids: dict[str, UUID] = {}
+        self.member_names: dict[str, str] = {}
 
     def ask(self, case: str, /, **fields: Any) -> Json:
         """Sends the API under test. Its reply is compared."""

@@ -4,10 +4,21 @@ import re
 
 import pytest
 
-from differential import cluster, configs, reads, topics, writes
+from differential import (
+    assigned_groups,
+    classic_groups,
+    cluster,
+    configs,
+    group_admin,
+    offsets,
+    reads,
+    topics,
+    writes,
+)
 from differential.compare import differences
 from differential.intended import BY_REASON
-from differential.kafka_broker import running_kafka
+from differential.kafka_broker import GROUP_SETTINGS, running_kafka
+from differential.members import wait_for_coordinator
 from differential.probe import Probe
 from harness import SOURCES
 from harness.cluster import Cluster
@@ -35,11 +46,20 @@ SCRIPTS = {
     "DescribeConfigs": configs.describe_configs,
     "AlterConfigs": configs.alter_configs,
     "IncrementalAlterConfigs": configs.incremental_alter_configs,
+    "FindCoordinator": classic_groups.find_coordinator,
+    "JoinGroup": classic_groups.join_group,
+    "SyncGroup": classic_groups.sync_group,
+    "Heartbeat": classic_groups.heartbeat,
+    "LeaveGroup": classic_groups.leave_group,
+    "OffsetCommit": offsets.offset_commit,
+    "OffsetFetch": offsets.offset_fetch,
+    "OffsetDelete": offsets.offset_delete,
+    "DescribeGroups": group_admin.describe_groups,
+    "ListGroups": group_admin.list_groups,
+    "DeleteGroups": group_admin.delete_groups,
+    "ConsumerGroupHeartbeat": assigned_groups.consumer_group_heartbeat,
+    "ConsumerGroupDescribe": assigned_groups.consumer_group_describe,
 }
-GROUP_APIS = [
-    *("FindCoordinator", "JoinGroup", "SyncGroup", "Heartbeat", "LeaveGroup", "OffsetCommit"),
-    *("OffsetFetch", "OffsetDelete", "DescribeGroups", "ListGroups", "DeleteGroups"),
-]
 
 
 def key_of(api):
@@ -48,13 +68,15 @@ def key_of(api):
 
 @pytest.fixture(scope="module")
 def chiplog(tmp_path_factory):
-    with Cluster.start(tmp_path_factory.mktemp("chiplog"), [2]) as running:
+    with Cluster.start(tmp_path_factory.mktemp("chiplog"), [2], GROUP_SETTINGS) as running:
+        wait_for_coordinator(running.bootstrap)
         yield running
 
 
 @pytest.fixture(scope="module")
 def kafka(tmp_path_factory):
     with running_kafka(tmp_path_factory.mktemp("kafka")) as address:
+        wait_for_coordinator(address)
         yield address
 
 
@@ -93,7 +115,7 @@ def test_replies_differ_only_on_purpose(kafka, chiplog, advertised, api):
 
 
 def test_every_advertised_api_is_compared(advertised):
-    assert set(advertised) - set(map(key_of, GROUP_APIS)) == set(map(key_of, SCRIPTS))
+    assert set(advertised) == set(map(key_of, SCRIPTS))
 
 
 def test_the_docs_give_every_reason():

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from harness import CODECS, INSTALLED, SOURCES, Json
 from harness.cluster import Cluster
+from harness.groups import INTERVAL_MS, SESSION_MS, Member
 from harness.process import JsonProcess, java
 
 
@@ -18,13 +19,23 @@ class Client:
     can_assign: bool = True
     # It reads lines, so it sets no timestamps and cannot tell empty from null.
     writes_lines: bool = False
+    # "classic" is with its default assignor, and "cooperative" is classic too.
+    protocols: tuple[str, ...] = ("classic",)
 
     def __str__(self) -> str:
         return self.name
 
+    def _command_line(self, command: str, cluster: Cluster, options: Json) -> list[str]:
+        return [*self.driver, command, json.dumps({"bootstrap": cluster.bootstrap, **options})]
+
     def start(self, command: str, cluster: Cluster, **options: object) -> JsonProcess:
-        options = {"bootstrap": cluster.bootstrap, **options}
-        return JsonProcess([*self.driver, command, json.dumps(options)])
+        return JsonProcess(self._command_line(command, cluster, options))
+
+    def join(self, cluster: Cluster, topic: str, protocol: str, **options: object) -> Member:
+        """Unless the options say otherwise, the group has the topic's name."""
+        usual = {"group": topic, "session": SESSION_MS, "interval": INTERVAL_MS}
+        options = {"topic": topic, "protocol": protocol, **usual, **options}
+        return Member(self._command_line("join", cluster, options))
 
     def produce(
         self, cluster: Cluster, topic: str, records: list[Json], codec: str = "none"
@@ -36,6 +47,11 @@ class Client:
 
     def consume(self, cluster: Cluster, topic: str, count: int) -> list[Json]:
         """Reads every partition from its start, until it has `count` records."""
+        if not self.can_assign:
+            with self.join(cluster, topic, "classic") as member:
+                member.wait_for_records(count)
+                member.finish()
+                return member.records
         partitions = len(cluster.leaders(topic))
         with self.start("consume", cluster, topic=topic, partitions=partitions) as consumer:
             consumer.wait_for_lines(count)
@@ -51,13 +67,15 @@ def node(script: str) -> list[str]:
     return ["env", modules, "node", f"{SOURCES}/drivers/{script}"]
 
 
-JAVA = Client("java", java("Driver"))
+EVERY_PROTOCOL = ("classic", "cooperative", "consumer")
+JAVA = Client("java", java("Driver"), protocols=EVERY_PROTOCOL)
+CONFLUENT = Client("confluent-kafka", python("confluent_driver.py"), protocols=EVERY_PROTOCOL)
 CLIENTS = [
     JAVA,
-    Client("confluent-kafka", python("confluent_driver.py")),
+    CONFLUENT,
     Client("kcat", python("kcat_driver.py"), writes_lines=True),
     Client("kafka-python", python("kafka_python_driver.py")),
-    Client("franz-go", [f"{INSTALLED}/go/franz-go"]),
+    Client("franz-go", [f"{INSTALLED}/go/franz-go"], protocols=("classic", "consumer")),
     Client("sarama", [f"{INSTALLED}/go/sarama"], is_idempotent=False),
     Client("kafkajs", node("kafkajs/driver.js"), codecs=("none", "gzip"), can_assign=False),
 ]

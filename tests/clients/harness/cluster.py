@@ -77,10 +77,13 @@ class Cluster:
     def logs(self) -> str:
         return "".join(f"broker {n}:\n{each.log.read_text()}" for n, each in self.brokers.items())
 
-    def chiplog(self, *arguments: object, stdin: str = "", via: int | None = None) -> str:
+    def command_line(self, *arguments: object, via: int | None = None) -> list[str]:
         brokers = [self.brokers[via]] if via else self.brokers.values()
         bootstrap = ",".join(broker.native_address for broker in brokers)
-        command = [CHIPLOG, *map(str, arguments), "--bootstrap", bootstrap]
+        return [CHIPLOG, *map(str, arguments), "--bootstrap", bootstrap]
+
+    def chiplog(self, *arguments: object, stdin: str = "", via: int | None = None) -> str:
+        command = self.command_line(*arguments, via=via)
         return subprocess.check_output(command, input=stdin, text=True, timeout=PATIENCE_S)
 
     def wait_until_whole(self) -> None:

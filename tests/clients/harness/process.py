@@ -95,6 +95,9 @@ class JsonProcess:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    def kill(self) -> None:
         self.process.kill()
         self.process.wait()
 

@@ -8,11 +8,16 @@ import java.io.BufferedReader;
 import java.io.IOException;
 import java.io.InputStreamReader;
 import java.time.Duration;
+import java.util.Collection;
+import java.util.List;
 import java.util.Properties;
 import java.util.concurrent.CompletableFuture;
 import java.util.stream.IntStream;
+import org.apache.kafka.clients.consumer.ConsumerRebalanceListener;
 import org.apache.kafka.clients.consumer.ConsumerRecord;
+import org.apache.kafka.clients.consumer.CooperativeStickyAssignor;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
+import org.apache.kafka.clients.consumer.SubscriptionPattern;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.clients.producer.RecordMetadata;
@@ -34,6 +39,7 @@ public final class Driver {
         switch (args[0]) {
             case "produce" -> produce(options);
             case "consume" -> consume(options);
+            case "join" -> join(options);
             default -> throw new IllegalArgumentException("no such command: " + args[0]);
         }
     }
@@ -89,14 +95,71 @@ public final class Driver {
                 IntStream.range(0, options.get("partitions").asInt())
                         .mapToObj(index -> new TopicPartition(topic, index))
                         .toList();
-        var inputEnd = CompletableFuture.runAsync(() -> INPUT.lines().forEach(line -> {}));
         try (var consumer =
                 new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer())) {
             consumer.assign(partitions);
             consumer.seekToBeginning(partitions);
-            while (!inputEnd.isDone()) {
-                consumer.poll(Duration.ofMillis(100)).forEach(Driver::printRecord);
+            printUntilInputEnds(consumer);
+        }
+    }
+
+    private static Properties membership(JsonNode options) {
+        Properties settings = connection(options);
+        settings.put("group.id", options.get("group").asText());
+        settings.put("auto.offset.reset", "earliest");
+        settings.put("auto.commit.interval.ms", options.get("interval").asText());
+        String protocol = options.get("protocol").asText();
+        if (protocol.equals("consumer")) {
+            settings.put("group.protocol", protocol);
+        } else {
+            settings.put("session.timeout.ms", options.get("session").asText());
+            settings.put("heartbeat.interval.ms", options.get("interval").asText());
+        }
+        if (protocol.equals("cooperative")) {
+            settings.put("partition.assignment.strategy", List.of(CooperativeStickyAssignor.class));
+        }
+        if (options.has("instance")) {
+            settings.put("group.instance.id", options.get("instance").asText());
+        }
+        return settings;
+    }
+
+    private static void join(JsonNode options) {
+        var text = new StringDeserializer();
+        String topic = options.get("topic").asText();
+        try (var consumer = new KafkaConsumer<>(membership(options), text, text)) {
+            if (options.path("is_pattern").asBoolean()) {
+                consumer.subscribe(new SubscriptionPattern(topic), new ChangePrinter());
+            } else {
+                consumer.subscribe(List.of(topic), new ChangePrinter());
             }
+            printUntilInputEnds(consumer);
+        }
+    }
+
+    private static final class ChangePrinter implements ConsumerRebalanceListener {
+        @Override
+        public void onPartitionsAssigned(Collection<TopicPartition> partitions) {
+            print("assigned", partitions);
+        }
+
+        @Override
+        public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
+            print("revoked", partitions);
+        }
+
+        private static void print(String change, Collection<TopicPartition> partitions) {
+            ObjectNode line = JSON.createObjectNode();
+            ArrayNode indexes = line.putArray(change);
+            partitions.forEach(each -> indexes.add(each.partition()));
+            System.out.println(line);
+        }
+    }
+
+    private static void printUntilInputEnds(KafkaConsumer<String, String> consumer) {
+        var inputEnd = CompletableFuture.runAsync(() -> INPUT.lines().forEach(line -> {}));
+        while (!inputEnd.isDone()) {
+            consumer.poll(Duration.ofMillis(100)).forEach(Driver::printRecord);
         }
     }
 

@@ -1,6 +1,7 @@
 // Drives kafkajs, which cannot consume without a group. docs/testing.md has the contract.
 
 const readline = require("node:readline");
+const { finished } = require("node:stream/promises");
 const { CompressionTypes, Kafka, Partitioners, logLevel } = require("kafkajs");
 
 const CODECS = { none: CompressionTypes.None, gzip: CompressionTypes.GZIP };
@@ -55,5 +56,40 @@ async function produce(options) {
   await producer.disconnect();
 }
 
+function printRecord({ partition, message }) {
+  const headers = Object.entries(message.headers).flatMap(([key, values]) =>
+    [values].flat().map((value) => ({ key, value: value.toString() })),
+  );
+  const [key, value] = [message.key, message.value].map((bytes) => bytes?.toString() ?? null);
+  const [offset, timestamp] = [message.offset, message.timestamp].map(Number);
+  console.log(JSON.stringify({ partition, offset, timestamp, key, value, headers }));
+}
+
+async function join(options) {
+  const consumer = connection(options).consumer({
+    groupId: options.group,
+    sessionTimeout: options.session,
+    heartbeatInterval: options.interval,
+    // It sends heartbeats only between fetches.
+    maxWaitTimeInMs: options.interval,
+  });
+  let held = [];
+  consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => {
+    console.log(JSON.stringify({ revoked: held }));
+    held = payload.memberAssignment[options.topic] ?? [];
+    console.log(JSON.stringify({ assigned: held }));
+  });
+  consumer.on(consumer.events.CRASH, ({ payload }) => {
+    if (!payload.restart) {
+      process.exit(1);
+    }
+  });
+  await consumer.connect();
+  await consumer.subscribe({ topic: options.topic, fromBeginning: true });
+  await consumer.run({ eachMessage: async (delivery) => printRecord(delivery) });
+  await finished(process.stdin.resume());
+  await consumer.disconnect();
+}
+
 const [command, options] = process.argv.slice(2);
-({ produce })[command](JSON.parse(options));
+({ produce, join })[command](JSON.parse(options));

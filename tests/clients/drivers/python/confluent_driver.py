@@ -54,6 +54,33 @@ def consume(options: Json) -> None:
     )
     indexes = range(options["partitions"])
     consumer.assign([TopicPartition(options["topic"], i, OFFSET_BEGINNING) for i in indexes])
+    print_until_input_ends(consumer)
+
+
+def join(options: Json) -> None:
+    settings = {
+        "bootstrap.servers": options["bootstrap"],
+        "group.id": options["group"],
+        "auto.offset.reset": "earliest",
+        "auto.commit.interval.ms": options["interval"],
+    }
+    if options["protocol"] == "consumer":
+        settings["group.protocol"] = "consumer"
+    else:
+        settings["session.timeout.ms"] = options["session"]
+        settings["heartbeat.interval.ms"] = options["interval"]
+    if options["protocol"] == "cooperative":
+        settings["partition.assignment.strategy"] = "cooperative-sticky"
+    consumer = Consumer(settings)
+    consumer.subscribe(
+        [options["topic"]],
+        on_assign=lambda _, gained: contract.emit(assigned=[each.partition for each in gained]),
+        on_revoke=lambda _, lost: contract.emit(revoked=[each.partition for each in lost]),
+    )
+    print_until_input_ends(consumer)
+
+
+def print_until_input_ends(consumer: Consumer) -> None:
     input_end = contract.input_end()
     while not input_end.is_set():
         if (message := consumer.poll(0.1)) is None:
@@ -72,4 +99,4 @@ def consume(options: Json) -> None:
 
 
 if __name__ == "__main__":
-    contract.run(produce, consume)
+    contract.run(produce, consume, join)

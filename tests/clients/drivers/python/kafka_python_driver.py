@@ -2,7 +2,7 @@
 
 import contract
 from contract import Json
-from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import ConsumerRebalanceListener, KafkaConsumer, KafkaProducer, TopicPartition
 
 
 def produce(options: Json) -> None:
@@ -35,6 +35,31 @@ def consume(options: Json) -> None:
     )
     consumer.assign([TopicPartition(options["topic"], i) for i in range(options["partitions"])])
     consumer.seek_to_beginning()
+    print_until_input_ends(consumer)
+
+
+class ChangePrinter(ConsumerRebalanceListener):  # type: ignore[misc]  # The library has no types.
+    def on_partitions_assigned(self, assigned: list[TopicPartition]) -> None:
+        contract.emit(assigned=[each.partition for each in assigned])
+
+    def on_partitions_revoked(self, revoked: list[TopicPartition]) -> None:
+        contract.emit(revoked=[each.partition for each in revoked])
+
+
+def join(options: Json) -> None:
+    consumer = KafkaConsumer(
+        bootstrap_servers=options["bootstrap"].split(","),
+        group_id=options["group"],
+        auto_offset_reset="earliest",
+        auto_commit_interval_ms=options["interval"],
+        session_timeout_ms=options["session"],
+        heartbeat_interval_ms=options["interval"],
+    )
+    consumer.subscribe([options["topic"]], listener=ChangePrinter())
+    print_until_input_ends(consumer)
+
+
+def print_until_input_ends(consumer: KafkaConsumer) -> None:
     input_end = contract.input_end()
     while not input_end.is_set():
         for records in consumer.poll(timeout_ms=100).values():
@@ -51,4 +76,4 @@ def consume(options: Json) -> None:
 
 
 if __name__ == "__main__":
-    contract.run(produce, consume)
+    contract.run(produce, consume, join)

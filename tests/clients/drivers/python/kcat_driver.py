@@ -10,10 +10,11 @@ import contract
 from contract import Json
 
 ACK = re.compile(r"Message delivered to partition (\d+) \(offset (\d+)\)")
+CHANGE = re.compile(r"rebalanced \(memberid .*\): (assigned|revoked): (.*)")
 
 
 def kcat(options: Json, *arguments: str) -> list[str]:
-    command = ["kcat", "-b", options["bootstrap"], "-t", options["topic"], *arguments]
+    command = ["kcat", "-b", options["bootstrap"], *arguments]
     return ["setpriv", "--pdeathsig", "KILL", *command]
 
 
@@ -22,7 +23,8 @@ class Writer:
 
     def __init__(self, options: Json, first: Json) -> None:
         self.headers = first["headers"]
-        command = kcat(options, "-P", "-p", str(first["partition"]), "-K", "\t", "-Z", "-vv")
+        command = kcat(options, "-P", "-t", options["topic"], "-p", str(first["partition"]))
+        command += ["-K", "\t", "-Z", "-vv"]
         command += ["-X", f"compression.codec={options['codec']}", "-X", "enable.idempotence=true"]
         # Or it exits once it has lost every connection, which may be just one.
         command += ["-E", *(f"-H{header['key']}={header['value']}" for header in self.headers)]
@@ -64,10 +66,35 @@ def produce(options: Json) -> None:
 
 
 def consume(options: Json) -> None:
-    command = kcat(options, "-C", "-o", "beginning", "-J", "-u", "-E")
+    command = kcat(options, "-C", "-t", options["topic"], "-o", "beginning", "-J", "-u", "-E")
     command += ["-X", f"client.rack={options.get('rack', '')}", "-X", "auto.offset.reset=error"]
-    process = subprocess.Popen(command, stdout=subprocess.PIPE)
+    print_until_input_ends(subprocess.Popen(command, stdout=subprocess.PIPE, text=True))
 
+
+def join(options: Json) -> None:
+    settings = {
+        "auto.offset.reset": "earliest",
+        "auto.commit.interval.ms": options["interval"],
+        "session.timeout.ms": options["session"],
+        "heartbeat.interval.ms": options["interval"],
+    }
+    command = kcat(options, "-G", options["group"], "-J", "-u", "-E")
+    command += [*(f"-X{key}={value}" for key, value in settings.items()), options["topic"]]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def print_changes() -> None:
+        for line in process.stderr or []:
+            if change := CHANGE.search(line):
+                indexes = re.findall(r"\[(\d+)\]", change[2])
+                contract.emit(**{change[1]: list(map(int, indexes))})
+            else:
+                sys.stderr.write(line)
+
+    threading.Thread(target=print_changes).start()
+    print_until_input_ends(process)
+
+
+def print_until_input_ends(process: subprocess.Popen[str]) -> None:
     def stop_with_input() -> None:
         contract.input_end().wait()
         process.terminate()
@@ -87,4 +114,4 @@ def consume(options: Json) -> None:
 
 
 if __name__ == "__main__":
-    contract.run(produce, consume)
+    contract.run(produce, consume, join)

@@ -10,6 +10,7 @@ import (
 	"os"
 	"strings"
 	"sync"
+	"time"
 )
 
 // Options are those of every command.
@@ -19,6 +20,18 @@ type Options struct {
 	Codec      string
 	Partitions int32
 	Rack       string
+	Group      string
+	Protocol   string
+	Session    Milliseconds
+	Interval   Milliseconds
+}
+
+// Milliseconds is how options give a length of time.
+type Milliseconds int64
+
+// Duration converts it.
+func (count Milliseconds) Duration() time.Duration {
+	return time.Duration(count) * time.Millisecond
 }
 
 // Brokers lists the bootstrap addresses.
@@ -92,6 +105,11 @@ func Emit(line any) {
 	outputLock.Lock()
 	defer outputLock.Unlock()
 	Check(json.NewEncoder(os.Stdout).Encode(line))
+}
+
+// EmitChange prints the partitions that a member was "assigned", or that were "revoked".
+func EmitChange(change string, partitions []int32) {
+	Emit(map[string][]int32{change: append([]int32{}, partitions...)})
 }
 
 // Bytes keeps null and empty apart.

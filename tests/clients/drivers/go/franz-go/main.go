@@ -19,7 +19,9 @@ var codecs = map[string]kgo.CompressionCodec{
 }
 
 func main() {
-	contract.Run(map[string]func(contract.Options){"produce": produce, "consume": consume})
+	contract.Run(map[string]func(contract.Options){
+		"produce": produce, "consume": consume, "join": join,
+	})
 }
 
 func connect(options contract.Options, settings ...kgo.Opt) *kgo.Client {
@@ -64,6 +66,34 @@ func consume(options contract.Options) {
 	client := connect(options,
 		kgo.Rack(options.Rack),
 		kgo.ConsumePartitions(map[string]map[int32]kgo.Offset{options.Topic: starts}))
+	printUntilInputEnds(client)
+}
+
+func join(options contract.Options) {
+	printer := func(change string) func(context.Context, *kgo.Client, map[string][]int32) {
+		return func(_ context.Context, _ *kgo.Client, partitions map[string][]int32) {
+			contract.EmitChange(change, partitions[options.Topic])
+		}
+	}
+	settings := []kgo.Opt{
+		kgo.ConsumerGroup(options.Group),
+		kgo.ConsumeTopics(options.Topic),
+		kgo.SessionTimeout(options.Session.Duration()),
+		kgo.HeartbeatInterval(options.Interval.Duration()),
+		kgo.AutoCommitInterval(options.Interval.Duration()),
+		// A partition that is gained waits for the fetch in flight, by default for 5 s.
+		kgo.FetchMaxWait(options.Interval.Duration()),
+		kgo.OnPartitionsAssigned(printer("assigned")),
+		kgo.OnPartitionsRevoked(printer("revoked")),
+		kgo.OnPartitionsLost(printer("revoked")),
+	}
+	if options.Protocol == "consumer" {
+		settings = append(settings, kgo.ServerSideBalancer())
+	}
+	printUntilInputEnds(connect(options, settings...))
+}
+
+func printUntilInputEnds(client *kgo.Client) {
 	defer client.Close()
 	ctx := contract.UntilInputEnds()
 	for fetches := client.PollFetches(ctx); ctx.Err() == nil; fetches = client.PollFetches(ctx) {

@@ -13,7 +13,9 @@ import (
 
 func main() {
 	sarama.Logger = log.New(os.Stderr, "", log.Lmicroseconds)
-	contract.Run(map[string]func(contract.Options){"produce": produce, "consume": consume})
+	contract.Run(map[string]func(contract.Options){
+		"produce": produce, "consume": consume, "join": join,
+	})
 }
 
 // The producer is not idempotent, which is sarama's default, and so covers plain retries.
@@ -82,6 +84,43 @@ func consume(options contract.Options) {
 	}
 	readers.Wait()
 	contract.Check(consumer.Close())
+}
+
+func join(options contract.Options) {
+	config := sarama.NewConfig()
+	config.Consumer.Offsets.Initial = sarama.OffsetOldest
+	config.Consumer.Offsets.AutoCommit.Interval = options.Interval.Duration()
+	config.Consumer.Group.Session.Timeout = options.Session.Duration()
+	config.Consumer.Group.Heartbeat.Interval = options.Interval.Duration()
+	group, err := sarama.NewConsumerGroup(options.Brokers(), options.Group, config)
+	contract.Check(err)
+	// Each call lasts for one generation.
+	for ctx := contract.UntilInputEnds(); ctx.Err() == nil; {
+		if err := group.Consume(ctx, []string{options.Topic}, member{options.Topic}); ctx.Err() == nil {
+			contract.Check(err)
+		}
+	}
+	contract.Check(group.Close())
+}
+
+type member struct{ topic string }
+
+func (m member) Setup(session sarama.ConsumerGroupSession) error {
+	contract.EmitChange("assigned", session.Claims()[m.topic])
+	return nil
+}
+
+func (m member) Cleanup(session sarama.ConsumerGroupSession) error {
+	contract.EmitChange("revoked", session.Claims()[m.topic])
+	return nil
+}
+
+func (member) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
+	for record := range claim.Messages() {
+		printRecord(record)
+		session.MarkMessage(record, "")
+	}
+	return nil
 }
 
 func printRecord(record *sarama.ConsumerMessage) {
