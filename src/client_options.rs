@@ -175,6 +175,17 @@ fn number<T: FromStr>(value: &str) -> Result<T, String> {
     value.parse().map_err(|_| format!("{value:?} is not a whole number of 0 or more"))
 }
 
+/// Like [`block_on`], with the client's own tasks on another thread, where output that blocks does
+/// not hold them up.
+pub(crate) fn block_beside_tasks(
+    command: impl Future<Output = Result<(), Failure>>,
+) -> Result<(), Failure> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let handle = runtime.handle().clone();
+    std::thread::Builder::new().spawn(move || runtime.block_on(std::future::pending::<()>()))?;
+    handle.block_on(command)
+}
+
 /// Runs a client command on this thread.
 pub(crate) fn block_on(command: impl Future<Output = Result<(), Failure>>) -> Result<(), Failure> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

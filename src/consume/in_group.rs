@@ -28,7 +28,6 @@ struct Reader<'a, W> {
 pub(super) async fn print_records(
     args: &Args,
     group: &str,
-    client: &Client,
     settings: &ClientSettings,
     out: &mut impl Write,
 ) -> Result<(), Failure> {
@@ -36,6 +35,7 @@ pub(super) async fn print_records(
     if let Position::Offset(_) = reset {
         return Err(Failure::usage("to move a group to an offset, use `chiplog group reset`"));
     }
+    let client = &settings.connect().await?;
     // A group would wait in silence for a topic whose name is misspelt.
     client.describe_topic(&args.topic).await?;
     let ends = if args.until_end { Some(ends_of(client, &args.topic).await?) } else { None };

@@ -7,7 +7,7 @@ use std::io::{self, BufWriter, Write};
 
 use chiplog_client::{Client, ConsumedRecord, Consumer, Position};
 
-use crate::client_options::{ClientOptions, ClientSettings, block_on};
+use crate::client_options::{ClientOptions, ClientSettings, block_beside_tasks, block_on};
 use crate::failure::Failure;
 use crate::output;
 use crate::values::{self, Separator};
@@ -41,7 +41,15 @@ pub(crate) struct Args {
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
     let settings = args.client.settings()?;
     let mut out = BufWriter::with_capacity(128 << 10, io::stdout().lock());
-    let printed = block_on(print_records(&args, &settings, &mut out));
+    let printed = match (args.group.as_ref().or(settings.group.as_ref()), args.partition) {
+        (None, _) => block_on(print_records(&args, &settings, &mut out)),
+        (Some(group), None) => {
+            block_beside_tasks(in_group::print_records(&args, group, &settings, &mut out))
+        }
+        (Some(_), Some(_)) => {
+            Err(Failure::usage("a group chooses the partitions: remove --partition or group.id"))
+        }
+    };
     printed.and(out.flush().map_err(Failure::from))
 }
 
@@ -51,14 +59,6 @@ async fn print_records(
     out: &mut impl Write,
 ) -> Result<(), Failure> {
     let client = settings.connect().await?;
-    if let Some(group) = args.group.as_ref().or(settings.group.as_ref()) {
-        if args.partition.is_some() {
-            return Err(Failure::usage(
-                "a group chooses the partitions: remove --partition or group.id",
-            ));
-        }
-        return in_group::print_records(args, group, &client, settings, out).await;
-    }
     let mut builder = client.consumer();
     if let Some(bytes) = settings.credit_bytes {
         builder = builder.credit_bytes(bytes);

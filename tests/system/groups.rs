@@ -275,3 +275,60 @@ fn a_group_is_listed_described_with_its_lag_reset_and_deleted() {
     assert_eq!(text(&["group", "delete", "g", "--if-exists"]), "g: absent\n");
     assert_eq!(rest(), "a\nb\nc\n");
 }
+
+#[tokio::test]
+async fn a_member_that_cannot_reach_its_coordinator_gives_its_partitions_up_after_a_session() {
+    let mut broker = quick_broker();
+    let client = with_topic(&broker.bootstrap(), 1, 1).await;
+    let mut consumer = member(&client).start().await.unwrap();
+    next_offset(&mut consumer).await;
+    broker.freeze();
+    assert_eq!(next(&mut consumer).await, Event::Lost(vec![TopicPartition::new("t", 0)]));
+    broker.thaw();
+    assert!(matches!(next(&mut consumer).await, Event::Assigned(_)));
+}
+
+#[tokio::test]
+async fn members_whose_every_call_is_cancelled_at_once_still_read_and_hand_partitions_on() {
+    let broker = quick_broker();
+    let client = with_topic(&broker.bootstrap(), 2, 1).await;
+    let (mut members, mut records) = (vec![member(&client).start().await.unwrap()], 0);
+    let poll_all = async {
+        while members.len() < 2 || members[1].assignment().count() == 0 {
+            for consumer in &mut members {
+                let event = futures::FutureExt::now_or_never(consumer.next());
+                records += usize::from(matches!(event.map(Result::unwrap), Some(Event::Record(_))));
+            }
+            if records == 2 && members.len() == 1 {
+                members.push(member(&client).start().await.unwrap());
+            }
+            tokio::time::sleep(Duration::from_millis(1)).await;
+        }
+    };
+    tokio::time::timeout(PATIENCE, poll_all).await.unwrap();
+    assert!(offsets(&client).await.contains(&1));
+}
+
+#[tokio::test]
+async fn v3_a_member_that_resumes_after_records_were_lost_is_told_and_skips_none() {
+    let mut cluster = Cluster::new(&[1, 1, 1], 3);
+    cluster.set("offsets.topic.num.partitions", 1).start_all();
+    let client = Client::connect(&cluster.bootstrap()).await.unwrap();
+    let topic = NewTopic::new("t")
+        .assignment(&[vec![1, 2]])
+        .config("unclean.leader.election.enable", "true");
+    client.create_topic(topic).await.unwrap();
+    fill(&client, 1, 1).await;
+    cluster[2].stop();
+    fill(&client, 1, 2).await;
+    let mut first = member(&client).start().await.unwrap();
+    while next_offset(&mut first).await < 2 {}
+    first.close().await.unwrap();
+
+    cluster[1].stop();
+    cluster[2].start();
+    fill(&client, 1, 5).await;
+    let mut second = member(&client).start().await.unwrap();
+    next(&mut second).await;
+    assert_eq!(second.next().await.unwrap_err().kind(), ErrorKind::LogTruncated);
+}

@@ -9,6 +9,7 @@ mod compaction;
 mod dev;
 mod groups;
 mod harness;
+mod kafka;
 mod process;
 mod quorum;
 mod replication;

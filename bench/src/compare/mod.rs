@@ -152,7 +152,13 @@ impl Stage<'_> {
         keeps_kafka: bool,
     ) -> Result<Turn> {
         let mut cluster = if column.is_kafka() {
-            self.kafka_for(row).await?
+            match self.kafka_for(row).await {
+                Err(BenchError::Compare(why)) => {
+                    let turn = Turn { failure: Some(why), ..Turn::new(row, number, column) };
+                    return self.ledger.save(turn.clone()).map(|()| turn);
+                }
+                started => started?,
+            }
         } else {
             let dir = self.ledger.data_dir().join("chiplog");
             Cluster::of_chiplog(&self.options.chiplog, dir, row, self.timing)?

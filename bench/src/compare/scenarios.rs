@@ -162,19 +162,20 @@ async fn idle_and_restarts(
     turn.set("idle_cpu_percent", 100.0 * cpu_s / idle_time.as_secs_f64());
     footprint(cluster, turn)?;
     turn.set("restart_idle_s", restart(cluster, &topic, load.partitions).await?);
-    write(cluster, &topic, load, busy_time).await?;
+    turn.keep_if_faulty(write(cluster, &topic, load, busy_time).await?);
     turn.set("restart_busy_s", restart(cluster, &topic, load.partitions).await?);
-    store_bulk(cluster).await?;
-    write(cluster, &topic, load, busy_time).await?;
+    store_bulk(cluster, turn).await?;
+    turn.keep_if_faulty(write(cluster, &topic, load, busy_time).await?);
     turn.set("restart_busy_10gb_s", restart(cluster, &topic, load.partitions).await?);
     Ok(())
 }
 
-async fn store_bulk(cluster: &mut Cluster) -> Result<()> {
+async fn store_bulk(cluster: &mut Cluster, turn: &mut Turn) -> Result<()> {
     let (topic, mut stored_bytes) = (cluster.new_topic(16, &[]).await?, 0);
     for _ in 0..MAX_BULK_ROUNDS {
         let report = write(cluster, &topic, rows::full_speed(16), BULK_TIME).await?;
         stored_bytes += report.acked * report.record_bytes as u64;
+        turn.keep_if_faulty(report);
         if stored_bytes >= STORED_BYTES {
             return Ok(());
         }

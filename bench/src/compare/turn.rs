@@ -75,6 +75,13 @@ impl Turn {
         Self { workload: row.name.to_owned(), broker, turn, figures, fell_behind, failure, report }
     }
 
+    /// For a run whose figures do not count.
+    pub(super) fn keep_if_faulty(&mut self, report: Report) {
+        if report.fault().is_some() {
+            self.report = Some(report);
+        }
+    }
+
     pub(super) fn set(&mut self, figure: &str, value: f64) {
         self.figures.insert(figure.to_owned(), value);
     }

@@ -8,7 +8,7 @@ use chiplog_core::request::{
     BrokerDescription, ControlRequest, CreateTopic, MetadataRequest, MetadataResponse, Permission,
     Request, Response, TopicDescription, TopicOutcome,
 };
-use chiplog_core::{ErrorCode, Refusal};
+use chiplog_core::{ErrorCode, Refusal, TopicId};
 use futures::channel::oneshot;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -124,6 +124,19 @@ pub(super) async fn command<E: Env>(shard: &Shard<E>, command: Command) -> Respo
         Ok(Answer::ProducerId(id)) => Response::ProducerId(id),
         Ok(_) => Response::Done,
         Err(refusal) => Response::Refused(refusal),
+    }
+}
+
+/// Not by its name, which may be another topic's by the time that the controller hears of it.
+pub(crate) async fn delete_by_id<E: Env>(
+    shard: &Shard<E>,
+    caller: &Caller,
+    id: TopicId,
+) -> Result<(), Refusal> {
+    caller.authorize(Permission::Delete)?;
+    match command(shard, Command::DeleteTopic(id)).await {
+        Response::Refused(refusal) => Err(refusal),
+        _ => Ok(()),
     }
 }
 

@@ -21,7 +21,7 @@ use chiplog_storage::{Priority, Slots};
 
 pub(crate) use answers::Answer;
 pub(crate) use log_dirs::{LogDir, log_dirs};
-pub(crate) use metadata::rehearse;
+pub(crate) use metadata::{delete_by_id, rehearse};
 pub(crate) use offsets::{EpochLookup, epoch_ends};
 
 use crate::runtime::Env;

@@ -1,11 +1,11 @@
 //! One partition's coordinator, for one leader epoch.
 //!
 //! A request changes the groups and appends its records in one step, with no await. Its reply is
-//! held until all that had been appended by then is committed in this same epoch, so no client is
-//! told anything that a successor might not know. Nothing is answered from a half-read log.
+//! held until all that had been appended for its group is committed in this same epoch, so no
+//! client is told anything that a successor might not know. Nothing is answered from a half-read log.
 
 use std::cell::{Cell, RefCell};
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
@@ -41,7 +41,11 @@ struct Loaded {
     groups: Groups,
     last_ticket: u64,
     unanswered: BTreeMap<Ticket, oneshot::Sender<Reply>>,
-    held: VecDeque<Held>,
+    held: Vec<Held>,
+    /// Any group may have a record up to here.
+    loaded_end: Offset,
+    /// Of the groups that have written since, while that is not committed.
+    written_ends: BTreeMap<String, Offset>,
 }
 
 pub(super) struct Term<E: Env> {
@@ -116,12 +120,18 @@ impl<E: Env> Term<E> {
         // It promises nothing that is stored, and a member must not be lost to a slow disk.
         let is_heartbeat =
             matches!(request.action, GroupAction::Classic(ClassicAction::Heartbeat(_)));
+        let (store, patience) = (&self.replica.store, shard.node.settings.groups.commit_timeout);
         if !is_heartbeat {
-            self.replica.store.room().await;
+            within(&shard.env, patience, store.room())
+                .await
+                .ok_or_else(|| unavailable("its disk is behind"))?;
         }
         // Refused while it is sure to be of no use, so that it holds up no other reply.
         if let GroupAction::Commit { .. } = request.action {
             self.check_write(Acks::All)?;
+            if store.is_disk_full() {
+                return Err(unavailable("its disk is full"));
+            }
         }
         let (to, reply) = oneshot::channel();
         self.step(shard, !is_heartbeat, |loaded, step| {
@@ -176,11 +186,16 @@ impl<E: Env> Term<E> {
                 return Err(refusal);
             }
         };
+        if !step.records.is_empty() {
+            loaded.written_ends.insert(step.group().to_owned(), log.end);
+        }
+        let until_committed =
+            loaded.written_ends.get(step.group()).copied().unwrap_or(loaded.loaded_end);
         for (ticket, reply) in step.replies {
             let to = loaded.unanswered.remove(&ticket).expect("each request is answered once");
-            if holds_replies && log.high_watermark < log.end {
+            if holds_replies && log.high_watermark < until_committed {
                 let deadline = now + settings.commit_timeout;
-                loaded.held.push_back(Held { until_committed: log.end, deadline, reply, to });
+                loaded.held.push(Held { until_committed, deadline, reply, to });
                 self.stir();
             } else {
                 let _ = to.send(reply);
@@ -216,8 +231,9 @@ impl<E: Env> Term<E> {
 
     /// Returns when the epoch has ended, or an append has failed.
     async fn serve(&self, shard: &Shard<E>, groups: Groups) {
-        let (last_ticket, unanswered, held) = Default::default();
-        self.enter(Ok(Loaded { groups, last_ticket, unanswered, held }));
+        let (last_ticket, unanswered, held, written_ends) = Default::default();
+        let Ok(loaded_end) = self.replica.bounds().map(|log| log.end) else { return };
+        self.enter(Ok(Loaded { groups, last_ticket, unanswered, held, loaded_end, written_ends }));
         if let Err(refusal) = self.step(shard, true, |loaded, step| loaded.groups.resume(step)) {
             return self.enter(Err(refusal));
         }
@@ -232,22 +248,25 @@ impl<E: Env> Term<E> {
                         (sweep_at, swept_version, to_sweep) =
                             (now + every, version, loaded.groups.ids());
                     }
-                    (self.release(&mut loaded.held, now), loaded.groups.next_alarm())
+                    (self.release(loaded, now), loaded.groups.next_alarm())
                 }
                 Err(_) => return,
             };
             let mut due =
                 if to_sweep.is_empty() { alarm.unwrap_or(sweep_at).min(sweep_at) } else { now };
             if due <= now {
-                let stepped = self.step(shard, true, |loaded, step| {
-                    loaded.groups.wake(step);
-                    // Nothing waits for a sweep, so it takes no room that a producer wants.
-                    to_sweep
-                        .pop_if(|_| self.replica.store.has_room_now())
-                        .into_iter()
-                        .for_each(|id| loaded.groups.sweep(&id, step));
-                });
-                if stepped.is_err() || !self.replica.store.has_room_now() {
+                // Nothing waits for a sweep, so it takes no room that a producer wants.
+                let may_sweep =
+                    self.replica.store.has_room_now() && !self.replica.store.is_disk_full();
+                let stepped =
+                    self.step(shard, true, |loaded, step| match alarm.filter(|at| *at <= now) {
+                        Some(_) => loaded.groups.wake(step),
+                        None => to_sweep
+                            .pop_if(|_| may_sweep)
+                            .into_iter()
+                            .for_each(|id| loaded.groups.sweep(&id, step)),
+                    });
+                if stepped.is_err() || !may_sweep {
                     due = now + Duration::from_millis(50);
                 }
             }
@@ -262,14 +281,15 @@ impl<E: Env> Term<E> {
     }
 
     /// Sends what is committed or overdue. Returns when the next reply will be overdue.
-    fn release(&self, held: &mut VecDeque<Held>, now: Duration) -> Option<Duration> {
+    fn release(&self, loaded: &mut Loaded, now: Duration) -> Option<Duration> {
         let committed = self.replica.bounds().map_or(Offset(0), |log| log.high_watermark);
-        while let Some(it) =
-            held.pop_front_if(|it| it.until_committed <= committed || it.deadline <= now)
+        loaded.written_ends.retain(|_, end| *end > committed);
+        for it in
+            loaded.held.extract_if(.., |it| it.until_committed <= committed || it.deadline <= now)
         {
             let late = || Err(unavailable("its replicas have not stored the change in time"));
             let _ = it.to.send(if it.until_committed <= committed { it.reply } else { late() });
         }
-        held.front().map(|it| it.deadline)
+        loaded.held.first().map(|it| it.deadline)
     }
 }

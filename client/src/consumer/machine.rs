@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use chiplog_core::request::{
     BrokerDescription, MAX_PARTITIONS_PER_REQUEST, MetadataResponse, TopicDescription,
 };
-use chiplog_core::{Offset, PartitionId};
+use chiplog_core::{LeaderEpoch, Offset, PartitionId};
 use chiplog_net::native::{ClientMessage, Pushed, ServerMessage, Subscription};
 use rustc_hash::FxHashMap;
 
@@ -103,7 +103,37 @@ impl Machine {
         }
     }
 
+    /// Like `assign`, where the epoch of the record before an offset may be known.
+    pub(super) fn resume(
+        &mut self,
+        name: &str,
+        found: &Located,
+        starts: &[(u32, Offset, Option<LeaderEpoch>)],
+        now: Instant,
+    ) {
+        self.assign(name, found, &[], false, now);
+        let name = Arc::<str>::from(name);
+        for &(index, position, last_read) in starts {
+            let id = PartitionId { topic: found.topic.id, index };
+            self.add(&name, id, position);
+            self.assignments.entry(id).and_modify(|it| it.last_read = last_read);
+            self.follow(id, &found.topic, &found.brokers, now);
+        }
+    }
+
+    pub(super) fn last_read(&self, name: &str, index: u32) -> Option<LeaderEpoch> {
+        self.assignments.get(&self.id_of(name, index)?)?.last_read
+    }
+
+    /// They were about a position that no longer counts.
+    fn drop_errors(&mut self, name: &str, index: u32) {
+        self.errors.retain(|error| {
+            error.partition().is_none_or(|it| (&*it.topic, it.partition) != (name, index))
+        });
+    }
+
     pub(super) fn unassign(&mut self, name: &str, index: u32) {
+        self.drop_errors(name, index);
         if let Some(id) = self.id_of(name, index) {
             self.end_subscription(id, State::Stopped);
             self.assignments.remove(&id);
@@ -304,6 +334,7 @@ impl Machine {
     }
 
     fn add(&mut self, name: &Arc<str>, id: PartitionId, position: Offset) {
+        self.drop_errors(name, id.index);
         self.end_subscription(id, State::Stopped);
         let placement = self.assignments.get(&id).map(|known| known.placement).unwrap_or_default();
         self.assignments.insert(id, Assignment::new(name.clone(), position, placement));

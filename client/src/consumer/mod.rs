@@ -10,7 +10,7 @@ mod tests;
 use std::fmt;
 use std::pin::Pin;
 
-use chiplog_core::Offset;
+use chiplog_core::{LeaderEpoch, Offset};
 use machine::Machine;
 use tokio::time::Sleep;
 
@@ -132,15 +132,19 @@ impl Consumer {
         Ok(())
     }
 
-    /// `located` must have each of these partitions.
+    /// Each start is an index that `located` has, an offset, and the epoch of the record before.
     pub(crate) fn assign_resolved(
         &mut self,
         topic: &str,
         located: &Located,
-        offsets: &[(u32, Offset)],
+        starts: &[(u32, Offset, Option<LeaderEpoch>)],
     ) {
-        self.machine.assign(topic, located, offsets, false, clock::now());
+        self.machine.resume(topic, located, starts, clock::now());
         self.act();
+    }
+
+    pub(crate) fn last_read(&self, topic: &str, partition: u32) -> Option<LeaderEpoch> {
+        self.machine.last_read(topic, partition)
     }
 
     fn act(&mut self) -> Option<std::time::Instant> {

@@ -114,7 +114,8 @@ impl Client {
 
     /// A group's committed offsets, in order. A group that does not exist has none.
     pub async fn group_offsets(&self, group: &str) -> Result<Vec<(TopicPartition, i64)>> {
-        Coordinator::new(self, group).offsets(None).await
+        let offsets = Coordinator::new(self, group).offsets(None).await?;
+        Ok(offsets.into_iter().map(|(partition, at)| (partition, at.offset.0)).collect())
     }
 
     /// Commits for a group that has no members, and makes it if need be. After an error, some of the
@@ -128,7 +129,7 @@ impl Client {
             return Err(Error::new(ErrorKind::InvalidInput, "an offset cannot be negative"));
         }
         let offsets = Vec::from_iter(
-            offsets.iter().map(|(partition, at)| (partition.clone(), committed(*at))),
+            offsets.iter().map(|(partition, at)| (partition.clone(), committed(*at, None))),
         );
         let coordinator = Coordinator::new(self, group);
         // The coordinator may be the last to hear of a new topic.

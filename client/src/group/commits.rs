@@ -1,14 +1,14 @@
-//! Sends a member's commits one at a time, so that a later one is never overtaken by an earlier.
+//! Sends a member's commits one at a time, in order.
 
 use std::sync::Arc;
 
-use chiplog_core::request::Committed;
-use chiplog_core::{ErrorCode, Refusal};
+use chiplog_core::request::{Committed, MemberRef};
+use chiplog_core::{ErrorCode, PartitionId, Refusal};
 use tokio::sync::{mpsc, oneshot};
 
 use super::TopicPartition;
 use super::coordinator::{commit, failures};
-use super::heartbeat::Membership;
+use super::heartbeat::{Membership, Standing};
 use crate::{Error, Result};
 
 pub(super) struct Commit {
@@ -34,21 +34,35 @@ async fn send(
 ) -> Result<()> {
     let Membership { coordinator, standing, beat_now } = membership;
     let attempt = || async {
-        let member =
-            Some(standing.borrow()).filter(|it| it.losses == losses).map(|it| it.member.clone());
-        let lost = || {
-            Refusal::new(ErrorCode::UnknownMemberId, "the group has gone on without this member")
-        };
-        let member = member.ok_or_else(|| Error::refused(lost()))?;
-        coordinator
-            .attempt(commit(Some(member), offsets))
+        let (member, offsets) = still_its_own(&standing.borrow(), losses, offsets)?;
+        let reply = coordinator
+            .attempt(commit(Some(member), &offsets))
             .await
-            .inspect_err(|_| beat_now.notify_one())
+            .inspect_err(|_| beat_now.notify_one())?;
+        // A deleted topic needs no offsets, and the group is about to take it away.
+        let mut failures =
+            failures(reply, offsets.iter().map(|(partition, _)| partition)).into_iter();
+        failures.find(|error| !error.has_code(ErrorCode::UnknownTopicId)).map_or(Ok(()), Err)
     };
     let is_passing =
         |error: &Error, _| error.is_retriable() || error.has_code(ErrorCode::StaleMemberEpoch);
-    let reply = coordinator.client.retry(is_passing, attempt).await?;
-    // A deleted topic needs no offsets, and the group is about to take it away.
-    let mut failures = failures(reply, offsets.iter().map(|(partition, _)| partition)).into_iter();
-    failures.find(|error| error.kind() != crate::ErrorKind::NotFound).map_or(Ok(()), Err)
+    coordinator.client.retry(is_passing, attempt).await
+}
+
+/// A commit that nobody waits for may outlast its partition, and must not undo the next reader's.
+fn still_its_own(
+    standing: &Standing,
+    losses: u64,
+    offsets: &[(TopicPartition, Committed)],
+) -> Result<(MemberRef, Vec<(TopicPartition, Committed)>)> {
+    if standing.losses != losses {
+        let message = "the group has gone on without this member";
+        return Err(Error::refused(Refusal::new(ErrorCode::UnknownMemberId, message)));
+    }
+    let is_held = |(partition, at): &&(TopicPartition, Committed)| {
+        at.topic_id.is_some_and(|topic| {
+            standing.held.contains(&PartitionId { topic, index: partition.partition })
+        })
+    };
+    Ok((standing.member.clone(), offsets.iter().filter(is_held).cloned().collect()))
 }

@@ -1,6 +1,6 @@
 //! A member of a group, as the application sees it.
 //!
-//! Each await here may be cancelled, so whatever is half done is kept in a field and done again.
+//! Each await here may be cancelled, so whatever is under way is kept in a field.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,14 +8,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chiplog_core::request::{Beat, Committed};
-use chiplog_core::{Offset, PartitionId, TopicId};
+use chiplog_core::{ErrorCode, PartitionId, TopicId};
 use tokio::sync::{mpsc, oneshot, watch};
-use tokio::task::JoinHandle;
+use tokio::task::{JoinHandle, JoinSet};
 
 use super::commits::{self, Commit};
 use super::coordinator::committed;
 use super::heartbeat::{Membership, Standing};
-use super::{Commits, TopicPartition};
+use super::placing::{self, Begin, Found, Wish};
+use super::{Commits, TopicPartition, sleep_until};
 use crate::{ConsumedRecord, Consumer, Error, ErrorKind, Position, Result, clock};
 
 /// What [`GroupConsumer::next`] gives.
@@ -33,11 +34,7 @@ pub enum Event {
     Lost(Vec<TopicPartition>),
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Start {
-    Committed,
-    Reset,
-}
+const PLACE_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 struct Held {
     topic_id: TopicId,
@@ -57,9 +54,14 @@ pub struct GroupConsumer {
     losses: u64,
     held: BTreeMap<TopicPartition, Held>,
     /// Those that are held and not read yet.
-    unplaced: BTreeMap<TopicPartition, Start>,
+    unplaced: BTreeMap<TopicPartition, Wish>,
+    last_token: u64,
+    /// One look-up at most.
+    placing: JoinSet<(Vec<Found>, Option<Error>)>,
+    unplaceable_since: Option<Instant>,
     /// Those that the application has been warned of.
     revoking: Vec<TopicPartition>,
+    parting_commit: Option<oneshot::Receiver<Result<()>>>,
     commits: Commits,
     reset: Option<Position>,
     commit_at: Option<Instant>,
@@ -88,7 +90,11 @@ impl GroupConsumer {
             losses: 0,
             held: BTreeMap::new(),
             unplaced: BTreeMap::new(),
+            last_token: 0,
+            placing: JoinSet::new(),
+            unplaceable_since: None,
             revoking: Vec::new(),
+            parting_commit: None,
             commit_at: next_commit(commits),
             commits,
             reset,
@@ -111,9 +117,11 @@ impl GroupConsumer {
                     return event;
                 }
             }
-            if !self.unplaced.is_empty() {
-                self.place().await?;
-                continue;
+            if let Some(Ok(found)) = self.placing.try_join_next() {
+                self.place(found)?;
+            }
+            if !self.unplaced.is_empty() && self.placing.is_empty() {
+                self.begin_placing();
             }
             if self.commit_at.is_some_and(|at| at <= clock::now()) {
                 self.commit_in_background()?;
@@ -124,6 +132,10 @@ impl GroupConsumer {
                     biased;
                     _ = self.standing.changed() => {
                         self.must_review = true;
+                        continue;
+                    }
+                    Some(Ok(found)) = self.placing.join_next() => {
+                        self.place(found)?;
                         continue;
                     }
                     record = self.consumer.next() => record,
@@ -144,8 +156,7 @@ impl GroupConsumer {
 
     /// Commits these, each the offset of the next record to read. The partitions must be its own.
     pub async fn commit_offsets(&mut self, offsets: &[(TopicPartition, i64)]) -> Result<()> {
-        let stopped = |_| Err(Error::new(ErrorKind::Closed, "the runtime is shutting down"));
-        self.send_commit(offsets)?.await.unwrap_or_else(stopped)
+        outcome_of(&mut self.send_commit(offsets)?).await
     }
 
     /// Reads one of its partitions from `position`.
@@ -208,12 +219,12 @@ impl GroupConsumer {
         if !self.revoking.is_empty() {
             return Some(Ok(Event::Revoking(self.revoking.clone())));
         }
-        let start = if self.commits == Commits::External { Start::Reset } else { Start::Committed };
+
         let mut assigned = Vec::new();
         for (id, topic) in standing.target.iter().filter(|(id, _)| standing.held.insert(**id)) {
             let partition = TopicPartition::new(topic.clone(), id.index);
             self.held.insert(partition.clone(), Held { topic_id: id.topic, committed: None });
-            self.unplaced.insert(partition.clone(), start);
+            self.unplace(&partition, self.commits != Commits::External);
             assigned.push(partition);
         }
         assigned.sort();
@@ -222,12 +233,18 @@ impl GroupConsumer {
 
     /// The partitions go even if their commit fails.
     async fn release(&mut self) -> Result<()> {
-        let committed = match self.commits {
-            Commits::Automatic(_) => {
-                self.commit_offsets(&self.positions(self.revoking.iter())).await
-            }
-            Commits::Manual | Commits::External => Ok(()),
+        if matches!(self.commits, Commits::Automatic(_)) && self.parting_commit.is_none() {
+            self.parting_commit = Some(self.send_commit(&self.positions(self.revoking.iter()))?);
+        }
+        let committed = match &mut self.parting_commit {
+            Some(commit) => outcome_of(commit).await.or_else(unless_lost),
+            None => Ok(()),
         };
+        self.parting_commit = None;
+        if self.standing.borrow().losses != self.losses {
+            self.revoking.clear();
+            return Ok(());
+        }
         let gone: Vec<_> =
             std::mem::take(&mut self.revoking).iter().filter_map(|it| self.forget(it)).collect();
         self.membership.standing.send_if_modified(|standing| {
@@ -244,76 +261,91 @@ impl GroupConsumer {
         Some(self.held.remove(partition)?.id(partition))
     }
 
-    /// Begins to read one topic's new partitions.
-    async fn place(&mut self) -> Result<()> {
-        let Some(topic) = self.unplaced.keys().next().map(|it| it.topic.clone()) else {
-            return Ok(());
-        };
-        let of_topic = || self.unplaced.iter().take_while(|(it, _)| it.topic == topic);
-        let asked: Vec<_> = of_topic()
-            .filter(|(_, start)| **start == Start::Committed)
-            .map(|(it, _)| it.named())
-            .collect();
-        let mut known = BTreeMap::new();
-        if !asked.is_empty() {
-            known.extend(self.membership.coordinator.offsets(Some(asked)).await?);
+    fn unplace(&mut self, partition: &TopicPartition, reads_commit: bool) {
+        if let Some(&Held { topic_id, .. }) = self.held.get(partition) {
+            self.last_token += 1;
+            self.unplaced
+                .insert(partition.clone(), Wish { topic_id, reads_commit, token: self.last_token });
         }
-        let partitions = Vec::from_iter(of_topic().map(|(it, _)| it.clone()));
-        let unknown = Vec::from_iter(
-            partitions.iter().filter(|it| !known.contains_key(it)).map(|it| it.partition),
-        );
-        let client = &self.membership.coordinator.client;
-        let to_reset = if self.reset.is_some() { &unknown[..] } else { &[] };
-        let resolved =
-            client.resolve(&topic, Some(to_reset), self.reset.unwrap_or(Position::Start)).await;
-        match resolved {
-            Ok((located, mut offsets)) => {
-                offsets.extend(known.iter().map(|(it, offset)| (it.partition, Offset(*offset))));
-                // This broker may not have heard yet that the topic has grown.
-                if offsets
-                    .iter()
-                    .any(|(index, _)| *index as usize >= located.topic.partitions.len())
-                {
-                    tokio::time::sleep(Duration::from_millis(50)).await;
-                    return Ok(());
+    }
+
+    fn begin_placing(&mut self) {
+        let wishes =
+            self.unplaced.iter().map(|(partition, wish)| (partition.clone(), *wish)).collect();
+        let look_up = placing::look_up(self.membership.coordinator.clone(), wishes, self.reset);
+        let has_failed = self.unplaceable_since.is_some();
+        self.placing.spawn(async move {
+            if has_failed {
+                tokio::time::sleep(PLACE_AGAIN_AFTER).await;
+            }
+            look_up.await
+        });
+    }
+
+    /// Begins to read those that were found and are still wanted.
+    fn place(&mut self, (all, trouble): (Vec<Found>, Option<Error>)) -> Result<()> {
+        let mut outcome = Ok(());
+        for Found { topic, located, begins } in all {
+            let mut starts = Vec::new();
+            for (partition, wish, begin) in begins {
+                let Some(held) = self
+                    .held
+                    .get_mut(&partition)
+                    .filter(|_| self.unplaced.get(&partition) == Some(&wish))
+                else {
+                    continue;
+                };
+                self.unplaced.remove(&partition);
+                match begin {
+                    Begin::Committed(offset, last_read) => {
+                        held.committed = Some(offset.0);
+                        starts.push((partition.partition, offset, last_read));
+                    }
+                    Begin::Reset(offset) => starts.push((partition.partition, offset, None)),
+                    Begin::Nowhere => {
+                        let error = Error::new(
+                            ErrorKind::OffsetOutOfRange,
+                            "it has no offset: seek each partition that has no position",
+                        );
+                        outcome = Err(error.in_partition(&topic, partition.partition));
+                    }
                 }
-                self.consumer.assign_resolved(&topic, &located, &offsets);
             }
-            // If the topic has been deleted, the next heartbeat takes it away.
-            Err(error) if error.kind() == ErrorKind::NotFound => {
-                self.membership.beat_now.notify_one();
-                tokio::time::sleep(Duration::from_millis(50)).await;
-                return Ok(());
+            if !starts.is_empty() {
+                self.consumer.assign_resolved(&topic, &located, &starts);
             }
-            Err(error) => return Err(error),
         }
-        for partition in partitions {
-            self.unplaced.remove(&partition);
-            self.held
-                .entry(partition.clone())
-                .and_modify(|held| held.committed = known.get(&partition).copied());
+        let Some(trouble) = trouble.filter(|_| !self.unplaced.is_empty()) else {
+            self.unplaceable_since = None;
+            return outcome;
+        };
+        // If the topic has been deleted, the next heartbeat takes it away.
+        self.membership.beat_now.notify_one();
+        let (now, patience) =
+            (clock::now(), self.membership.coordinator.client.settings().request_timeout);
+        if now >= *self.unplaceable_since.get_or_insert(now) + patience {
+            self.unplaceable_since = Some(now);
+            return outcome
+                .and(Err(trouble.timed_out(format_args!("unable to begin for {patience:?}"))));
         }
-        match unknown.first().filter(|_| self.reset.is_none()) {
-            Some(&index) => {
-                let message = format!(
-                    "it has no offset, and is not read until a seek ({} such in all)",
-                    unknown.len()
-                );
-                Err(Error::new(ErrorKind::OffsetOutOfRange, message).in_partition(&topic, index))
-            }
-            None => Ok(()),
-        }
+        outcome
     }
 
     /// Returns the error, unless the group or the reset policy deals with it.
     fn recover(&mut self, error: Error) -> Result<()> {
         match (error.kind(), error.partition()) {
-            (ErrorKind::NotFound, _) => self.membership.beat_now.notify_one(),
+            // Either the group takes the topic away, or it is found again.
+            (ErrorKind::NotFound, _) => {
+                let is_unread = |it: &&TopicPartition| {
+                    self.position(it).is_none() && !self.unplaced.contains_key(it)
+                };
+                for partition in Vec::from_iter(self.held.keys().filter(is_unread).cloned()) {
+                    self.unplace(&partition, self.commits != Commits::External);
+                }
+            }
             (ErrorKind::OffsetOutOfRange, Some(partition)) if self.reset.is_some() => {
                 tracing::warn!("{error}; the reset policy applies");
-                self.unplaced.extend(
-                    self.held.contains_key(partition).then(|| (partition.clone(), Start::Reset)),
-                );
+                self.unplace(partition, false);
             }
             _ => return Err(error),
         }
@@ -328,12 +360,7 @@ impl GroupConsumer {
             Some(Ok(Err(error))) => {
                 self.automatic_commit = None;
                 self.held.values_mut().for_each(|held| held.committed = None);
-                // Losing the membership has an event of its own.
-                return if error.has_code(chiplog_core::ErrorCode::UnknownMemberId) {
-                    Ok(())
-                } else {
-                    Err(error)
-                };
+                return unless_lost(error);
             }
             _ => {}
         }
@@ -370,7 +397,11 @@ impl GroupConsumer {
     ) -> Result<oneshot::Receiver<Result<()>>> {
         let with_id = |(partition, offset): &(TopicPartition, i64)| {
             let topic_id = Some(self.check_held(partition)?.topic_id);
-            Ok((partition.clone(), Committed { topic_id, ..committed(*offset) }))
+            let last_read = self
+                .consumer
+                .last_read(&partition.topic, partition.partition)
+                .filter(|_| self.position(partition) == Some(*offset));
+            Ok((partition.clone(), Committed { topic_id, ..committed(*offset, last_read) }))
         };
         let (offsets, (done, outcome)) =
             (offsets.iter().map(with_id).collect::<Result<Vec<_>>>()?, oneshot::channel());
@@ -388,16 +419,20 @@ impl Held {
     }
 }
 
+async fn outcome_of(commit: &mut oneshot::Receiver<Result<()>>) -> Result<()> {
+    commit
+        .await
+        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, "the runtime is shutting down")))
+}
+
+/// Losing the membership has an event of its own.
+fn unless_lost(error: Error) -> Result<()> {
+    if error.has_code(ErrorCode::UnknownMemberId) { Ok(()) } else { Err(error) }
+}
+
 fn next_commit(commits: Commits) -> Option<Instant> {
     let Commits::Automatic(every) = commits else { return None };
     Some(clock::now() + clock::bounded(every).max(Duration::from_millis(1)))
-}
-
-async fn sleep_until(time: Option<Instant>) {
-    match time {
-        Some(time) => tokio::time::sleep_until(time.into()).await,
-        None => std::future::pending().await,
-    }
 }
 
 impl fmt::Debug for GroupConsumer {

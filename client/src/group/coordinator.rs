@@ -3,11 +3,11 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use chiplog_core::Offset;
 use chiplog_core::metadata::Address;
 use chiplog_core::request::{
     Committed, GroupAction, GroupReply, GroupRequest, MemberRef, NamedPartition, Request, Response,
 };
+use chiplog_core::{LeaderEpoch, Offset};
 
 use super::TopicPartition;
 use crate::connection::no_reply;
@@ -69,7 +69,7 @@ impl Coordinator {
     pub(super) async fn offsets(
         &self,
         partitions: Option<Vec<NamedPartition>>,
-    ) -> Result<Vec<(TopicPartition, i64)>> {
+    ) -> Result<Vec<(TopicPartition, Committed)>> {
         let GroupReply::Offsets(found) =
             self.ask(GroupAction::Offsets { member: None, partitions }).await?
         else {
@@ -77,15 +77,24 @@ impl Coordinator {
         };
         let known = found.into_iter().filter_map(|(partition, committed)| {
             // Kafka's clients may commit -1, which they take for none.
-            let offset = Some(committed?.offset.0).filter(|offset| *offset >= 0)?;
-            Some((TopicPartition::new(partition.topic, partition.index as u32), offset))
+            let committed = committed.filter(|it| it.offset.0 >= 0)?;
+            Some((TopicPartition::new(partition.topic, partition.index as u32), committed))
         });
         Ok(known.collect())
     }
 }
 
-pub(super) fn committed(offset: i64) -> Committed {
-    Committed { offset: Offset(offset), ..Committed::default() }
+/// Marks a commit whose epoch is that of the record before its offset. Kafka's clients may commit a
+/// later epoch, which would pass for a sign of lost records.
+const HAS_LAST_READ: &str = "epoch=last-read";
+
+pub(super) fn committed(offset: i64, last_read: Option<LeaderEpoch>) -> Committed {
+    let metadata = last_read.map(|_| HAS_LAST_READ.to_owned()).unwrap_or_default();
+    Committed { offset: Offset(offset), leader_epoch: last_read, metadata, topic_id: None }
+}
+
+pub(super) fn last_read(committed: &Committed) -> Option<LeaderEpoch> {
+    committed.leader_epoch.filter(|_| committed.metadata == HAS_LAST_READ)
 }
 
 pub(super) fn commit(

@@ -15,6 +15,9 @@ use crate::{Error, Result, clock};
 /// Leaving only saves the others a wait, so a stop is not held up for it.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(3);
 
+/// A static member's last process may have died, and then its session of 45 s must run out.
+const INSTANCE_PATIENCE: Duration = Duration::from_secs(60);
+
 /// What the consumer and its tasks share.
 #[derive(Default)]
 pub(super) struct Standing {
@@ -64,23 +67,35 @@ impl Membership {
     }
 
     async fn beat_until_refused(&self, wishes: &Beat) -> Error {
-        let patience = self.coordinator.client.settings().request_timeout;
-        let mut failing_since: Option<Instant> = None;
+        let (mut failing_since, mut session_ends) = (None::<Instant>, None::<Instant>);
         loop {
-            let error = match self.beat(wishes).await {
-                Ok(pause) => {
-                    failing_since = None;
+            let began = clock::now();
+            let beat = tokio::select! {
+            biased;
+            beat = self.beat(wishes) => beat,
+            () = super::sleep_until(session_ends) => {
+            // Others may have its partitions by now, though nobody could tell it so.
+            session_ends = None;
+            self.standing.send_modify(Standing::lose);
+            continue;
+            }
+            };
+            let error = match beat {
+                Ok((pause, session)) => {
+                    (failing_since, session_ends) = (None, Some(began + session));
                     let _ = tokio::time::timeout(pause, self.beat_now.notified()).await;
                     continue;
                 }
                 Err(error) => error,
             };
+            let mut patience = self.coordinator.client.settings().request_timeout;
             if error.has_code(ErrorCode::FencedMemberEpoch)
                 || error.has_code(ErrorCode::UnknownMemberId)
             {
                 self.standing.send_modify(Standing::lose);
-            // A static member's last process may have died, and then its session must run out.
-            } else if !error.is_retriable() && !error.has_code(ErrorCode::UnreleasedInstanceId) {
+            } else if error.has_code(ErrorCode::UnreleasedInstanceId) {
+                patience = patience.max(INSTANCE_PATIENCE);
+            } else if !error.is_retriable() {
                 return error;
             }
             let lasted = clock::now() - *failing_since.get_or_insert_with(clock::now);
@@ -94,15 +109,16 @@ impl Membership {
         }
     }
 
-    /// Returns how long to wait before the next.
-    async fn beat(&self, wishes: &Beat) -> Result<Duration> {
+    /// Returns how long to wait before the next, and how long the session lasts.
+    async fn beat(&self, wishes: &Beat) -> Result<(Duration, Duration)> {
         let beat = {
             let standing = self.standing.borrow();
             let owned = standing.held.iter().chain(standing.target.keys()).copied().collect();
             Beat { member: standing.member.clone(), owned: Some(owned), ..wishes.clone() }
         };
-        let GroupReply::Beat(BeatReply { epoch, interval, assigned: Some(shares), .. }) =
-            self.coordinator.attempt(GroupAction::Beat(beat)).await?
+        let GroupReply::Beat(BeatReply {
+            epoch, interval, session, assigned: Some(shares), ..
+        }) = self.coordinator.attempt(GroupAction::Beat(beat)).await?
         else {
             return Err(Error::unexpected_reply());
         };
@@ -119,6 +135,6 @@ impl Membership {
             has_news
         });
         // What it lost before it had begun to read can go to another at once.
-        Ok(if has_news { Duration::ZERO } else { interval })
+        Ok((if has_news { Duration::ZERO } else { interval }, session))
     }
 }

@@ -82,7 +82,7 @@ impl Client {
         consumer.assign_resolved(
             &topic,
             &located,
-            &Vec::from_iter(behind.iter().map(|(index, it)| (*index, it.0))),
+            &Vec::from_iter(behind.iter().map(|(index, it)| (*index, it.0, None))),
         );
         while !behind.is_empty()
             && let Ok(next) = tokio::time::timeout(PATIENCE, consumer.next()).await

@@ -8,6 +8,7 @@ mod consumer;
 mod coordinator;
 mod heartbeat;
 mod lag;
+mod placing;
 
 use std::sync::Arc;
 
@@ -34,5 +35,13 @@ impl TopicPartition {
 
     fn named(&self) -> NamedPartition {
         NamedPartition { topic: self.topic.to_string(), index: self.partition as i32 }
+    }
+}
+
+/// For ever, if there is no such time.
+async fn sleep_until(time: Option<std::time::Instant>) {
+    match time {
+        Some(time) => tokio::time::sleep_until(time.into()).await,
+        None => std::future::pending().await,
     }
 }

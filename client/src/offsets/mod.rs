@@ -89,6 +89,18 @@ impl Client {
         all_answers(topic, self.look_up(topic, partitions, position, timeout).await?)
     }
 
+    /// Each of these partitions has its offset, or the reason why there was none in time.
+    pub(crate) async fn resolve_within(
+        &self,
+        topic: &str,
+        partitions: &[u32],
+        position: Position,
+        timeout: Duration,
+    ) -> Result<(Located, BTreeMap<u32, Result<Offset>>)> {
+        let inquiry = self.look_up(topic, Some(partitions), position, timeout).await?;
+        Ok((inquiry.located, inquiry.answers))
+    }
+
     async fn look_up(
         &self,
         topic: &str,

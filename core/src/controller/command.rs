@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::metadata::{Profile, Session, View};
 use crate::request::ControlRequest;
 use crate::{
-    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, PartitionVersion, ProducerId,
+    BrokerEpoch, BrokerId, LeaderEpoch, Offset, PartitionId, PartitionVersion, ProducerId, TopicId,
 };
 
 /// A shard learns the outcome of its commands from the metadata alone, and repeats them until it
@@ -22,6 +22,8 @@ pub enum Command {
     GiveUp(Session, Vec<PartitionId>),
     /// Makes `__consumer_offsets`, unless it exists.
     ProvideOffsetsTopic,
+    /// Succeeds if it is gone already.
+    DeleteTopic(TopicId),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -111,6 +111,12 @@ impl Controller {
                 let record = topics::create(view, &self.settings, &topic, moment.new_topic_id)?;
                 self.change_topic(view, OFFSETS_TOPIC, record)
             }
+            Command::DeleteTopic(id) => match view.topic(*id).map(|topic| topic.name.clone()) {
+                Some(topic) => {
+                    self.serve_client(view, &ControlRequest::DeleteTopic { topic }, moment)?
+                }
+                None => Decision::answering(Answer::Done),
+            },
             Command::Register(registration) => self.register(view, registration)?,
             Command::Leave(session) => self.leave(view, check(session)?),
             Command::Propose(session, proposals) => self.consider(view, check(session)?, proposals),

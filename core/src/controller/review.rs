@@ -20,6 +20,8 @@ pub(super) struct Draft<'a> {
     must_change: bool,
     /// An operator has allowed an unclean election.
     is_forced: bool,
+    /// Any other change of the partition withdraws an earlier one.
+    successor: Option<BrokerId>,
 }
 
 impl Draft<'_> {
@@ -80,7 +82,7 @@ impl Draft<'_> {
             Wish::HandOver(to) if self.roles.isr.contains(to) && self.is_healthy(*to) => {
                 (self.roles.leader, self.step) = (Some(*to), EpochStep::Next);
             }
-            Wish::HandOver(_) => self.roles.successor = None,
+            Wish::HandOver(_) => {}
         }
     }
 
@@ -89,7 +91,7 @@ impl Draft<'_> {
         self.is_forced = unclean;
         if !unclean && self.roles.leader != Some(preferred) && self.roles.isr.contains(&preferred) {
             // Even if it has been asked before: a leader tries once for each version.
-            (self.roles.successor, self.must_change) = (Some(preferred), true);
+            (self.successor, self.must_change) = (Some(preferred), true);
         }
     }
 
@@ -198,6 +200,7 @@ impl<'a> Review<'a> {
             step,
             must_change: false,
             is_forced: false,
+            successor: None,
         };
         edit(&mut draft);
         let settings = self.settings.entry(id.topic);
@@ -205,10 +208,8 @@ impl<'a> Review<'a> {
         if let Some(risk) = draft.settle(settings) {
             self.risks.entry((&topic.name, risk)).or_default().push(id.index);
         }
-        let Draft { roles, step, .. } = &mut draft;
-        roles.successor =
-            roles.successor.filter(|id| *step == EpochStep::Same && roles.isr.contains(id));
         if draft.must_change || draft.step != EpochStep::Same || draft.roles != partition.roles {
+            draft.roles.successor = draft.successor.filter(|_| draft.step == EpochStep::Same);
             self.changes.entry((id.topic, draft.roles, draft.step)).or_default().push(id.index);
         }
     }

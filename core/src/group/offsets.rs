@@ -42,9 +42,13 @@ fn topic_of<'a>(view: &'a View, partition: &NamedPartition) -> Result<&'a Topic,
     })
 }
 
-/// An offset goes with its topic, even before its tombstone is written.
 fn has_topic(stored: &StoredOffset, view: &View) -> bool {
     stored.committed.topic_id.is_some_and(|id| view.topic(id).is_some())
+}
+
+/// A topic that is merely absent may be newer than this broker's metadata.
+fn lost_its_topic(committed: &Committed, view: &View) -> bool {
+    committed.topic_id.is_some_and(|id| view.topic(id).is_none() && view.was_deleted(id))
 }
 
 impl Offsets {
@@ -87,11 +91,14 @@ impl Offsets {
         };
         let fits = offsets.iter().map(record_bytes).sum::<usize>() <= MAX_COMMIT_BYTES;
         let commit_one = |(partition, mut committed): (NamedPartition, Committed)| {
+            if lost_its_topic(&committed, step.view) {
+                return Err(Refusal::new(ErrorCode::UnknownTopicId, "the topic has been deleted"));
+            }
             let (topic, limit) =
                 (topic_of(step.view, &partition)?, step.settings.max_metadata_bytes);
             if *committed.topic_id.get_or_insert(topic.id) != topic.id {
-                let message = format!("topic {} has been deleted and made again", topic.name);
-                return Err(Refusal::new(ErrorCode::UnknownTopicId, message));
+                let message = format!("topic {} has another id here", topic.name);
+                return Err(Refusal::new(ErrorCode::UnknownTopicOrPartition, message));
             }
             if committed.metadata.len() > limit {
                 let message = format!("offset.metadata.max.bytes is {limit}");
@@ -100,7 +107,10 @@ impl Offsets {
             if !fits {
                 return Err(too_much(format!("a commit may take {} MiB", MAX_COMMIT_BYTES >> 20)));
             }
-            if !self.stored.contains_key(&partition) {
+            let is_larger = |old: &StoredOffset| {
+                committed.metadata.len() > old.committed.metadata.len().max(64)
+            };
+            if self.stored.get(&partition).is_none_or(is_larger) {
                 step.check_room().map_err(|refusal| too_much(refusal.message))?;
             }
             committed.leader_epoch.take_if(|epoch| epoch.0 < 0);
@@ -128,6 +138,11 @@ impl Offsets {
         let metadata = partitions.iter().filter_map(|it| self.stored.get(it));
         if metadata.map(|it| it.committed.metadata.len()).sum::<usize>() > self.size_bytes {
             return Err(invalid("a partition is named many times"));
+        }
+        let mut found = partitions.iter().filter_map(|it| self.stored.get(it));
+        if found.any(|it| !has_topic(it, view) && !lost_its_topic(&it.committed, view)) {
+            let message = "the coordinator has not heard of a topic that the group has read";
+            return Err(Refusal::new(ErrorCode::CoordinatorLoadInProgress, message));
         }
         let with_offset = |partition| {
             let found = self.stored.get(&partition).and_then(committed);
@@ -173,7 +188,7 @@ impl Offsets {
                 }
                 Usage::Any => None,
             };
-            !has_topic(stored, view)
+            lost_its_topic(&stored.committed, view)
                 || unused_since.is_some_and(|it| now.millis_since(it) >= retention_ms)
         });
     }

@@ -109,6 +109,8 @@ impl Group {
                 return self.as_classic(&action, step)?.handle(ticket, action, step);
             }
             GroupAction::Commit { member, offsets } => {
+                // A consumer that chooses its own partitions may give ids all the same.
+                let member = member.filter(|it| it.epoch >= 0 || self.has_members());
                 member.as_ref().map_or(Ok(()), |_| check_known(step))?;
                 match (&member, self.has_members(), &mut self.membership) {
                     (None, false, _) => {}

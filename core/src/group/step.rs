@@ -61,6 +61,11 @@ impl<'a> Step<'a> {
         }
     }
 
+    /// The one that was visited last.
+    pub fn group(&self) -> &str {
+        &self.group
+    }
+
     pub(super) fn begin(&mut self, group: &str, has_room: bool) {
         group.clone_into(&mut self.group);
         (self.alarm, self.members_changed, self.has_room) = (None, false, has_room);

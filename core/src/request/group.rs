@@ -103,6 +103,8 @@ pub struct BeatReply {
     pub member: String,
     pub epoch: i32,
     pub interval: Duration,
+    /// How long it stays a member without another beat.
+    pub session: Duration,
     /// `None` if the member is known to have it.
     pub assigned: Option<Vec<TopicShare>>,
 }

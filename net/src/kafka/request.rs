@@ -12,6 +12,8 @@ use crate::WireError;
 
 /// The header that goes with flexible versions.
 const FLEXIBLE_HEADER: i16 = 2;
+/// For all but Produce. Some of those wait, and keep their frame meanwhile.
+const MAX_RECORDLESS_BYTES: usize = 32 << 20;
 
 pub struct Api {
     pub key: i16,
@@ -94,10 +96,11 @@ impl Api {
     /// Takes a frame from its header on, and returns how many bytes follow the request.
     pub(super) fn check_shape(&self, rest: &[u8], version: i16) -> Result<usize, WireError> {
         // The client's id keeps its old form in every header.
-        let mut walker = Walker { rest, version, is_flexible: false, items: 0 };
+        let mut walker =
+            Walker { rest, version, is_flexible: false, items: 0, last_string_bytes: 0 };
         walker.walk(&Kind::Fixed(8))?;
         walker.walk(&Kind::String)?;
-        walker.is_flexible = self.is_flexible(version);
+        (walker.is_flexible, walker.last_string_bytes) = (self.is_flexible(version), 0);
         if walker.is_flexible {
             walker.walk_tagged(&[])?;
         }
@@ -129,6 +132,13 @@ pub fn decode(mut frame: Bytes) -> Result<Incoming, WireError> {
     let fields = frame.get(LENGTH_BYTES..LENGTH_BYTES + 8);
     let mut fields = fields.ok_or(WireError::Malformed("it is too short to hold a request"))?;
     let (key, version, correlation) = (fields.get_i16(), fields.get_i16(), fields.get_i32());
+    if key != ProduceRequest::KEY && frame.len() > MAX_RECORDLESS_BYTES {
+        return Err(WireError::TooLarge {
+            what: "request",
+            size: frame.len(),
+            limit: MAX_RECORDLESS_BYTES,
+        });
+    }
     frame.advance(LENGTH_BYTES);
     match APIS.iter().find(|api| api.key == key && api.versions.contains(&version)) {
         Some(api) => api.check_shape(&frame, version).and_then(|_| api.decode(&mut frame, version)),

@@ -11,6 +11,8 @@ use crate::WireError;
 /// Of array elements and tagged fields together: every partition in a topic of its own, and some.
 pub(super) const MAX_ITEMS: usize = 2 * MAX_PARTITIONS_PER_REQUEST + 10_000;
 const MAX_STRING_BYTES: usize = i16::MAX as usize;
+/// Longer than any topic's.
+const LONG_NAME_BYTES: usize = 256;
 const CUT_SHORT: WireError = WireError::Malformed("a count or a length reaches past its end");
 
 #[derive(Debug)]
@@ -39,6 +41,7 @@ pub(super) struct Walker<'a> {
     /// Lengths are varints, and each struct ends in tagged fields.
     pub(super) is_flexible: bool,
     pub(super) items: usize,
+    pub(super) last_string_bytes: usize,
 }
 
 impl Walker<'_> {
@@ -46,12 +49,19 @@ impl Walker<'_> {
         match kind {
             Kind::Fixed(size) => self.skip(*size),
             Kind::String => match self.length(|rest| rest.try_get_i16().map(i32::from))? {
-                size @ ..=MAX_STRING_BYTES => self.skip(size),
+                size @ ..=MAX_STRING_BYTES => {
+                    self.last_string_bytes = size;
+                    self.skip(size)
+                }
                 size => Err(WireError::TooLarge { what: "string", size, limit: MAX_STRING_BYTES }),
             },
             Kind::Bytes => self.length(|rest| rest.try_get_i32()).and_then(|size| self.skip(size)),
             Kind::Array(element) => {
                 let count = self.length(|rest| rest.try_get_i32())?;
+                // A name is compared or copied for each element under it, so a long one counts more.
+                self.items = self
+                    .items
+                    .saturating_add(count.saturating_mul(self.last_string_bytes / LONG_NAME_BYTES));
                 self.count(count)?;
                 (0..count).try_for_each(|_| self.walk(element))
             }

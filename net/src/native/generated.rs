@@ -9493,6 +9493,7 @@ impl<'a> BeatReply<'a> {
   pub const VT_EPOCH: ::flatbuffers::VOffsetT = 6;
   pub const VT_INTERVAL_MS: ::flatbuffers::VOffsetT = 8;
   pub const VT_ASSIGNED: ::flatbuffers::VOffsetT = 10;
+  pub const VT_SESSION_MS: ::flatbuffers::VOffsetT = 12;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -9504,6 +9505,7 @@ impl<'a> BeatReply<'a> {
     args: &'args BeatReplyArgs<'args>
   ) -> ::flatbuffers::WIPOffset<BeatReply<'bldr>> {
     let mut builder = BeatReplyBuilder::new(_fbb);
+    builder.add_session_ms(args.session_ms);
     if let Some(x) = args.assigned { builder.add_assigned(x); }
     builder.add_interval_ms(args.interval_ms);
     builder.add_epoch(args.epoch);
@@ -9542,6 +9544,14 @@ impl<'a> BeatReply<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share>>>>(BeatReply::VT_ASSIGNED, None)}
   }
+  /// With no Beat answered for this long, the member must take its partitions for lost.
+  #[inline]
+  pub fn session_ms(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(BeatReply::VT_SESSION_MS, Some(0)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for BeatReply<'_> {
@@ -9554,6 +9564,7 @@ impl ::flatbuffers::Verifiable for BeatReply<'_> {
      .visit_field::<i32>("epoch", Self::VT_EPOCH, false)?
      .visit_field::<u32>("interval_ms", Self::VT_INTERVAL_MS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Share>>>>("assigned", Self::VT_ASSIGNED, false)?
+     .visit_field::<u32>("session_ms", Self::VT_SESSION_MS, false)?
      .finish();
     Ok(())
   }
@@ -9563,6 +9574,7 @@ pub struct BeatReplyArgs<'a> {
     pub epoch: i32,
     pub interval_ms: u32,
     pub assigned: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Share<'a>>>>>,
+    pub session_ms: u32,
 }
 impl<'a> Default for BeatReplyArgs<'a> {
   #[inline]
@@ -9572,6 +9584,7 @@ impl<'a> Default for BeatReplyArgs<'a> {
       epoch: 0,
       interval_ms: 0,
       assigned: None,
+      session_ms: 0,
     }
   }
 }
@@ -9598,6 +9611,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BeatReplyBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(BeatReply::VT_ASSIGNED, assigned);
   }
   #[inline]
+  pub fn add_session_ms(&mut self, session_ms: u32) {
+    self.fbb_.push_slot::<u32>(BeatReply::VT_SESSION_MS, session_ms, 0);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BeatReplyBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     BeatReplyBuilder {
@@ -9620,6 +9637,7 @@ impl ::core::fmt::Debug for BeatReply<'_> {
       ds.field("epoch", &self.epoch());
       ds.field("interval_ms", &self.interval_ms());
       ds.field("assigned", &self.assigned());
+      ds.field("session_ms", &self.session_ms());
       ds.finish()
   }
 }

@@ -22,6 +22,7 @@ pub(super) fn put(b: &mut Builder, reply: &GroupReply) -> (ServerBody, WIPOffset
                 member: put_text(b, &beat.member),
                 epoch: beat.epoch,
                 interval_ms: beat.interval.as_millis() as u32,
+                session_ms: beat.session.as_millis() as u32,
                 assigned: beat.assigned.as_ref().and_then(|shares| put_each(b, shares, put_share)),
             };
             (ServerBody::BeatReply, wire::BeatReply::create(b, &args).as_union_value())
@@ -70,6 +71,7 @@ pub(super) fn read(root: wire::ServerFrame<'_>) -> Result<GroupReply, WireError>
             member: beat.member().to_owned(),
             epoch: beat.epoch(),
             interval: Duration::from_millis(beat.interval_ms().into()),
+            session: Duration::from_millis(beat.session_ms().into()),
             assigned: beat.assigned().map(read_shares),
         })
     } else if let Some(reply) = root.body_as_status_reply() {

@@ -92,6 +92,7 @@ fn group_replies(text: &str, number: u32, refusal: &Refusal) -> [GroupReply; 5] 
             member: text.into(),
             epoch: 4,
             interval,
+            session: interval * 9,
             assigned: Some(shares),
         }),
         GroupReply::Each(vec![Ok(()), Err(refusal.clone())]),

@@ -54,6 +54,13 @@ impl<P: Platform> Store<P> {
         self.journal.capacity_bytes.min(self.options.replay_bytes)
     }
 
+    /// Whether any append would be refused for want of space. Asking has that measured again.
+    pub fn is_disk_full(&self) -> bool {
+        let space = &mut self.state.borrow_mut().space;
+        space.is_stale = true;
+        space.headroom_bytes == 0 || space.ran_out()
+    }
+
     pub fn has_room_now(&self) -> bool {
         self.first_in_line.get() == 0 && self.has_room(&self.state.borrow())
     }

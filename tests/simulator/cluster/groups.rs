@@ -188,6 +188,20 @@ fn below_the_minimum_isr_a_commit_is_refused_and_offsets_are_still_read() {
         cluster.ids().filter(|it| *it != leader).for_each(|it| cluster.kill(it));
         cluster.await_isr(id, &[leader]).await;
         assert_eq!(cluster.commit(leader, 2).await, Err(ErrorCode::CoordinatorNotAvailable));
+        let beat = Beat {
+            rebalance_timeout: Some(Default::default()),
+            topics: Some(vec![]),
+            owned: Some([].into()),
+            ..Beat::default()
+        };
+        let mut other = cluster.connect(leader, None).await.unwrap();
+        other
+            .begin(Request::Group(GroupRequest {
+                group: "other".into(),
+                action: GroupAction::Beat(beat),
+            }))
+            .await;
+        cluster.until("another group's change waits", || cluster.end(leader, id) > 1).await;
         assert_eq!(cluster.committed(leader).await, Ok(Some(1)));
     });
 }

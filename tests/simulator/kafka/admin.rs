@@ -51,7 +51,7 @@ fn a_newer_api_versions_is_answered_in_the_oldest_layout_and_produce_is_listed_f
         let refused = kafka.reply::<ApiVersionsResponse>(0).await.unwrap();
         assert!(
             refused.error_code == 35
-                && refused.api_keys.iter().any(|api| (api.api_key, api.max_version) == (18, 4))
+                && refused.api_keys.iter().map(|api| (api.api_key, api.max_version)).eq([(18, 4)])
         );
         for version in 0..=4 {
             let produce =
@@ -265,5 +265,25 @@ fn log_dirs_list_the_size_of_each_replica_from_every_shard() {
                 assert_eq!(sizes.collect::<Vec<_>>(), expected);
             }
         }
+    });
+}
+
+#[test]
+fn d1_a_deletion_by_id_through_a_broker_that_is_behind_spares_the_topics_namesake() {
+    on_three(&[], async |cluster, _| {
+        let old = DeleteTopicState::default()
+            .with_name(None)
+            .with_topic_id(fetch(cluster, &[(0, 0)]).topics[0].topic_id);
+        cluster.network.set_delay("controller", "b3", std::time::Duration::from_millis(1000));
+        cluster
+            .control(1, chiplog_core::request::ControlRequest::DeleteTopic { topic: "t".into() })
+            .await;
+        cluster.create("t", &[&[1]], &[]).await;
+        let reply = Kafka::connect(cluster, 3)
+            .await
+            .call(6, DeleteTopicsRequest::default().with_topics(vec![old]))
+            .await;
+        assert_eq!(reply.responses[0].error_code, 0);
+        assert!(cluster.quorum.view().topic_named("t").is_some());
     });
 }

@@ -62,3 +62,22 @@ fn r2_an_operator_can_ask_for_one_unclean_election() {
         assert_eq!(cluster.write(p, "next").await, 1);
     });
 }
+
+#[test]
+fn an_election_that_failed_does_not_happen_later() {
+    on_three(&[], async |cluster, p| {
+        cluster.stop(1).await;
+        cluster.start(1).await;
+        cluster.await_isr(p, &[1, 2, 3]).await;
+        cluster.stall_disk(3, 8000);
+        let mut pending = cluster.append(2, p, "a").await;
+        cluster.sleep_ms(1000).await;
+        assert_eq!(elect(cluster, 2, PREFERRED, None).await, [80]);
+
+        assert_eq!(pending.answer().await, Ok(0));
+        cluster.alter(2, "t", "retention.ms", "123456789").await;
+        cluster.stop(3).await;
+        cluster.sleep_ms(1000).await;
+        assert_eq!(cluster.leader(p), Some(2));
+    });
+}

@@ -1,4 +1,8 @@
-use chiplog_core::{Timestamp, batch::Compression, request::Acks};
+use chiplog_core::{
+    Timestamp,
+    batch::Compression,
+    request::{Acks, ControlRequest},
+};
 use chiplog_net::kafka::messages::fetch_request::ForgottenTopic;
 use chiplog_net::kafka::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use chiplog_net::kafka::messages::offset_for_leader_epoch_request::{
@@ -207,5 +211,36 @@ fn v1_the_largest_timestamp_is_of_a_record_that_is_committed_and_not_trimmed() {
         for (version, time) in [(6, -3), (7, -4), (8, -5), (10, -6)] {
             assert_eq!(find(version, time).await, (35, -1, -1));
         }
+    });
+}
+
+#[test]
+fn v4_a_fetch_that_its_own_limit_keeps_below_min_bytes_does_not_wait() {
+    on_three(&[], async |cluster, p| {
+        cluster.write(p, "a").await;
+        cluster.write(p, "b").await;
+        let request = fetch(cluster, &[(0, 0)])
+            .with_max_bytes(100)
+            .with_min_bytes(100)
+            .with_max_wait_ms(10_000);
+        let mut kafka = Kafka::connect(cluster, 1).await;
+        assert_eq!(
+            sizes(&cluster.within_ms(1000, kafka.call(12, request)).await.unwrap()),
+            [(0, SMALL)]
+        );
+    });
+}
+
+#[test]
+fn d1_a_session_that_goes_by_name_ends_when_its_topic_is_made_again() {
+    on_three(&[], async |cluster, _| {
+        let mut kafka = Kafka::connect(cluster, 1).await;
+        let session =
+            kafka.call(11, fetch(cluster, &[(0, 0)]).with_session_epoch(0)).await.session_id;
+        cluster.control(1, ControlRequest::DeleteTopic { topic: "t".into() }).await;
+        cluster.create("t", &[&[1]], &[]).await;
+        let next = |epoch| fetch(cluster, &[]).with_session_id(session).with_session_epoch(epoch);
+        assert_eq!(kafka.call(11, next(1)).await.responses[0].partitions[0].error_code, 3);
+        assert_eq!(kafka.call(11, next(2)).await.error_code, 70);
     });
 }

@@ -43,6 +43,12 @@ pub(super) fn api_versions() -> ApiVersionsResponse {
     ApiVersionsResponse::default().with_api_keys(APIS.iter().map(describe).collect())
 }
 
+pub(super) fn try_an_older_version() -> ApiVersionsResponse {
+    let mut reply = api_versions().with_error_code(ResponseError::UnsupportedVersion.code());
+    reply.api_keys.retain(|api| api.api_key == ApiKey::ApiVersions as i16);
+    reply
+}
+
 pub(super) fn no_acls() -> DescribeAclsResponse {
     let reply =
         DescribeAclsResponse::default().with_error_code(ResponseError::SecurityDisabled.code());

@@ -185,7 +185,10 @@ impl<E: Env> Connection<E> {
             let now = (self.view().topic_named(name))
                 .map(|topic| self.shard.node.settings.describe_topic(&topic.configs))
                 .unwrap_or_default();
+            let keys = Repeats::among(resource.configs.iter().map(|config| &config.name));
             let change = |config: &AlterableConfig| {
+                // First, since each repeat of an append would make another long value.
+                keys.check(&&config.name)?;
                 Ok((config.name.to_string(), changed_value(config, &now)?))
             };
             let configs =

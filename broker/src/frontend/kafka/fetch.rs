@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use chiplog_core::metadata::View;
 use chiplog_core::request::{self, Fetched, Request, Response};
-use chiplog_core::{BrokerId, PartitionId, TopicId};
+use chiplog_core::{BrokerId, PartitionId, TopicId, batch};
 use chiplog_net::kafka::messages::FetchRequest;
 use chiplog_net::kafka::messages::fetch_response::NodeEndpoint;
 use chiplog_net::kafka::{FetchReply, FetchedPartition, FetchedTopic, ResponseError};
@@ -30,6 +30,13 @@ struct Read {
 }
 
 impl Read {
+    /// A limit stopped it, so waiting would add nothing.
+    fn was_cut_short(&self) -> bool {
+        let Ok(Fetched { batches, high_watermark, .. }) = &self.result else { return false };
+        let last = batches.last().and_then(|run| batch::split(run.clone()).last()?.ok());
+        last.is_some_and(|(header, _)| header.end_offset() < *high_watermark)
+    }
+
     fn size_bytes(&self) -> usize {
         self.result.iter().flat_map(|fetched| &fetched.batches).map(|batch| batch.len()).sum()
     }
@@ -74,8 +81,9 @@ impl<E: Env> Connection<E> {
             let reads = self.read(fetches, due, request).await;
             let size_bytes: usize = reads.iter().map(Read::size_bytes).sum();
             let is_final = |read: &Read| read.result.is_err() || read.preferred.is_some();
-            let is_enough =
-                size_bytes >= request.min_bytes.max(0) as usize || reads.iter().any(is_final);
+            let is_enough = size_bytes >= request.min_bytes.max(0) as usize
+                || reads.iter().any(is_final)
+                || reads.iter().any(Read::was_cut_short);
             // Those with records are read again with the rest, so that together they keep to the limit.
             fetches.due =
                 reads.iter().filter(|read| read.size_bytes() > 0).map(|read| read.id).collect();
@@ -84,7 +92,7 @@ impl<E: Env> Connection<E> {
                 break;
             }
             if size_bytes > 0 {
-                env.sleep(REREAD_AFTER.min(deadline - env.now())).await;
+                env.sleep(REREAD_AFTER.min(deadline.saturating_sub(env.now()))).await;
             }
             let left = deadline.saturating_sub(env.now());
             if within(env, left, fetches.interest.any_change()).await.is_none() {
@@ -166,6 +174,12 @@ impl<E: Env> Connection<E> {
             if !has_news && size_bytes == 0 && result.is_ok() && preferred.is_none() {
                 continue;
             }
+            // Its name may now be another topic's, which only a new session would look up.
+            if version < FIRST_WITH_IDS
+                && result.as_ref().is_err_and(|why| why.is(ResponseError::UnknownTopicId))
+            {
+                fetches.end_session();
+            }
             let result =
                 result.map_err(|why| if version < FIRST_WITH_IDS { why.by_name() } else { why });
             let failure = result.as_ref().err().inspect(|_| fetches.interest.forget(id));
@@ -196,7 +210,7 @@ impl<E: Env> Connection<E> {
                 leader: None,
             };
             FetchedTopic {
-                name: same[0].0.clone(),
+                name: same[0].0.to_string(),
                 id: TopicId::default(),
                 partitions: same.iter().map(part).collect(),
             }

@@ -56,11 +56,16 @@ impl Interest {
     ) {
         let (mut notices, mut by_owner) = (self.board.lock(), BTreeMap::<_, Vec<_>>::new());
         for id in ids {
-            if !notices.watched.contains(&id)
-                && let Ok((_, owner)) = shard.locate(id)
-            {
-                notices.watched.insert(id);
-                by_owner.entry(owner).or_default().push(id);
+            if notices.watched.contains(&id) {
+                continue;
+            }
+            match shard.locate(id) {
+                Ok((_, owner)) => {
+                    notices.watched.insert(id);
+                    by_owner.entry(owner).or_default().push(id);
+                }
+                // It may exist by the time that it is read, and must then be watched after all.
+                Err(_) => _ = notices.changed.insert(id),
             }
         }
         for (owner, ids) in by_owner {

@@ -25,7 +25,7 @@ use std::rc::Rc;
 use chiplog_core::Refusal;
 use chiplog_core::request::{Request, Response};
 use chiplog_net::kafka::messages::RequestHeader;
-use chiplog_net::kafka::{self, Body, Incoming, ResponseError};
+use chiplog_net::kafka::{self, Body, Incoming};
 use chiplog_storage::Priority;
 use futures::channel::oneshot;
 use futures::future::{Either, select};
@@ -38,8 +38,8 @@ use crate::api::{self, Caller, Wishes};
 use crate::runtime::Env;
 use crate::shard::Shard;
 
-/// The connection is not read while this many of its writes wait for their replies.
-const MAX_OWED_REPLIES: usize = 16_384;
+/// For a fetch whose frame holds a share of the budget that large writes need.
+const LARGE_FETCH_WAIT_MS: i32 = 500;
 
 struct Connection<E: Env> {
     shard: Rc<Shard<E>>,
@@ -69,20 +69,25 @@ impl<E: Env> Connection<E> {
         let (mut inbox, mut fetches) = (Inbox::new(kafka::frame_size), Fetches::default());
         let Self { shard, outbox, .. } = self;
         loop {
-            let may_read = || outbox.has_room() && outbox.owed_replies() < MAX_OWED_REPLIES;
+            let may_read = || outbox.has_room() && !self.replies.is_full();
             outbox.changed.until_true(|| may_read() || !outbox.is_open()).await;
             let arrival = match select(pin!(outbox.closed()), pin!(inbox.next(shard, socket))).await
             {
                 Either::Left(_) => Arrival::Closed,
                 Either::Right((arrival, _)) => arrival?,
             };
-            let Arrival::Frame(frame, _budget) = arrival else { return Ok(()) };
+            let Arrival::Frame(frame, budget) = arrival else { return Ok(()) };
             match kafka::decode(frame)? {
-                Incoming::Request(header, body) => self.handle(header, *body, &mut fetches).await,
+                Incoming::Request(header, mut body) => {
+                    if let (Body::Fetch(request), Some(_)) = (&mut *body, &budget) {
+                        request.max_wait_ms = request.max_wait_ms.min(LARGE_FETCH_WAIT_MS);
+                    }
+                    self.handle(header, *body, &mut fetches).await;
+                }
                 Incoming::NewerApiVersions { correlation } => {
-                    let reply = cluster::api_versions()
-                        .with_error_code(ResponseError::UnsupportedVersion.code());
-                    self.replies.take_turn(correlation, 0).reply(reply);
+                    self.replies
+                        .take_turn(correlation, 0, 0)
+                        .reply(cluster::try_an_older_version());
                 }
             }
             shard.env.yield_if_needed().await;
@@ -92,10 +97,16 @@ impl<E: Env> Connection<E> {
     async fn handle(&self, header: RequestHeader, body: Body, fetches: &mut Fetches) {
         let (version, client_id) =
             (header.request_api_version, header.client_id.as_deref().unwrap_or_default());
-        if !matches!(body, Body::Produce(_)) {
-            self.outbox.changed.until_true(|| self.outbox.owed_replies() == 0).await;
-        }
-        let turn = self.replies.take_turn(header.correlation_id, version);
+        let parts = match &body {
+            Body::Produce(request) => {
+                request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum()
+            }
+            _ => {
+                self.outbox.changed.until_true(|| self.outbox.owed_replies() == 0).await;
+                0
+            }
+        };
+        let turn = self.replies.take_turn(header.correlation_id, version, parts);
         match body {
             Body::Produce(request) => self.produce(request, turn).await,
             Body::Fetch(request) => {

@@ -11,12 +11,17 @@ use chiplog_net::{SendQueue, WireError};
 use crate::frontend::outbox::Outbox;
 use crate::runtime::Env;
 
+const MAX_WAITING: usize = 16_384;
+const MAX_WAITING_PARTS: usize = 65_536;
+
 type Write = Box<dyn FnOnce(&mut SendQueue) -> Result<(), WireError>>;
 
 pub(super) struct Replies<E: Env> {
     outbox: Rc<Outbox<E>>,
     /// From the oldest request that has not been answered.
-    waiting: RefCell<VecDeque<Option<Write>>>,
+    waiting: RefCell<VecDeque<(usize, Option<Write>)>>,
+    /// The sum of the numbers beside those.
+    waiting_parts: Cell<usize>,
     sent_count: Cell<usize>,
 }
 
@@ -30,14 +35,31 @@ pub(super) struct Turn<E: Env> {
 
 impl<E: Env> Replies<E> {
     pub(super) fn new(outbox: Rc<Outbox<E>>) -> Self {
-        Self { outbox, waiting: RefCell::default(), sent_count: Cell::new(0) }
+        Self {
+            outbox,
+            waiting: RefCell::default(),
+            waiting_parts: Cell::new(0),
+            sent_count: Cell::new(0),
+        }
     }
 
-    pub(super) fn take_turn(self: &Rc<Self>, correlation: i32, version: i16) -> Turn<E> {
+    /// The connection is not read meanwhile.
+    pub(super) fn is_full(&self) -> bool {
+        self.waiting.borrow().len() >= MAX_WAITING || self.waiting_parts.get() >= MAX_WAITING_PARTS
+    }
+
+    /// `parts` is how many partitions the reply will be about, if later requests may overlap it.
+    pub(super) fn take_turn(
+        self: &Rc<Self>,
+        correlation: i32,
+        version: i16,
+        parts: usize,
+    ) -> Turn<E> {
+        self.waiting_parts.update(|count| count + parts);
         self.outbox.owe_reply();
         let mut waiting = self.waiting.borrow_mut();
         let number = self.sent_count.get() + waiting.len();
-        waiting.push_back(None);
+        waiting.push_back((parts, None));
         Turn { replies: self.clone(), number, correlation, version }
     }
 }
@@ -60,10 +82,11 @@ impl<E: Env> Turn<E> {
         self,
         write: impl FnOnce(&mut SendQueue) -> Result<(), WireError> + 'static,
     ) {
-        let Replies { outbox, waiting, sent_count } = &*self.replies;
+        let Replies { outbox, waiting, waiting_parts, sent_count } = &*self.replies;
         let mut waiting = waiting.borrow_mut();
-        waiting[self.number - sent_count.get()] = Some(Box::new(write));
-        while let Some(Some(write)) = waiting.pop_front_if(|next| next.is_some()) {
+        waiting[self.number - sent_count.get()].1 = Some(Box::new(write));
+        while let Some((parts, Some(write))) = waiting.pop_front_if(|(_, next)| next.is_some()) {
+            waiting_parts.update(|count| count - parts);
             sent_count.update(|count| count + 1);
             let mut outcome = Ok(());
             outbox.send_with(|queue| outcome = write(queue));

@@ -7,7 +7,7 @@ use chiplog_core::metadata::View;
 use chiplog_core::request::{FetchPartition, MAX_PARTITIONS_PER_REQUEST, ReaderEpochs};
 use chiplog_core::{Offset, PartitionId, TopicId};
 use chiplog_net::kafka::ResponseError;
-use chiplog_net::kafka::messages::FetchRequest;
+use chiplog_net::kafka::messages::{FetchRequest, TopicName};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
@@ -40,7 +40,7 @@ pub(super) struct Fetches {
 pub(super) struct Accepted {
     pub(super) session_id: i32,
     /// By name and index.
-    pub(super) unknown: Vec<(String, i32)>,
+    pub(super) unknown: Vec<(TopicName, i32)>,
 }
 
 impl Fetches {
@@ -76,7 +76,7 @@ impl Fetches {
         for named in &request.topics {
             let Some(topic) = topic_id(&named.topic, named.topic_id) else {
                 unknown.extend(
-                    named.partitions.iter().map(|part| (named.topic.to_string(), part.partition)),
+                    named.partitions.iter().map(|part| (named.topic.clone(), part.partition)),
                 );
                 continue;
             };
@@ -101,13 +101,17 @@ impl Fetches {
         }
         // The client would count an unknown name as part of the session, and never hear of it again.
         if !unknown.is_empty() {
-            self.session = None;
+            self.end_session();
         }
         if self.wanted.len() > MAX_PARTITIONS_PER_REQUEST {
             *self = Self::default();
             return Err(ResponseError::InvalidRequest);
         }
         Ok(Accepted { session_id: self.session.map_or(0, |(id, _)| id), unknown })
+    }
+
+    pub(super) fn end_session(&mut self) {
+        self.session = None;
     }
 
     fn advance_session(

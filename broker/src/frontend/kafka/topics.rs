@@ -25,6 +25,8 @@ use crate::api;
 use crate::runtime::Env;
 
 const FIRST_WITH_DETAILS: i16 = 5;
+/// Each is answered with all of its settings.
+const MAX_NEW_TOPICS: usize = 10_000;
 
 impl<E: Env> Connection<E> {
     pub(super) async fn change(
@@ -58,6 +60,10 @@ impl<E: Env> Connection<E> {
                 }
             };
             let outcome = match once.and_then(|()| new_topic(topic)) {
+                Ok(_) if results.len() >= MAX_NEW_TOPICS => Err(Failure::new(
+                    ResponseError::InvalidRequest,
+                    format!("a request may create {MAX_NEW_TOPICS} topics"),
+                )),
                 Ok(new) => self.create(new, request.validate_only, describe).await,
                 Err(why) => Err(why),
             };
@@ -145,9 +151,15 @@ impl<E: Env> Connection<E> {
                 (result.name, result.topic_id) =
                     (Some(messages::TopicName(topic.name.clone().into())), uuid(topic.id));
             }
-            let outcome =
-                async { self.change(ControlRequest::DeleteTopic { topic: name? }, false).await }
-                    .await;
+            let outcome = match name {
+                Ok(topic) if id.is_nil() => {
+                    self.change(ControlRequest::DeleteTopic { topic }, false).await
+                }
+                Ok(_) => api::delete_by_id(&self.shard, &self.caller, TopicId(id.into_bytes()))
+                    .await
+                    .map_err(Failure::from),
+                Err(why) => Err(why),
+            };
             (result.error_code, result.error_message) = code_and_message(&outcome);
             if outcome.is_err_and(|why| why.is(ResponseError::PolicyViolation)) {
                 result.error_code = ResponseError::TopicDeletionDisabled.code();

@@ -105,7 +105,11 @@ impl<E: Env> Replica<E> {
             Role::Idle | Role::Ended => {}
         }
         self.advance();
-        partition.roles.successor.into_iter().for_each(|to| self.hand_over(shard, to));
+        if let Some(to) = partition.roles.successor
+            && before.partition(self.id).version != partition.version
+        {
+            self.hand_over(shard, to);
+        }
         self.review(shard);
     }
 

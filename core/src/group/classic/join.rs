@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use super::{Classic, MAX_BYTES, Member, Phase, inconsistent, rebalancing, too_large};
+use super::{Classic, MAX_BYTES, Member, Phase, SLACK_BYTES, inconsistent, rebalancing, too_large};
 use crate::Refusal;
 use crate::group::record::ClassicProfile;
 use crate::group::step::fenced_instance;
@@ -114,6 +114,9 @@ impl Classic {
         let freed_bytes = former.map_or(0, |id| self.members[id].joined_bytes(id));
         if self.joined_bytes - freed_bytes + member.joined_bytes(id) > MAX_BYTES {
             return Err(too_large("subscriptions"));
+        }
+        if member.joined_bytes(id) > freed_bytes + SLACK_BYTES {
+            step.check_room()?;
         }
         let mut is_changed = true;
         if let Some((former, mut old)) = former.and_then(|id| Some((id, self.take(id)?))) {

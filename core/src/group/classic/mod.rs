@@ -22,6 +22,8 @@ use crate::{ErrorCode, Refusal, Timestamp};
 pub(super) const CONSUMERS: &str = "consumer";
 /// Of the members' subscriptions, and again of their assignments. One record holds both.
 const MAX_BYTES: usize = 16 << 20;
+/// A full coordinator still lets either grow by this much at a time, or no rebalance would end.
+const SLACK_BYTES: usize = 4096;
 const MAX_PROTOCOLS: usize = 100;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

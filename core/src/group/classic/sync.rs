@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{Classic, MAX_BYTES, Phase, inconsistent, rebalancing, too_large};
+use super::{Classic, MAX_BYTES, Phase, SLACK_BYTES, inconsistent, rebalancing, too_large};
 use crate::Refusal;
 use crate::group::{Step, Ticket};
 use crate::request::{GroupReply, SyncRequest, Synced};
@@ -23,8 +23,13 @@ impl Classic {
         if let Phase::Joining { .. } = self.phase {
             return Err(rebalancing());
         }
-        if sync.assignments.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() > MAX_BYTES {
+        let new_bytes: usize = sync.assignments.iter().map(|(_, bytes)| bytes.len()).sum();
+        let old_bytes =
+            || self.members.values().map(|it| it.profile.assignment.len()).sum::<usize>();
+        if new_bytes > MAX_BYTES {
             return Err(too_large("assignments"));
+        } else if new_bytes > SLACK_BYTES && new_bytes > old_bytes() + SLACK_BYTES {
+            step.check_room()?;
         }
         let member = self.current_member(&sync.member)?;
         member.must_sync_by = None;

@@ -74,10 +74,18 @@ impl Consumer {
                     member: id,
                     epoch,
                     interval: Duration::ZERO,
+                    session: step.settings.session_timeout,
                     assigned: None,
                 });
             }
             _ => self.check_epoch(&beat)?,
+        }
+        let known = self.profiles.get(&id);
+        if known
+            .zip(beat.topics.as_ref())
+            .is_some_and(|(old, new)| new.iter().any(|it| !old.topics.contains(it)))
+        {
+            step.check_room()?;
         }
         let owned = beat.owned.take();
         self.update_profile(beat, step);
@@ -92,6 +100,7 @@ impl Consumer {
             member: id.clone(),
             epoch: after.epoch,
             interval: if after.is_waiting { interval.min(WAITING_INTERVAL) } else { interval },
+            session: step.settings.session_timeout,
             assigned: has_news.then(|| shares(&after.assigned, step.view)),
         };
         if after != before {

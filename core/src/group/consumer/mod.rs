@@ -113,7 +113,9 @@ impl Consumer {
         let profile = |(id, profile): (&String, &Profile)| {
             let names =
                 [id, &profile.client_id].into_iter().chain(&profile.pattern).map(String::len);
-            4 * ENTRY_BYTES + 4 * names.sum::<usize>() + profile.topics.len() * ENTRY_BYTES / 2
+            4 * ENTRY_BYTES
+                + 4 * names.sum::<usize>()
+                + profile.topics.iter().map(|name| name.len() + ENTRY_BYTES / 4).sum::<usize>()
         };
         self.profiles.iter().map(profile).sum::<usize>() + self.holders.len() * ENTRY_BYTES / 2
     }

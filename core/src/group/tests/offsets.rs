@@ -125,3 +125,25 @@ fn a_full_coordinator_refuses_new_offsets_and_members_and_still_moves_those_it_h
     );
     assert_eq!(Member::new("a").beat(&mut rig), Err(ErrorCode::GroupMaxSizeReached));
 }
+
+#[test]
+fn d2_an_offset_whose_topic_is_newer_than_the_coordinators_metadata_is_neither_dropped_nor_denied()
+{
+    let mut rig = Rig::new();
+    let older = rig.view.clone();
+    rig.create("new", 1);
+    rig.commit(None, "new", 5).unwrap();
+    let newer = std::mem::replace(&mut rig.view, older);
+    rig.fail_over();
+    rig.sweep();
+    let fetch = GroupAction::Offsets { member: None, partitions: Some(vec![first_of("new")]) };
+    assert_eq!(rig.call(fetch), Err(ErrorCode::CoordinatorLoadInProgress));
+    rig.view = newer;
+    assert_eq!(rig.offsets(), ["new=5"]);
+}
+
+#[test]
+fn a_consumer_with_ids_and_no_epoch_commits_to_an_empty_group() {
+    let by_hand = MemberRef { id: "left over".into(), instance: Some("i".into()), epoch: -1 };
+    assert_eq!(Rig::new().commit(Some(&by_hand), "t", 1), Ok(()));
+}
