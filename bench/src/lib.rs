@@ -2,12 +2,14 @@
 //!
 //! Only `native` and `kafka` know a protocol. Pacing, payloads, checking and measuring are apart
 //! from them. `compare` starts brokers, and runs the generator against each in turn.
+//! `groups` measures rebalances and commits.
 //!
 //! This crate is internal. Its API may change in any release.
 #![expect(clippy::disallowed_methods, reason = "it measures real time, and is never simulated")]
 
 mod check;
 pub mod compare;
+pub mod groups;
 mod kafka;
 mod meter;
 mod native;
@@ -40,7 +42,7 @@ pub enum BenchError {
     #[error("cannot write the histogram log {path:?}: {cause}")]
     Histogram { path: std::path::PathBuf, cause: std::io::Error },
     #[error("{0}")]
-    Compare(String),
+    Unfinished(String),
     #[error("interrupted")]
     Interrupted,
 }

@@ -1,6 +1,7 @@
 //! `chiplog bench`
 
 mod compare;
+mod groups;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -80,6 +81,8 @@ pub(crate) struct Args {
 enum Command {
     /// Start Chiplog and Kafka, run the same workloads on each, and print them side by side
     Compare(compare::Args),
+    /// Measure how long consumer groups take to rebalance, and how fast they commit
+    Groups(groups::Args),
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -89,8 +92,10 @@ enum Protocol {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    if let Some(Command::Compare(args)) = args.command {
-        return compare::run(args);
+    match args.command {
+        Some(Command::Compare(args)) => return compare::run(args),
+        Some(Command::Groups(args)) => return groups::run(args),
+        None => {}
     }
     let (settings, json) = (args.client.settings()?, args.client.json);
     let target = match args.protocol {

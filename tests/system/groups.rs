@@ -332,3 +332,19 @@ async fn v3_a_member_that_resumes_after_records_were_lost_is_told_and_skips_none
     next(&mut second).await;
     assert_eq!(second.next().await.unwrap_err().kind(), ErrorKind::LogTruncated);
 }
+
+#[test]
+fn the_group_benchmark_rebalances_commits_and_leaves_nothing_behind() {
+    let broker = quick_broker();
+    let args = Vec::from_iter(
+        "bench groups --json --groups 2 --members 2 --partitions 5 --duration 100ms".split(' '),
+    );
+    let report: Value = serde_json::from_slice(&broker.run(&args, b"")).unwrap();
+    assert!(
+        report["commits_per_s"].as_f64() > Some(0.0)
+            && report["leave_us"]["max"].as_u64() > Some(0),
+        "{report}"
+    );
+    assert_eq!(broker.run(&["group", "list", "--json"], b""), b"[]\n");
+    assert_eq!(broker.run(&["topic", "list"], b""), b"__consumer_offsets\n");
+}

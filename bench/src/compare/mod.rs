@@ -153,7 +153,7 @@ impl Stage<'_> {
     ) -> Result<Turn> {
         let mut cluster = if column.is_kafka() {
             match self.kafka_for(row).await {
-                Err(BenchError::Compare(why)) => {
+                Err(BenchError::Unfinished(why)) => {
                     let turn = Turn { failure: Some(why), ..Turn::new(row, number, column) };
                     return self.ledger.save(turn.clone()).map(|()| turn);
                 }
@@ -195,5 +195,5 @@ impl Stage<'_> {
 }
 
 fn failure(message: impl std::fmt::Display) -> BenchError {
-    BenchError::Compare(message.to_string())
+    BenchError::Unfinished(message.to_string())
 }

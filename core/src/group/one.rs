@@ -105,6 +105,14 @@ impl Group {
                 GroupReply::Beat(self.as_consumer(&beat.member, step)?.beat(beat, step)?)
             }
             GroupAction::Classic(action) => {
+                // An operator's tool removes members of either kind this way.
+                if let (ClassicAction::Leave(members), Membership::Consumer(consumer)) =
+                    (&action, &mut self.membership)
+                {
+                    return Ok(Some(GroupReply::Each(
+                        members.iter().map(|it| consumer.dismiss(it, step)).collect(),
+                    )));
+                }
                 Classic::check(&action, step)?;
                 return self.as_classic(&action, step)?.handle(ticket, action, step);
             }

@@ -1,11 +1,12 @@
 //! What one call on the groups may depend on, and what it leaves to be done.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use super::record::{Change, Record};
 use super::{MAX_NAME_BYTES, MAX_STATE_BYTES};
 use crate::metadata::View;
-use crate::request::GroupReply;
+use crate::request::{GroupReply, MemberRef};
 use crate::settings::GroupSettings;
 use crate::{ErrorCode, Refusal, Timestamp, quoted};
 
@@ -110,6 +111,30 @@ impl<'a> Step<'a> {
 
     pub(super) fn new_member_id(&self, prefix: &str) -> String {
         format!("{}-{:032x}", &prefix[..prefix.floor_char_boundary(255)], self.chance)
+    }
+}
+
+/// `by_instance` has the id of each static member.
+impl MemberRef {
+    pub(super) fn check(
+        &self,
+        by_instance: &BTreeMap<String, String>,
+        is_member: bool,
+    ) -> Result<(), Refusal> {
+        match self.instance.as_ref().map(|instance| (instance, by_instance.get(instance))) {
+            Some((instance, Some(id))) if *id != self.id => Err(fenced_instance(instance)),
+            None | Some((_, Some(_))) if is_member => Ok(()),
+            _ => Err(unknown_member(&self.id)),
+        }
+    }
+
+    /// An operator names a static member by its instance alone.
+    pub(super) fn resolved(&self, by_instance: &BTreeMap<String, String>) -> Self {
+        let known = self.instance.as_ref().and_then(|instance| by_instance.get(instance));
+        Self {
+            id: known.filter(|_| self.id.is_empty()).unwrap_or(&self.id).clone(),
+            ..self.clone()
+        }
     }
 }
 

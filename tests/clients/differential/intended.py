@@ -47,9 +47,6 @@ BY_REASON = {
         Rule("ApiVersions", "a client", r"api_keys\[\d+\]\.max_version", r"\d+"),
         Rule("ApiVersions", "a client", "finalized_features_epoch", "-1"),
     ],
-    "An ApiVersions request that is too new is told every API's range, not just its own.": [
-        Rule("ApiVersions", "version 99", r"api_keys\[\d+\]", r"\{.*"),
-    ],
     "The name of a client's software is not checked.": [
         Rule("ApiVersions", "an illegal name", r"error_code|api_keys\[\d+\]", r"0|\{.*"),
     ],
@@ -103,7 +100,7 @@ BY_REASON = {
         Rule("Produce", REFUSED_BATCHES, r".*\.log_start_offset", "-1"),
         Rule("Produce", "a time far ahead", r".*\.record_errors\[\]", ABSENT),
     ],
-    "A retried batch gets an append time only if the topic has `LogAppendTime`.": [
+    "A retried batch is not told its append time.": [
         Rule("Produce", "a retry.*", r".*\.log_append_time_ms", "-1"),
     ],
     "The list of aborted transactions is always null, where Kafka's may be empty.": [
@@ -178,6 +175,12 @@ BY_REASON = {
             r"groups\[.*\]\+",
             ABSENT,
         ),
+    ],
+    "A heartbeat in a group that does not exist is `UNKNOWN_MEMBER_ID`, so the member joins anew.": [
+        Rule("ConsumerGroupHeartbeat", ".* an unknown group", "error_code", "25"),
+    ],
+    "A member of a `consumer` group may commit with any version of OffsetCommit.": [
+        Rule("OffsetCommit", "an assigned member|an old epoch|a future epoch", ".*", ".*", range(9)),
     ],
     "The epochs of a `consumer` group start at 1, not 2.": [
         Rule("ConsumerGroup(Heartbeat|Describe)", ".*", r".*_epoch", r"[1-9]", lower_by=1),

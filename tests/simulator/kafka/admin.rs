@@ -274,16 +274,15 @@ fn d1_a_deletion_by_id_through_a_broker_that_is_behind_spares_the_topics_namesak
         let old = DeleteTopicState::default()
             .with_name(None)
             .with_topic_id(fetch(cluster, &[(0, 0)]).topics[0].topic_id);
-        cluster.network.set_delay("controller", "b3", std::time::Duration::from_millis(1000));
+        cluster.network.cut("controller", "b3");
         cluster
             .control(1, chiplog_core::request::ControlRequest::DeleteTopic { topic: "t".into() })
             .await;
         cluster.create("t", &[&[1]], &[]).await;
-        let reply = Kafka::connect(cluster, 3)
-            .await
-            .call(6, DeleteTopicsRequest::default().with_topics(vec![old]))
-            .await;
-        assert_eq!(reply.responses[0].error_code, 0);
+        let mut kafka = Kafka::connect(cluster, 3).await;
+        let reply = kafka.call(6, DeleteTopicsRequest::default().with_topics(vec![old])).await;
+        // It has reached the controller, whose answer the cut keeps back.
+        assert_eq!(reply.responses[0].error_code, 7);
         assert!(cluster.quorum.view().topic_named("t").is_some());
     });
 }

@@ -141,7 +141,15 @@ fn a_classic_member_joins_and_leaves_at_every_version_and_its_empty_group_is_wel
                 .with_member_id(member.clone())
                 .with_generation_id(generation);
             assert_eq!(
-                kafka.call(version.min(5), sync.with_assignments(vec![given])).await.assignment,
+                kafka
+                    .call(
+                        version.min(5),
+                        sync.with_assignments(vec![given])
+                            .with_protocol_type(Some("custom".into()))
+                            .with_protocol_name(Some("p".into()))
+                    )
+                    .await
+                    .assignment,
                 "given"
             );
             let heartbeat =

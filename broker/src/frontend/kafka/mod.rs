@@ -132,11 +132,11 @@ impl<E: Env> Connection<E> {
             Body::JoinGroup(request) => {
                 turn.reply(self.join_group(request, client_id, version).await)
             }
-            Body::SyncGroup(request) => turn.reply(self.sync_group(request).await),
+            Body::SyncGroup(request) => turn.reply(self.sync_group(request, version).await),
             Body::Heartbeat(request) => turn.reply(self.heartbeat(request).await),
             Body::LeaveGroup(request) => turn.reply(self.leave_group(request, version).await),
             Body::ConsumerGroupHeartbeat(request) => {
-                turn.reply(self.beat(request, client_id).await)
+                turn.reply(self.beat(request, client_id, version).await)
             }
             Body::OffsetCommit(request) => turn.reply(self.commit_offsets(request, version).await),
             Body::OffsetFetch(request) => turn.reply(self.fetch_offsets(request, version).await),

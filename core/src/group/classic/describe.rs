@@ -1,7 +1,5 @@
 //! What a classic group shows of itself. Only here are its members' bytes looked into.
 
-use bytes::Bytes;
-
 use super::{CONSUMERS, Classic, Member, Phase};
 use crate::Timestamp;
 use crate::group::codec::{Reader, Unreadable};
@@ -38,7 +36,7 @@ impl Classic {
         }
     }
 
-    /// As in Kafka, the protocol and the members' bytes are shown only while they are in force.
+    /// As in Kafka, the protocol and the subscriptions are shown only while they are in force.
     pub(in crate::group) fn describe(
         &self,
         summary: GroupSummary,
@@ -47,7 +45,7 @@ impl Classic {
         let protocol = self.protocol.as_deref().filter(|_| self.phase == Phase::Stable);
         let describe = |(id, member): (&String, &Member)| {
             let (profile, subscription) = (member.profile.clone(), member.subscription(protocol));
-            let assignment = protocol.map_or_else(Bytes::new, |_| profile.assignment);
+            let assignment = profile.assignment;
             let is_readable = self.protocol_type == CONSUMERS;
             MemberDescription {
                 member: MemberRef {

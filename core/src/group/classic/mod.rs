@@ -13,7 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::record::{Change, ClassicProfile, StoredClassic};
-use super::step::{check_names, fenced_instance, invalid, unknown_member};
+use super::step::{check_names, invalid, unknown_member};
 use super::{ENTRY_BYTES, Step, Ticket};
 use crate::request::{ClassicAction, GroupReply, MemberRef};
 use crate::{ErrorCode, Refusal, Timestamp};
@@ -191,11 +191,7 @@ impl Classic {
     }
 
     fn check_identity(&self, claim: &MemberRef) -> Result<(), Refusal> {
-        match claim.instance.as_ref().map(|instance| (instance, self.by_instance.get(instance))) {
-            Some((instance, Some(id))) if *id != claim.id => Err(fenced_instance(instance)),
-            None | Some((_, Some(_))) if self.members.contains_key(&claim.id) => Ok(()),
-            _ => Err(unknown_member(&claim.id)),
-        }
+        claim.check(&self.by_instance, self.members.contains_key(&claim.id))
     }
 
     fn current_member(&mut self, claim: &MemberRef) -> Result<&mut Member, Refusal> {
@@ -208,14 +204,11 @@ impl Classic {
         Ok(self.members.get_mut(&claim.id).expect("it was just found"))
     }
 
-    /// An operator names a static member by its instance alone.
     fn leave(&mut self, claim: &MemberRef, step: &mut Step<'_>) -> Result<(), Refusal> {
-        let by_instance =
-            claim.instance.as_ref().and_then(|instance| self.by_instance.get(instance));
-        let id = by_instance.filter(|_| claim.id.is_empty()).unwrap_or(&claim.id).clone();
-        if self.invited.remove(&id).is_none() {
-            self.check_identity(&MemberRef { id: id.clone(), ..claim.clone() })?;
-            self.remove(&id, step);
+        let claim = claim.resolved(&self.by_instance);
+        if self.invited.remove(&claim.id).is_none() {
+            self.check_identity(&claim)?;
+            self.remove(&claim.id, step);
         }
         Ok(())
     }

@@ -25,6 +25,7 @@ impl Consumer {
         let faults = [
             (member.id.is_empty() && !is_joining, "a member must give its id"),
             (member.instance.as_deref() == Some(""), "an instance id cannot be empty"),
+            (rack.as_deref() == Some(""), "a rack cannot be empty"),
             (member.epoch < MemberRef::AWAY, "there is no such epoch"),
             (
                 member.epoch == MemberRef::AWAY && member.instance.is_none(),

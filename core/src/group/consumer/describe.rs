@@ -71,7 +71,11 @@ impl Consumer {
             summary,
             assignor: self.assignor().name().to_owned(),
             epoch: self.group_epoch(),
-            assignment_epoch: self.target_epoch.unwrap_or(0),
+            assignment_epoch: if self.has_members() {
+                self.target_epoch.unwrap_or(0)
+            } else {
+                self.group_epoch()
+            },
             members: self.profiles.iter().map(describe).collect(),
         }
     }

@@ -16,7 +16,6 @@ use std::time::Duration;
 
 use self::target::Subscribed;
 use super::record::{Change, ConsumerChange, Current, Partitions, Profile};
-use super::step::{fenced_instance, unknown_member};
 use super::{ENTRY_BYTES, Step};
 use crate::request::MemberRef;
 use crate::{ErrorCode, PartitionId, Refusal, Timestamp};
@@ -129,11 +128,7 @@ impl Consumer {
     }
 
     fn check_identity(&self, claim: &MemberRef) -> Result<(), Refusal> {
-        match claim.instance.as_ref().map(|instance| (instance, self.by_instance.get(instance))) {
-            Some((instance, Some(id))) if *id != claim.id => Err(fenced_instance(instance)),
-            None | Some((_, Some(_))) if self.profiles.contains_key(&claim.id) => Ok(()),
-            _ => Err(unknown_member(&claim.id)),
-        }
+        claim.check(&self.by_instance, self.profiles.contains_key(&claim.id))
     }
 
     /// For requests about offsets.
@@ -161,6 +156,17 @@ impl Consumer {
             self.raise_epoch(step);
             ids.iter().for_each(|id| self.remove(id, step));
         }
+    }
+
+    pub(super) fn dismiss(
+        &mut self,
+        claim: &MemberRef,
+        step: &mut Step<'_>,
+    ) -> Result<(), Refusal> {
+        let claim = claim.resolved(&self.by_instance);
+        self.check_identity(&claim)?;
+        self.expel(&[claim.id], step);
+        Ok(())
     }
 
     fn renew(&mut self, id: &str, step: &mut Step<'_>) {

@@ -125,6 +125,14 @@ fn a_static_members_partitions_wait_for_its_next_process() {
 }
 
 #[test]
+fn an_operator_removes_a_static_member_by_its_instance() {
+    let (mut rig, mut a) = (Rig::new(), Member::new("a").with_instance("i"));
+    a.beat(&mut rig).unwrap();
+    assert_eq!(rig.leave(&MemberRef { id: String::new(), ..a.beat.member.clone() }), Ok(()));
+    assert_eq!(a.beat(&mut rig), Err(ErrorCode::UnknownMemberId));
+}
+
+#[test]
 fn a_pattern_follows_the_topics_whose_whole_names_match() {
     let (mut rig, mut a) = (Rig::new(), Member::new("a"));
     a.beat.topics = None;

@@ -198,7 +198,7 @@ fn members_vote_on_a_protocol_of_any_type_and_one_with_none_in_common_is_refused
 }
 
 #[test]
-fn a_follower_that_joins_again_unchanged_is_answered_at_once_and_a_changed_one_rebalances() {
+fn an_unchanged_follower_is_answered_at_once_and_a_cooperative_one_begins_a_second_round() {
     let mut rig = Rig::new();
     let members = rig.form(&[None; 2]);
     let ticket = rig.rejoin(&members[1]);

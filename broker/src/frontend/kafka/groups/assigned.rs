@@ -10,11 +10,12 @@ use chiplog_net::kafka::messages::{
 };
 
 use super::admin::ALL_GROUP_OPERATIONS;
-use super::{distinct, member};
+use super::{check_named, distinct, member};
 use crate::frontend::kafka::Connection;
 use crate::frontend::kafka::failure::{Failure, code_and_message, millis, uuid};
 use crate::runtime::Env;
 
+const FIRST_WITH_OWN_ID: i16 = 1;
 const ASSIGNED_BY_COORDINATOR: i8 = 1;
 
 fn indexes(share: &TopicShare) -> Vec<i32> {
@@ -26,6 +27,7 @@ impl<E: Env> Connection<E> {
         &self,
         request: ConsumerGroupHeartbeatRequest,
         client_id: &str,
+        version: i16,
     ) -> ConsumerGroupHeartbeatResponse {
         let owned = request.topic_partitions.map(|topics| {
             let each = topics
@@ -50,10 +52,16 @@ impl<E: Env> Connection<E> {
             assignor: request.server_assignor.map(|name| name.to_string()),
             owned,
         };
-        let (outcome, mut reply) = (
-            self.ask_group(&request.group_id, GroupAction::Beat(beat)).await,
-            ConsumerGroupHeartbeatResponse::default(),
-        );
+        let outcome = match request.group_id.is_empty()
+            || (version >= FIRST_WITH_OWN_ID && beat.member.id.is_empty())
+        {
+            true => Err(Failure::new(
+                ResponseError::InvalidRequest,
+                "a group and a member must be named",
+            )),
+            false => self.ask_group(&request.group_id, GroupAction::Beat(beat)).await,
+        };
+        let mut reply = ConsumerGroupHeartbeatResponse::default();
         (reply.error_code, reply.error_message) = code_and_message(&outcome);
         let Ok(GroupReply::Beat(beat)) = outcome else { return reply };
         let share = |it: &TopicShare| {
@@ -77,7 +85,7 @@ impl<E: Env> Connection<E> {
         let mut groups = Vec::new();
         for (id, allowed) in distinct(request.group_ids, |id| id) {
             let found = async {
-                allowed?;
+                allowed.and(check_named(&id))?;
                 self.describe_group(&id).await
             }
             .await
@@ -125,7 +133,7 @@ fn describe_member(it: MemberDescription) -> described::Member {
     .with_client_id(it.client_id.into())
     .with_client_host(it.host.into())
     .with_subscribed_topic_names(topics.collect())
-    .with_subscribed_topic_regex(it.pattern.map(Into::into))
+    .with_subscribed_topic_regex(Some(it.pattern.unwrap_or_default().into()))
     .with_assignment(assignment(it.assigned))
     .with_target_assignment(assignment(it.target))
     .with_member_type(ASSIGNED_BY_COORDINATOR)

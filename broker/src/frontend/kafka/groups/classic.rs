@@ -20,6 +20,7 @@ use crate::runtime::Env;
 const FIRST_WITH_INVITATIONS: i16 = 4;
 const FIRST_WITH_NULL_PROTOCOL: i16 = 7;
 const FIRST_WITH_SKIPPING: i16 = 9;
+const FIRST_THAT_NAMES_PROTOCOL: i16 = 5;
 const FIRST_WITH_SEVERAL_LEAVING: i16 = 3;
 
 impl<E: Env> Connection<E> {
@@ -79,7 +80,14 @@ impl<E: Env> Connection<E> {
     pub(in crate::frontend::kafka) async fn sync_group(
         &self,
         request: SyncGroupRequest,
+        version: i16,
     ) -> SyncGroupResponse {
+        if version >= FIRST_THAT_NAMES_PROTOCOL
+            && (request.protocol_type.is_none() || request.protocol_name.is_none())
+        {
+            return SyncGroupResponse::default()
+                .with_error_code(ResponseError::InconsistentGroupProtocol.code());
+        }
         let assignments = request
             .assignments
             .iter()

@@ -20,12 +20,22 @@ use super::partitions::refusal_in;
 use crate::runtime::Env;
 
 const GROUP_KEY: i8 = 0;
+const LAST_KIND_OF_KEY: i8 = 2;
 const FIRST_WITH_SEVERAL_KEYS: i16 = 4;
 /// Or a short request could ask for a long reply a great many times.
 const MAX_GROUPS: usize = 10_000;
 
 fn member(id: &str, instance: &Option<StrBytes>, epoch: i32) -> MemberRef {
     MemberRef { id: id.to_owned(), instance: instance.as_ref().map(ToString::to_string), epoch }
+}
+
+/// For the requests in which Kafka refuses an empty name.
+fn check_named(group: &str) -> Result<(), Failure> {
+    if group.is_empty() {
+        Err(Failure::new(ResponseError::InvalidGroupId, "a group's name cannot be empty"))
+    } else {
+        Ok(())
+    }
 }
 
 fn code<T>(result: &Result<T, Failure>) -> i16 {
@@ -66,6 +76,12 @@ impl<E: Env> Connection<E> {
     }
 
     async fn coordinator_of(&self, key_type: i8, key: &str) -> Result<BrokerDescription, Failure> {
+        if !(GROUP_KEY..=LAST_KIND_OF_KEY).contains(&key_type) {
+            return Err(Failure::new(
+                ResponseError::InvalidRequest,
+                "there is no such kind of key",
+            ));
+        }
         if key_type != GROUP_KEY {
             return Err(Failure::new(
                 ResponseError::CoordinatorNotAvailable,

@@ -21,7 +21,7 @@ use chiplog_net::kafka::messages::{
     OffsetFetchRequest, OffsetFetchResponse,
 };
 
-use super::{distinct, each, member};
+use super::{check_named, distinct, each, member};
 use crate::frontend::kafka::Connection;
 use crate::frontend::kafka::failure::{Failure, known_epoch, text};
 use crate::runtime::Env;
@@ -121,12 +121,25 @@ impl<E: Env> Connection<E> {
                 .with_metadata(Some(text(&committed.metadata))))
             .with_committed_leader_epoch(committed.leader_epoch.map_or(-1, |epoch| epoch.0))
         };
-        let topics = found.chunk_by(|a, b| a.0.topic == b.0.topic).map(|parts| {
-            let topic =
-                OffsetFetchResponseTopics::default().with_name(text(&parts[0].0.topic).into());
-            topic.with_partitions(parts.iter().map(partition).collect())
-        });
-        Ok(topics.collect())
+        let topic = |name, parts: &[_]| {
+            OffsetFetchResponseTopics::default()
+                .with_name(name)
+                .with_partitions(parts.iter().map(partition).collect())
+        };
+        let mut rest = &found[..];
+        Ok(match &group.topics {
+            Some(asked) => Vec::from_iter(asked.iter().map(|it| {
+                topic(
+                    it.name.clone(),
+                    rest.split_off(..it.partition_indexes.len()).expect("there is one for each"),
+                )
+            })),
+            None => Vec::from_iter(
+                found
+                    .chunk_by(|a, b| a.0.topic == b.0.topic)
+                    .map(|parts| topic(text(&parts[0].0.topic).into(), parts)),
+            ),
+        })
     }
 
     pub(in crate::frontend::kafka) async fn fetch_offsets(
@@ -206,9 +219,11 @@ impl<E: Env> Connection<E> {
         let parts = request.topics.iter().flat_map(|topic| {
             topic.partitions.iter().map(|part| named(&topic.name, part.partition_index))
         });
-        let mut next_code = match each(
-            self.ask_group(&request.group_id, GroupAction::DeleteOffsets(parts.collect())).await,
-        ) {
+        let outcome = async {
+            check_named(&request.group_id)?;
+            self.ask_group(&request.group_id, GroupAction::DeleteOffsets(parts.collect())).await
+        };
+        let mut next_code = match each(outcome.await) {
             Ok(next_code) => next_code,
             Err(why) => return OffsetDeleteResponse::default().with_error_code(why.code),
         };
