@@ -101,6 +101,8 @@ pub struct Run {
     pub high_watermark: Offset,
     /// Every replica has compacted up to here.
     pub compacted_everywhere: Offset,
+    /// By the leader's settings, which may be newer than the follower's or have other defaults.
+    pub is_compacted: bool,
 }
 
 pub fn encode(message: &impl Serialize, batches: &[Bytes], queue: &mut SendQueue) {
@@ -134,7 +136,14 @@ mod tests {
     #[test]
     fn a_frame_comes_back_whole_and_no_damage_to_it_panics() {
         let (from, start, high_watermark) = (Offset(7), Offset(1), Offset(5));
-        let run = Run { from, batch_bytes: 5, start, high_watermark, compacted_everywhere: start };
+        let run = Run {
+            from,
+            batch_bytes: 5,
+            start,
+            high_watermark,
+            compacted_everywhere: start,
+            is_compacted: true,
+        };
         let updates: Updates = vec![
             (StreamId(3), Update::Records(run)),
             (StreamId(4), Update::Restart { offset: from, start, producers: Box::default() }),

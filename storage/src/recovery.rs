@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use crate::disk::{Disk, File, Open};
 use crate::frame::{Cursor, FrameReader};
 use crate::journal::{Change, Entry};
-use crate::log::{Disposal, LogId, LogState};
+use crate::log::{Disposal, LogId, LogState, SegmentFile};
 use crate::manifest::Contents;
 use crate::{Error, Lane, Result};
 
@@ -21,6 +21,8 @@ pub(crate) struct Recovered {
     pub(crate) logs: BTreeMap<LogId, LogState>,
     /// The logs that the journal changed, each with the place of its first change, in that order.
     pub(crate) changed: Vec<(LogId, Cursor)>,
+    /// The files that compaction has replaced since the manifest, each with the version that did.
+    pub(crate) replaced: Vec<(LogId, Vec<SegmentFile>, u64)>,
     pub(crate) next_log: LogId,
     pub(crate) head: Cursor,
     /// If set, the rest is only what came before the damage.
@@ -45,7 +47,15 @@ impl Recovered {
             );
         }
         let (next_log, head) = (manifest.mark.next_log, manifest.mark.replay_from);
-        let mut recovered = Self { manifest, logs, changed: Vec::new(), next_log, head, damage };
+        let mut recovered = Self {
+            manifest,
+            logs,
+            changed: Vec::new(),
+            replaced: Vec::new(),
+            next_log,
+            head,
+            damage,
+        };
         let journal_damage = only_damage(recovered.replay(disk, lane).await)?;
         recovered.damage = recovered.damage.or(journal_damage);
         for log in recovered.logs.values_mut() {
@@ -101,6 +111,13 @@ impl Recovered {
         };
         if entry.version <= log.version {
             return Ok(false);
+        }
+        if let Change::Rewrite { segment, end, .. } = &entry.change
+            && segment.base < *end
+        {
+            self.replaced.extend(
+                log.files_of(segment.base..*end).map(|files| (entry.log, files, entry.version)),
+            );
         }
         log.apply(entry.version, &entry.change).map(|()| true)
     }

@@ -51,6 +51,10 @@ pub(super) async fn load<E: Env>(
         (log.start, ReadLimit { end: log.end, max_bytes: BATCH_BYTES, at_least_one: true });
     while next < log.end {
         let gathered = replica.store.read(replica.log, next, limit).await?;
+        // It has been deposed meanwhile, and its log cut.
+        if gathered.next <= next {
+            return Err(chiplog_storage::Error::Changed.into());
+        }
         for batch in gathered.batches.into_iter().flat_map(batch::split) {
             for stored in Records::new(&batch?.1)? {
                 let stored = stored?;

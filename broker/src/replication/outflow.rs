@@ -206,6 +206,7 @@ impl<E: Env> State<E> {
             start: log.start,
             high_watermark: log.high_watermark,
             compacted_everywhere: stream.replica.compacted_everywhere(),
+            is_compacted: stream.replica.is_compacted(),
         };
         self.frame.updates.push((id, Update::Records(run)));
 

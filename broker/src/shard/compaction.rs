@@ -37,7 +37,7 @@ impl<E: Env> Shard<E> {
                 if resting.contains_key(id) {
                     continue;
                 }
-                match replica.compact(self.node.limits.key_bytes).await {
+                match replica.compact(self.node.limits.key_bytes, self.env.now()).await {
                     Ok(outcome) => is_behind |= outcome == Compacting::Unfinished,
                     Err(Error::Changed | Error::Removed | Error::Closed) => {}
                     Err(error) => {
@@ -51,7 +51,7 @@ impl<E: Env> Shard<E> {
 
     fn compacted_partitions(&self) -> Vec<PartitionId> {
         let mut replicas = self.replicas();
-        replicas.retain(|replica| replica.topic.borrow().settings.compaction.is_some());
+        replicas.retain(|replica| replica.is_compacted());
         replicas.iter().map(|replica| replica.id).collect()
     }
 }

@@ -154,6 +154,12 @@ impl State {
                 state.queue_for_chores(id);
             }
         }
+        for (id, files, version) in recovered.replaced {
+            state
+                .log_mut(id)
+                .into_iter()
+                .for_each(|log| log.extra_files.note_rewrite(files.clone(), version));
+        }
         for (id, from) in recovered.changed {
             state.queue_for_checkpoint(id, from, now);
         }

@@ -181,6 +181,7 @@ BY_REASON = {
     ],
     "A member of a `consumer` group may commit with any version of OffsetCommit.": [
         Rule("OffsetCommit", "an assigned member|an old epoch|a future epoch", ".*", ".*", range(9)),
+        Rule("OffsetCommit", "the offsets after .* assigned group .*", "topics.*", ".*", range(9)),
     ],
     "The epochs of a `consumer` group start at 1, not 2.": [
         Rule("ConsumerGroup(Heartbeat|Describe)", ".*", r".*_epoch", r"[1-9]", lower_by=1),

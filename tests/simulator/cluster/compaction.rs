@@ -286,3 +286,34 @@ fn a_live_topic_becomes_compacted_and_then_needs_keys_and_escapes_retention() {
         cluster.until("retention applies", || cluster.bounds(3, p).unwrap().start.0 == 4).await;
     });
 }
+
+#[test]
+fn k1_a_tombstones_time_counts_from_when_the_last_replica_has_compacted_past_it() {
+    on_compacted(&[], async |cluster, p| {
+        cluster.alter(1, "t", "delete.retention.ms", "10000").await;
+        cluster.put(p, &["a"]).await;
+        cluster.stop(3).await;
+        cluster.put(p, &["-a", "b"]).await;
+        cluster.sleep_ms(20_000).await;
+        cluster.start(3).await;
+        cluster.let_compact().await;
+        assert_eq!(cluster.keys(1, p).await, "-a1 b2");
+        cluster.sleep_ms(10_000).await;
+        assert_eq!(cluster.keys(1, p).await, "b2");
+    });
+}
+
+#[test]
+fn k2_a_follower_whose_own_default_is_to_compact_keeps_all_that_its_leader_keeps() {
+    on_cluster(1, &[1, 1, 1], BACKOFF, async |cluster| {
+        cluster.stop(3).await;
+        let mut odd = crate::world::settings(&[BACKOFF[0], ("log.cleanup.policy", "compact")]);
+        odd.node_id.0 = 3;
+        cluster.machine(3).settings.replace(odd);
+        cluster.start(3).await;
+        let p = cluster.create("t", &[&[1, 2, 3]], &EAGER[1..]).await[0];
+        cluster.put(p, &["a", "a", "b"]).await;
+        cluster.let_compact().await;
+        assert_eq!(cluster.keys(3, p).await, "a0 a1 b2");
+    });
+}

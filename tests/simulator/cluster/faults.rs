@@ -16,14 +16,18 @@ use super::load::Load;
 const FAULTS: usize = 14;
 const RECORDS: usize = 120;
 
-struct Nemesis<'a> {
+pub struct Nemesis<'a> {
     cluster: &'a Cluster,
     partitions: &'a [PartitionId],
     may_wipe: bool,
     down: RefCell<BTreeSet<i32>>,
 }
 
-impl Nemesis<'_> {
+impl<'a> Nemesis<'a> {
+    pub fn new(cluster: &'a Cluster, partitions: &'a [PartitionId], may_wipe: bool) -> Self {
+        Self { cluster, partitions, may_wipe, down: RefCell::default() }
+    }
+
     fn below(&self, bound: u64) -> u64 {
         self.cluster.sim.below(bound)
     }
@@ -112,7 +116,7 @@ impl Nemesis<'_> {
         }
     }
 
-    async fn run(&self) {
+    pub async fn run(&self) {
         let sim = self.cluster.sim.clone();
         self.cluster.quorum.set_hook(move |_, _| match sim.below(24) {
             0 => Some(Fate::Lost),
@@ -145,8 +149,7 @@ fn run_seed(seed: u64) -> Vec<String> {
             .extend(cluster.create("u", &[&[3, 1, 2][..if may_wipe { 3 } else { 2 }]], &[]).await);
         let loads: Vec<_> =
             partitions.iter().map(|id| Load::new(cluster, *id, RECORDS, 400)).collect();
-        let nemesis =
-            Nemesis { cluster, partitions: &partitions, may_wipe, down: RefCell::default() };
+        let nemesis = Nemesis::new(cluster, &partitions, may_wipe);
         let work = async {
             let is_done = || loads.iter().all(|load| load.consumed.get() == RECORDS);
             let faults = async {

@@ -169,13 +169,14 @@ impl<E: Env> Replica<E> {
         self: &Rc<Self>,
         shard: &Rc<Shard<E>>,
         stream: StreamId,
-        Run { from, start, high_watermark, compacted_everywhere, .. }: Run,
+        Run { from, start, high_watermark, compacted_everywhere, is_compacted, .. }: Run,
         mut batches: &[u8],
     ) -> Result<(), Setback> {
         if from != self.bounds()?.end {
             return Err(Setback::Misfit);
         }
         self.compacted_everywhere.set(compacted_everywhere);
+        self.leader_compacts.set(is_compacted);
         // First as well, since a full disk needs the trim before it can take a batch.
         self.learn(shard, start, high_watermark);
         if batches.is_empty() {

@@ -19,6 +19,7 @@ use chiplog_storage::{LogId, Rolling, Store};
 
 pub(crate) use read::Watcher;
 
+use self::compact::Ageing;
 use self::follow::Following;
 use self::lead::Leading;
 use self::read::Watchers;
@@ -48,6 +49,9 @@ pub(crate) struct Replica<E: Env> {
     /// That it cannot follow, in this epoch.
     has_warned: Cell<bool>,
     compacted_everywhere: Cell<Offset>,
+    /// As the leader of this epoch last said.
+    leader_compacts: Cell<bool>,
+    ageing: RefCell<Ageing>,
     watchers: Watchers,
     agenda: Rc<Agenda>,
     pub(super) on_agenda: Cell<bool>,
@@ -73,6 +77,8 @@ impl<E: Env> Replica<E> {
             being_cut,
             has_warned,
             compacted_everywhere: Cell::default(),
+            leader_compacts: Cell::default(),
+            ageing: RefCell::default(),
             watchers,
             agenda,
             on_agenda,
@@ -103,6 +109,9 @@ impl<E: Env> Replica<E> {
                 self.watchers.tell(self.id);
             }
             Role::Idle | Role::Ended => {}
+        }
+        if before.settings.compaction != topic.settings.compaction {
+            self.announce_marks();
         }
         self.advance();
         if let Some(to) = partition.roles.successor
@@ -138,6 +147,7 @@ impl<E: Env> Replica<E> {
         }
         // After a lossy election, those offsets may come to hold other records.
         self.compacted_everywhere.take();
+        self.leader_compacts.take();
         self.watchers.tell(self.id);
         self.agenda.followers_trimmed.notify();
     }

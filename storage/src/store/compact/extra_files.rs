@@ -25,7 +25,7 @@ impl ExtraFiles {
     }
 
     /// The draft has taken the place of `files`.
-    pub(super) fn note_rewrite(&mut self, files: Vec<SegmentFile>, version: u64) {
+    pub(in crate::store) fn note_rewrite(&mut self, files: Vec<SegmentFile>, version: u64) {
         self.draft = None;
         self.replaced.extend(files.into_iter().map(|file| (file.index(), version)));
     }

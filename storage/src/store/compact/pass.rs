@@ -17,7 +17,6 @@ use crate::{Error, Platform, Result, Store, inflate};
 
 /// A pass has one read or write in flight, of at most this size or one batch.
 const READ_BYTES: usize = 256 << 10;
-const RECORDS_PER_YIELD: usize = 256;
 
 /// What becomes of a batch.
 enum Fate {
@@ -126,7 +125,7 @@ impl<'a, P: Platform> Pass<'a, P> {
     async fn learn_keys(&mut self) -> Result<Offset> {
         let mut batches = Batches { scan: None, offsets: self.plan.dirty.clone() };
         while let Some((header, batch)) = self.next(&mut batches).await? {
-            for (count, record) in (1..).zip(self.open(&header, batch).await?) {
+            for record in self.open(&header, batch).await? {
                 let record = record.map_err(|why| self.damage(&header, why))?;
                 if let Some(key) = &record.key
                     && record.offset >= self.plan.dirty.start
@@ -134,7 +133,7 @@ impl<'a, P: Platform> Pass<'a, P> {
                 {
                     return Ok(record.offset);
                 }
-                self.yield_at_times(count).await;
+                self.store.platform.yield_if_needed().await;
             }
         }
         Ok(self.plan.dirty.end)
@@ -176,13 +175,12 @@ impl<'a, P: Platform> Pass<'a, P> {
 
     async fn judge(&mut self, header: &BatchHeader, batch: Bytes) -> Result<Fate> {
         let (mut records, mut remainder) = (self.open(header, batch).await?, Remainder::of(header));
-        for count in 1.. {
-            let Some(record) = records.next_encoded() else { break };
+        while let Some(record) = records.next_encoded() {
             let (record, encoded) = record.map_err(|why| self.damage(header, why))?;
             if self.keeps(&record) {
                 remainder.keep(&record, encoded);
             }
-            self.yield_at_times(count).await;
+            self.store.platform.yield_if_needed().await;
         }
         Ok(match remainder.record_count() {
             0 if self.retriable.binary_search(&header.base_offset).is_err() => Fate::Goes,
@@ -262,12 +260,6 @@ impl<'a, P: Platform> Pass<'a, P> {
     async fn open(&self, header: &BatchHeader, batch: Bytes) -> Result<Records> {
         let batch = inflate(&self.store.platform, batch).await;
         batch.and_then(|batch| Records::new(&batch)).map_err(|why| self.damage(header, why))
-    }
-
-    async fn yield_at_times(&self, records_seen: usize) {
-        if records_seen.is_multiple_of(RECORDS_PER_YIELD) {
-            self.store.platform.yield_if_needed().await;
-        }
     }
 
     fn damage(&self, batch: &BatchHeader, why: BatchError) -> Error {

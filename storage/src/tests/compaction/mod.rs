@@ -230,13 +230,19 @@ fn k2_losing_the_journal_entry_of_a_pass_loses_no_record() {
 }
 
 #[test]
-fn replaced_files_go_at_an_orderly_stop_or_after_a_crash() {
+fn replaced_files_go_at_an_orderly_stop_or_with_the_first_checkpoint_after_a_crash() {
     for crashes in [false, true] {
         let mut log = Fixture::new(1);
         log.put(&["a b", "a", "c"]);
         log.compact(POLICY);
         match crashes {
-            true => log = log.after_power_cut(),
+            true => {
+                let before = log.segment_files();
+                log = log.after_power_cut();
+                log.wait_ms(1000);
+                assert_eq!(log.segment_files(), before);
+                log.wait_ms(40_000);
+            }
             false => log.close(),
         }
         let files = log.segment_files();
