@@ -125,7 +125,7 @@ pub(crate) async fn dispatch<E: Env>(
                 reply(groups::list(&shard).await.map_or_else(Response::Refused, Response::Groups))
             }
             Request::Group(request) => reply(
-                groups::ask(&shard, &caller, request)
+                groups::ask(&shard, &caller, *request)
                     .await
                     .map_or_else(Response::Refused, Response::Group),
             ),

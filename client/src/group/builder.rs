@@ -138,8 +138,8 @@ impl GroupConsumerBuilder {
                 "an offset belongs to one partition: reset to the start, the end or a time",
             );
         }
-        let member =
-            MemberRef { id: format!("{:032x}", rand::random::<u128>()), ..wishes.member.clone() };
+        let id = format!("{:032x}", rand::random_range(0..u128::MAX));
+        let member = MemberRef { id, ..wishes.member.clone() };
         let membership = Arc::new(Membership {
             coordinator: Coordinator::new(&client, &group),
             standing: watch::Sender::new(Standing { member, ..Standing::default() }),

@@ -46,7 +46,8 @@ impl Coordinator {
     pub(super) async fn attempt(&self, action: GroupAction) -> Result<GroupReply> {
         let reply = async {
             let address = self.find().await?;
-            let request = Request::Group(GroupRequest { group: self.group.to_string(), action });
+            let request =
+                Request::Group(Box::new(GroupRequest { group: self.group.to_string(), action }));
             let response =
                 tokio::time::timeout(ATTEMPT_TIME, self.client.call(&address, request)).await;
             match response.map_err(|_| no_reply(&address, ATTEMPT_TIME))?? {

@@ -30,7 +30,7 @@ pub enum Request {
     },
     /// Those that this broker coordinates.
     ListGroups,
-    Group(GroupRequest),
+    Group(Box<GroupRequest>),
 }
 
 /// Replies about partitions list them in the order of their request.

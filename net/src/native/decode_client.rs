@@ -106,7 +106,7 @@ fn request_without_records(root: wire::ClientFrame<'_>) -> Result<Request> {
     } else if root.body_as_list_groups().is_some() {
         Request::ListGroups
     } else if let Some(table) = root.body_as_group() {
-        Request::Group(group_request::read(table)?)
+        Request::Group(group_request::read(table)?.into())
     } else {
         Request::Control(control(root)?)
     })

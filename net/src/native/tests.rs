@@ -184,10 +184,9 @@ fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage>
         Request::FindCoordinator { group: topic() },
         Request::ListGroups,
     ];
-    let requests = requests
-        .into_iter()
-        .chain(control.map(Request::Control))
-        .chain(actions.map(|action| Request::Group(GroupRequest { group: topic(), action })));
+    let requests = requests.into_iter().chain(control.map(Request::Control)).chain(
+        actions.map(|action| Request::Group(Box::new(GroupRequest { group: topic(), action }))),
+    );
     let others = [
         request(produce(Acks::All), RecordFormat::Plain),
         request(fetch, RecordFormat::Plain),

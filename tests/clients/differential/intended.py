@@ -180,7 +180,9 @@ BY_REASON = {
         Rule("ConsumerGroupHeartbeat", ".* an unknown group", "error_code", "25"),
     ],
     "A member of a `consumer` group may commit with any version of OffsetCommit.": [
-        Rule("OffsetCommit", "an assigned member|an old epoch|a future epoch", ".*", ".*", range(9)),
+        Rule(
+            "OffsetCommit", "an assigned member|an old epoch|a future epoch", ".*", ".*", range(9)
+        ),
         Rule("OffsetCommit", "the offsets after .* assigned group .*", "topics.*", ".*", range(9)),
     ],
     "The epochs of a `consumer` group start at 1, not 2.": [

@@ -55,7 +55,7 @@ async fn ask_about(
     group: &str,
     action: GroupAction,
 ) -> Result<GroupReply, ErrorCode> {
-    client.begin(Request::Group(GroupRequest { group: group.into(), action })).await;
+    client.begin(Request::Group(Box::new(GroupRequest { group: group.into(), action }))).await;
     match client.try_reply().await.ok_or(ErrorCode::RequestTimedOut)?.1 {
         Response::Group(reply) => Ok(reply),
         Response::Refused(refusal) => Err(refusal.code),
@@ -208,10 +208,10 @@ fn below_the_minimum_isr_a_commit_is_refused_and_offsets_are_still_read() {
         };
         let mut other = cluster.connect(leader, None).await.unwrap();
         other
-            .begin(Request::Group(GroupRequest {
+            .begin(Request::Group(Box::new(GroupRequest {
                 group: "other".into(),
                 action: GroupAction::Beat(beat),
-            }))
+            })))
             .await;
         cluster.until("another group's change waits", || cluster.end(leader, id) > 1).await;
         assert_eq!(cluster.committed(leader).await, Ok(Some(1)));

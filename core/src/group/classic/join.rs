@@ -61,7 +61,7 @@ impl Classic {
             }
             // It has only missed the answer. A stable group's leader joins to ask for a rebalance.
             Phase::Syncing | Phase::Stable
-                if !is_changed && !is_successor && !(was_leader && self.phase == Phase::Stable) =>
+                if !(is_changed || is_successor || (was_leader && self.phase == Phase::Stable)) =>
             {
                 return Ok(Some(GroupReply::Joined(self.joined(&id))));
             }

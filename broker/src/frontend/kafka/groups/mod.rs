@@ -69,7 +69,10 @@ fn each(reply: Result<GroupReply, Failure>) -> Result<impl FnMut() -> i16, Failu
 
 impl<E: Env> Connection<E> {
     async fn ask_group(&self, group: &str, action: GroupAction) -> Result<GroupReply, Failure> {
-        match self.ask(Request::Group(GroupRequest { group: group.to_owned(), action })).await {
+        match self
+            .ask(Request::Group(Box::new(GroupRequest { group: group.to_owned(), action })))
+            .await
+        {
             Response::Group(reply) => Ok(reply),
             refused => Err(refusal_in(refused)),
         }
