@@ -176,7 +176,7 @@ BY_REASON = {
             ABSENT,
         ),
     ],
-    "A heartbeat in a group that does not exist is `UNKNOWN_MEMBER_ID`, so the member joins anew.": [
+    "A heartbeat in a group that does not exist is `UNKNOWN_MEMBER_ID`, so its member rejoins.": [
         Rule("ConsumerGroupHeartbeat", ".* an unknown group", "error_code", "25"),
     ],
     "A member of a `consumer` group may commit with any version of OffsetCommit.": [
