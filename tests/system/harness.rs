@@ -149,6 +149,10 @@ impl Broker {
         self
     }
 
+    pub fn unset(&mut self, key: &str) {
+        self.settings.remove(key);
+    }
+
     pub fn data_dir(&self) -> PathBuf {
         self.dir.path().join("data")
     }

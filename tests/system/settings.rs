@@ -130,7 +130,9 @@ fn an_override_beats_a_variable_which_beats_the_file_and_unknown_keys_are_listed
 
 #[test]
 fn a_bad_file_is_refused_by_name_line_and_key_before_anything_is_created() {
-    let broker = Broker::new(1);
+    let mut broker = Broker::new(1);
+    // An override would take the place of the file's line.
+    broker.unset("listeners");
     for (contents, expected) in [
         (&b"# one\r\n\r\nnum.partitions=many\r\n"[..], "bad.properties, line 3: num.partitions: "),
         (b"node.id=1\nlisteners=SSL://:9093", "bad.properties, line 2: listeners: "),

@@ -296,10 +296,13 @@ fn k1_a_tombstones_time_counts_from_when_the_last_replica_has_compacted_past_it(
         cluster.put(p, &["-a", "b"]).await;
         cluster.sleep_ms(20_000).await;
         cluster.start(3).await;
+        cluster.await_isr(p, &[1, 2, 3]).await;
+        // Closes the one segment in which it has caught up.
+        cluster.put(p, &["c"]).await;
         cluster.let_compact().await;
-        assert_eq!(cluster.keys(1, p).await, "-a1 b2");
+        assert_eq!(cluster.keys(1, p).await, "-a1 b2 c3");
         cluster.sleep_ms(10_000).await;
-        assert_eq!(cluster.keys(1, p).await, "b2");
+        assert_eq!(cluster.keys(1, p).await, "b2 c3");
     });
 }
 
