@@ -81,12 +81,17 @@ fn print(cluster: &ClusterInfo) -> std::io::Result<()> {
     output::line(format_args!(
         "cluster {id}: controller {controller}, feature level {feature_level}"
     ))?;
-    let fields = ["id", "address", "rack", "shards", "state", "voter", "leaders", "replicas"];
-    let brokers = cluster.brokers.iter().map(|broker| broker_json(cluster, broker));
-    output::table(
-        ["BROKER", "ADDRESS", "RACK", "SHARDS", "STATE", "VOTER", "LEADERS", "REPLICAS"],
-        brokers.map(|broker| fields.map(|field| output::cell(&broker[field]))),
-    )?;
+    let columns = [
+        ("BROKER", "id"),
+        ("ADDRESS", "address"),
+        ("RACK", "rack"),
+        ("SHARDS", "shards"),
+        ("STATE", "state"),
+        ("VOTER", "voter"),
+        ("LEADERS", "leaders"),
+        ("REPLICAS", "replicas"),
+    ];
+    output::fields(columns, cluster.brokers.iter().map(|broker| broker_json(cluster, broker)))?;
     output::line(format_args!(
         "partitions: {partitions} in all, {under_replicated} under-replicated, {below_minimum} \
          below their minimum, {offline} offline"

@@ -67,10 +67,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
                     Err(error) if *if_exists && error.kind() == ErrorKind::NotFound => "absent",
                     result => result?,
                 };
-                if json {
-                    return Ok(output::line(json!({ "name": name, "result": outcome }))?);
-                }
-                Ok(output::line(format_args!("{}: {outcome}", output::printable(name)))?)
+                Ok(output::outcome(name, outcome, json)?)
             }
         }
     })
@@ -81,21 +78,12 @@ fn summary(group: &GroupListing) -> Value {
     json!({ "name": group.name, "state": group.state, "protocol": protocol })
 }
 
-/// A column for each field, under its heading.
-fn table<const COLUMNS: usize>(
-    columns: [(&str, &str); COLUMNS],
-    rows: &[Value],
-) -> Result<(), Failure> {
-    let cells = |row: &Value| columns.map(|(_, field)| output::cell(&row[field]));
-    Ok(output::table(columns.map(|(heading, _)| heading), rows.iter().map(cells))?)
-}
-
 async fn list(client: &Client, json: bool) -> Result<(), Failure> {
     let groups: Vec<_> = client.list_groups().await?.iter().map(summary).collect();
     if json {
         return Ok(output::line(Value::from(groups))?);
     }
-    table([("GROUP", "name"), ("STATE", "state"), ("PROTOCOL", "protocol")], &groups)
+    Ok(output::fields([("GROUP", "name"), ("STATE", "state"), ("PROTOCOL", "protocol")], groups)?)
 }
 
 async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure> {
@@ -136,7 +124,7 @@ async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure
         members.len()
     )))?;
     if !members.is_empty() {
-        table(
+        output::fields(
             [
                 ("MEMBER", "id"),
                 ("INSTANCE", "instance_id"),
@@ -144,11 +132,11 @@ async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure
                 ("HOST", "host"),
                 ("PARTITIONS", "partition_count"),
             ],
-            &members,
+            members,
         )?;
         output::line("")?;
     }
-    table(
+    Ok(output::fields(
         [
             ("TOPIC", "topic"),
             ("PARTITION", "partition"),
@@ -158,8 +146,8 @@ async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure
             ("SECONDS", "lag_seconds"),
             ("MEMBER", "member"),
         ],
-        &partitions,
-    )
+        partitions,
+    )?)
 }
 
 async fn reset(client: &Client, args: &Reset, json: bool) -> Result<(), Failure> {
@@ -227,15 +215,15 @@ async fn reset(client: &Client, args: &Reset, json: bool) -> Result<(), Failure>
             json!({ "name": args.name, "dry_run": args.dry_run, "partitions": rows }),
         )?);
     }
-    table(
+    Ok(output::fields(
         [
             ("TOPIC", "topic"),
             ("PARTITION", "partition"),
             ("WAS", "previous_offset"),
             (if args.dry_run { "WOULD BE" } else { "NOW" }, "offset"),
         ],
-        &rows,
-    )
+        rows,
+    )?)
 }
 
 async fn delete(

@@ -47,6 +47,23 @@ pub(crate) fn table<const COLUMNS: usize>(
     out.flush()
 }
 
+/// Writes JSON objects as a table. Each column is a heading and the field that goes under it.
+pub(crate) fn fields<const COLUMNS: usize>(
+    columns: [(&str, &str); COLUMNS],
+    rows: impl IntoIterator<Item = Value>,
+) -> io::Result<()> {
+    let cells = |row: Value| columns.map(|(_, field)| cell(&row[field]));
+    table(columns.map(|(heading, _)| heading), rows.into_iter().map(cells))
+}
+
+/// Writes what a command did to the topic or group of this name.
+pub(crate) fn outcome(name: &str, outcome: &str, json: bool) -> io::Result<()> {
+    if json {
+        return line(serde_json::json!({ "name": name, "result": outcome }));
+    }
+    line(format_args!("{}: {outcome}", printable(name)))
+}
+
 /// A JSON value as a table shows it, with a dash for none.
 pub(crate) fn cell(value: &Value) -> String {
     match value {

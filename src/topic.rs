@@ -108,10 +108,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
                 result => (name, result.map(|()| "deleted")?),
             },
         };
-        if json {
-            return Ok(output::line(json!({ "name": name, "result": outcome }))?);
-        }
-        Ok(output::line(format_args!("{}: {outcome}", output::printable(name)))?)
+        Ok(output::outcome(name, outcome, json)?)
     })
 }
 
@@ -212,9 +209,16 @@ async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure
     for config in overridden {
         output::line(output::printable(&format!("  {}={}", config.key, config.value)))?;
     }
-    let fields = ["partition", "leader", "core", "replicas", "isr", "start_offset", "end_offset"];
-    let rows = partitions.map(|partition| fields.map(|field| output::cell(&partition[field])));
-    Ok(output::table(["PARTITION", "LEADER", "CORE", "REPLICAS", "ISR", "START", "END"], rows)?)
+    let columns = [
+        ("PARTITION", "partition"),
+        ("LEADER", "leader"),
+        ("CORE", "core"),
+        ("REPLICAS", "replicas"),
+        ("ISR", "isr"),
+        ("START", "start_offset"),
+        ("END", "end_offset"),
+    ];
+    Ok(output::fields(columns, partitions)?)
 }
 
 async fn trim(client: &Client, args: &Trim, json: bool) -> Result<(), Failure> {

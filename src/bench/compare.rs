@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chiplog_bench::BenchError;
 use chiplog_bench::compare::{self, Options};
 
 use crate::client_options::block_on;
@@ -58,11 +57,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         kafka_warmup: args.kafka_warmup,
     };
     block_on(async {
-        let comparison =
-            compare::run(options, output::note).await.map_err(|error| match error {
-                BenchError::InvalidWorkload(_) => Failure::usage(error),
-                _ => Failure::new(error),
-            })?;
+        let comparison = compare::run(options, output::note).await.map_err(super::failure)?;
         let printed = output::line(if args.json {
             let lines = comparison.turns.iter().map(serde_json::to_string);
             lines.collect::<Result<Vec<_>, _>>()?.join("\n")

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use chiplog_bench::BenchError;
 use chiplog_bench::groups::{self, Load};
 
 use crate::client_options::{ClientOptions, block_on};
@@ -30,10 +29,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     let Args { groups, members, partitions, duration, client } = args;
     let (settings, load) = (client.settings()?, Load { groups, members, partitions, duration });
     block_on(async {
-        let report = groups::run(settings.client(), load).await.map_err(|error| match error {
-            BenchError::InvalidWorkload(_) => Failure::usage(error),
-            _ => Failure::new(error),
-        })?;
+        let report = groups::run(settings.client(), load).await.map_err(super::failure)?;
         Ok(output::line(if client.json {
             serde_json::to_string(&report)?
         } else {

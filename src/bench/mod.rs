@@ -105,9 +105,8 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     block_on(async {
         let run = chiplog_bench::run(target, workload(args, &settings), output::note);
         let report = run.await.map_err(|error| match &error {
-            BenchError::InvalidWorkload(_) => Failure::usage(error),
             BenchError::Client(it) if it.kind() == ErrorKind::InvalidInput => Failure::usage(error),
-            _ => Failure::new(error),
+            _ => failure(error),
         })?;
         report.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
         let printed =
@@ -143,5 +142,13 @@ fn workload(args: Args, settings: &ClientSettings) -> Workload {
         warmup: args.warmup,
         duration: args.duration,
         histogram: args.histogram,
+    }
+}
+
+/// A workload that cannot be run is a mistake in the command line.
+fn failure(error: BenchError) -> Failure {
+    match error {
+        BenchError::InvalidWorkload(_) => Failure::usage(error),
+        _ => Failure::new(error),
     }
 }
