@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from harness import CODECS, INSTALLED, SOURCES, Json
@@ -21,15 +22,23 @@ class Client:
     writes_lines: bool = False
     # "classic" is with its default assignor, and "cooperative" is classic too.
     protocols: tuple[str, ...] = ("classic",)
+    is_native: bool = False
 
     def __str__(self) -> str:
         return self.name
 
     def _command_line(self, command: str, cluster: Cluster, options: Json) -> list[str]:
-        return [*self.driver, command, json.dumps({"bootstrap": cluster.bootstrap, **options})]
+        bootstrap = cluster.native_bootstrap if self.is_native else cluster.bootstrap
+        return [*self.driver, command, json.dumps({"bootstrap": bootstrap, **options})]
 
-    def start(self, command: str, cluster: Cluster, **options: object) -> JsonProcess:
-        return JsonProcess(self._command_line(command, cluster, options))
+    def start(
+        self,
+        command: str,
+        cluster: Cluster,
+        on_line: Callable[[Json], None] | None = None,
+        **options: object,
+    ) -> JsonProcess:
+        return JsonProcess(self._command_line(command, cluster, options), on_line)
 
     def join(self, cluster: Cluster, topic: str, protocol: str, **options: object) -> Member:
         """Unless the options say otherwise, the group has the topic's name."""

@@ -1,8 +1,9 @@
-"""Real Chiplog brokers on loopback, and the `chiplog` commands that look at them."""
+"""Real Chiplog brokers, and the `chiplog` commands that look at them."""
 
 import json
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 
@@ -18,37 +19,64 @@ def write_properties(path: Path, settings: Mapping[str, object]) -> Path:
     return path
 
 
+@dataclass(frozen=True)
+class Host:
+    """Where a broker runs. By default on loopback, with its data beside its settings."""
+
+    # What comes before the broker's command line.
+    launcher: Sequence[str] = ()
+    new_address: Callable[[], str] = lease_address
+    log_dir: Path | None = None
+
+
+LOOPBACK = Host()
+
+
 class Broker(Server):
     """Serves a settings file. What Kafka has no key for is given on the command line."""
 
-    def __init__(self, settings: Path, address: str, shards: int) -> None:
-        self.address, self.native_address = address, lease_address()
-        own = [
-            *(f"cores={shards}", "cores.pin=false", "journal.bytes=16777216", "admin.listener="),
-            f"native.listeners=PLAINTEXT://{self.native_address}",
-        ]
-        command = [CHIPLOG, "serve", str(settings), *(f"--override={each}" for each in own)]
+    def __init__(self, settings: Path, address: str, shards: int, host: Host = LOOPBACK) -> None:
+        self.address, self.native_address = address, host.new_address()
+        # Those that change count from the next start.
+        self.overrides: dict[str, object] = {
+            "cores": shards,
+            "cores.pin": "false",
+            "journal.bytes": 16777216,
+            "admin.listener": "",
+            "native.listeners": f"PLAINTEXT://{self.native_address}",
+        }
+        command = [*host.launcher, CHIPLOG, "serve", str(settings)]
         super().__init__(command, settings.with_suffix(".log"))
+
+    def command_line(self) -> list[str]:
+        overrides = (f"--override={key}={value}" for key, value in self.overrides.items())
+        return [*self.command, *overrides]
 
 
 class Cluster:
     def __init__(self, directory: Path, brokers: Mapping[int, Broker]) -> None:
         self.directory, self.brokers = directory, brokers
         self.bootstrap = ",".join(broker.address for broker in brokers.values())
+        self.native_bootstrap = ",".join(broker.native_address for broker in brokers.values())
 
     @classmethod
     def start(
-        cls, directory: Path, shards: Sequence[int], settings: Mapping[str, object] = {}
+        cls,
+        directory: Path,
+        shards: Sequence[int],
+        settings: Mapping[str, object] = {},
+        hosts: Mapping[int, Host] = {},
     ) -> Self:
         """One broker for each count of shards, with ids from 1."""
-        peers = {node: lease_address() for node in range(1, len(shards) + 1)}
+        hosts = {node: hosts.get(node, LOOPBACK) for node in range(1, len(shards) + 1)}
+        peers = {node: host.new_address() for node, host in hosts.items()}
         brokers = {}
         for (node, peer), count in zip(peers.items(), shards, strict=True):
-            address = lease_address()
+            address = hosts[node].new_address()
             own = {
                 "node.id": node,
                 "broker.rack": RACKS[node],
-                "log.dirs": directory / f"data-{node}",
+                "log.dirs": hosts[node].log_dir or directory / f"data-{node}",
                 "listeners": f"PLAINTEXT://{address},CONTROLLER://{peer}",
                 "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in peers.items()),
                 # Load must not fence a broker. One that is killed is noticed at once all the same.
@@ -59,7 +87,7 @@ class Cluster:
                 "log.retention.ms": -1,
             }
             file = write_properties(directory / f"broker-{node}.properties", {**own, **settings})
-            brokers[node] = Broker(file, address, count)
+            brokers[node] = Broker(file, address, count, hosts[node])
         return cls(directory, brokers)
 
     def __enter__(self) -> Self:
@@ -78,8 +106,7 @@ class Cluster:
         return "".join(f"broker {n}:\n{each.log.read_text()}" for n, each in self.brokers.items())
 
     def command_line(self, *arguments: object, via: int | None = None) -> list[str]:
-        brokers = [self.brokers[via]] if via else self.brokers.values()
-        bootstrap = ",".join(broker.native_address for broker in brokers)
+        bootstrap = self.brokers[via].native_address if via else self.native_bootstrap
         return [CHIPLOG, *map(str, arguments), "--bootstrap", bootstrap]
 
     def chiplog(self, *arguments: object, stdin: str = "", via: int | None = None) -> str:

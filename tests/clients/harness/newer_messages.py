@@ -3,6 +3,7 @@
 import sys
 import tempfile
 import zipfile
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +11,14 @@ from kafka.protocol.api_message import ApiMessage
 
 from harness import INSTALLED
 
-APIS = ("ConsumerGroupHeartbeat", "ConsumerGroupDescribe")
+NEWER_APIS = ("ConsumerGroupHeartbeat", "ConsumerGroupDescribe")
 PACKAGE = "kafka_schemas"
 
 
-def _load() -> dict[str, Any]:
+@cache
+def newer_messages() -> dict[str, Any]:
     [jar] = INSTALLED.glob("jars/kafka-clients-*.jar")
-    names = [f"{api}{side}" for api in APIS for side in ("Request", "Response")]
+    names = [f"{api}{side}" for api in NEWER_APIS for side in ("Request", "Response")]
     # kafka-python reads a schema only from a package.
     with tempfile.TemporaryDirectory() as root, zipfile.ZipFile(jar) as archive:
         (package := Path(root, PACKAGE)).mkdir()
@@ -29,6 +31,3 @@ def _load() -> dict[str, Any]:
             return {name: make(name, (ApiMessage,), {}, load_json=PACKAGE) for name in names}
         finally:
             sys.path.remove(root)
-
-
-NEWER_MESSAGES = _load()

@@ -47,15 +47,19 @@ class Server:
         self.command, self.log = dying_with_us(command), log
         self.start()
 
+    def command_line(self) -> list[str]:
+        return self.command
+
     def start(self) -> None:
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self.command, stdin=subprocess.DEVNULL, stdout=log, stderr=log
+                self.command_line(), stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
 
     def check_running(self) -> None:
         if (status := self.process.poll()) is not None:
-            raise ChildProcessError(f"a server exited with {status}:\n{self.log.read_text()}")
+            last_lines = "\n".join(self.log.read_text().splitlines()[-40:])
+            raise ChildProcessError(f"a server exited with {status}. {self.log}:\n{last_lines}")
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -77,19 +81,21 @@ class Server:
 class JsonProcess:
     """A process that reads and prints lines of JSON. pytest captures its standard error."""
 
-    def __init__(self, command: list[str]) -> None:
+    def __init__(self, command: list[str], on_line: Callable[[Json], None] | None = None) -> None:
+        """What it prints is kept in `lines`, unless `on_line` takes it, on another thread."""
         self.process = subprocess.Popen(
             dying_with_us(command), stdin=subprocess.PIPE, stdout=subprocess.PIPE
         )
         assert self.process.stdin and self.process.stdout
         self._input, self._output = self.process.stdin, self.process.stdout
         self.lines: list[Json] = []
+        self._on_line = on_line or self.lines.append
         self._reader = threading.Thread(target=self._collect, daemon=True)
         self._reader.start()
 
     def _collect(self) -> None:
         for line in self._output:
-            self.lines.append(json.loads(line))
+            self._on_line(json.loads(line))
 
     def __enter__(self) -> Self:
         return self
@@ -100,6 +106,10 @@ class JsonProcess:
     def kill(self) -> None:
         self.process.kill()
         self.process.wait()
+
+    def check_running(self) -> None:
+        if not self._reader.is_alive():
+            raise ChildProcessError(f"{self.process.args!r} has ended, or printed nonsense")
 
     def send(self, lines: Iterable[object]) -> None:
         self._input.write("".join(f"{json.dumps(line)}\n" for line in lines).encode())

@@ -8,15 +8,15 @@ from kafka.protocol.api_message import ApiMessage
 from kafka.record import MemoryRecords
 
 from harness import CODECS, Json
-from harness.newer_messages import NEWER_MESSAGES
+from harness.newer_messages import NEWER_APIS, newer_messages
 from harness.process import PATIENCE_S
 
 FAMILIES = (admin, consumer, metadata, producer)
 
 
 def message_class(name: str) -> Any:
-    if name in NEWER_MESSAGES:
-        return NEWER_MESSAGES[name]
+    if name.startswith(NEWER_APIS):
+        return newer_messages()[name]
     return next(getattr(family, name) for family in FAMILIES if hasattr(family, name))
 
 

@@ -1,5 +1,8 @@
 """Drives librdkafka through confluent-kafka."""
 
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
 import contract
 from confluent_kafka import (
     OFFSET_BEGINNING,
@@ -19,14 +22,27 @@ def print_ack(error: KafkaError | None, message: Message) -> None:
     contract.emit(partition=message.partition(), offset=message.offset())
 
 
-def produce(options: Json) -> None:
-    producer = Producer(
+def print_outcome(key: str, error: KafkaError | None, message: Message) -> None:
+    if error:
+        # The binding does not pass on whether librdkafka thinks that it was persisted.
+        contract.emit(key=key, error=str(error), may_be_stored=True)
+    else:
+        contract.emit(key=key, partition=message.partition(), offset=message.offset())
+
+
+def new_producer(options: Json) -> Producer:
+    return Producer(
         {
             "bootstrap.servers": options["bootstrap"],
             "compression.type": options["codec"],
             "enable.idempotence": True,
+            **options.get("settings", {}),
         }
     )
+
+
+def produce(options: Json) -> None:
+    producer = new_producer(options)
     for record in contract.input_records():
         producer.produce(
             options["topic"],
@@ -41,6 +57,26 @@ def produce(options: Json) -> None:
     producer.flush()
 
 
+def attempt(options: Json) -> None:
+    producer = new_producer(options)
+
+    def send_input() -> None:
+        for record in contract.input_records():
+            producer.produce(
+                options["topic"],
+                partition=record["partition"],
+                key=record["key"],
+                value=record["value"],
+                on_delivery=partial(print_outcome, record["key"]),
+            )
+
+    sending = ThreadPoolExecutor().submit(send_input)
+    while not sending.done():
+        producer.poll(0.1)
+    sending.result()
+    producer.flush()
+
+
 def consume(options: Json) -> None:
     consumer = Consumer(
         {
@@ -50,6 +86,7 @@ def consume(options: Json) -> None:
             # The binding insists on a name, although nothing joins or commits.
             "group.id": "unused",
             "enable.auto.commit": False,
+            **options.get("settings", {}),
         }
     )
     indexes = range(options["partitions"])
@@ -99,4 +136,4 @@ def print_until_input_ends(consumer: Consumer) -> None:
 
 
 if __name__ == "__main__":
-    contract.run(produce, consume, join)
+    contract.run(produce, attempt, consume, join)

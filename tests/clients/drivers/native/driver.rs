@@ -1,0 +1,123 @@
+//! Drives `chiplog-client` as the other drivers do Kafka's clients. docs/testing.md has the contract.
+
+use std::io::{self, Write};
+use std::time::Duration;
+
+use chiplog_client::{Bytes, Client, Compression, ErrorKind, Position, Receipt, Record};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
+
+const LINES_READ_AHEAD: usize = 256;
+
+#[derive(Deserialize)]
+struct Options {
+    bootstrap: String,
+    topic: String,
+    codec: Option<String>,
+    #[serde(default)]
+    rack: String,
+    delivery_timeout_ms: Option<u64>,
+    request_timeout_ms: Option<u64>,
+}
+
+#[derive(Deserialize)]
+struct Input {
+    partition: u32,
+    key: String,
+    value: String,
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> Result<()> {
+    let arguments: Vec<String> = std::env::args().collect();
+    let [_, command, options] = &arguments[..] else {
+        return Err("usage: driver attempt|consume OPTIONS".into());
+    };
+    let options: Options = serde_json::from_str(options)?;
+    let mut builder = Client::builder(&options.bootstrap).rack(&options.rack);
+    if let Some(millis) = options.request_timeout_ms {
+        builder = builder.request_timeout(Duration::from_millis(millis));
+    }
+    let client = builder.connect().await?;
+    match command.as_str() {
+        "attempt" => attempt(&client, &options).await,
+        "consume" => consume(&client, &options).await,
+        _ => Err(format!("{command:?} is neither attempt nor consume").into()),
+    }
+}
+
+async fn attempt(client: &Client, options: &Options) -> Result<()> {
+    let codec = options.codec.as_deref().map(str::parse).transpose()?;
+    let mut builder = client.producer().compression(codec.unwrap_or(Compression::None));
+    if let Some(millis) = options.delivery_timeout_ms {
+        builder = builder.delivery_timeout(Duration::from_millis(millis));
+    }
+    let producer = builder.start().await?;
+    let (mut lines, mut outcomes) = (input_lines(), JoinSet::new());
+    loop {
+        tokio::select! {
+            Some(line) = lines.recv() => {
+                let Input { partition, key, value } = serde_json::from_str(&line?)?;
+                let record = Record::new(&value).key(&key).partition(partition);
+                let delivery = producer.send(&options.topic, record).await?;
+                outcomes.spawn(async move { describe(&key, delivery.await) });
+            }
+            Some(outcome) = outcomes.join_next() => emit(&outcome?)?,
+            else => return Ok(()),
+        }
+    }
+}
+
+fn describe(key: &str, outcome: std::result::Result<Receipt, chiplog_client::Error>) -> Value {
+    match outcome {
+        Ok(ack) => json!({ "key": key, "partition": ack.partition, "offset": ack.offset }),
+        Err(error) => {
+            json!({ "key": key, "error": error.to_string(), "may_be_stored": error.may_be_stored() })
+        }
+    }
+}
+
+async fn consume(client: &Client, options: &Options) -> Result<()> {
+    let mut consumer = client.consumer().start().await?;
+    consumer.assign_topic(&options.topic, Position::Start).await?;
+    let mut lines = input_lines();
+    loop {
+        let next = tokio::select! {
+            next = consumer.next() => next,
+            _ = lines.recv() => return Ok(()),
+        };
+        let record = match next {
+            // It is still retried.
+            Err(error) if error.kind() == ErrorKind::TimedOut => continue,
+            other => other?,
+        };
+        let headers = record.headers.iter();
+        let headers = headers.map(|it| json!({ "key": it.key, "value": text(&it.value) }));
+        emit(&json!({
+            "partition": record.partition,
+            "offset": record.offset,
+            "timestamp": record.timestamp,
+            "key": text(&record.key),
+            "value": text(&record.value),
+            "headers": headers.collect::<Value>(),
+        }))?;
+    }
+}
+
+fn text(bytes: &Option<Bytes>) -> Value {
+    bytes.as_deref().map(String::from_utf8_lossy).into()
+}
+
+fn input_lines() -> mpsc::Receiver<io::Result<String>> {
+    let (sender, receiver) = mpsc::channel(LINES_READ_AHEAD);
+    std::thread::spawn(move || io::stdin().lines().all(|line| sender.blocking_send(line).is_ok()));
+    receiver
+}
+
+fn emit(line: &Value) -> io::Result<()> {
+    io::stdout().write_all(format!("{line}\n").as_bytes())
+}

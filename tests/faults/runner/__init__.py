@@ -1,0 +1,1 @@
+"""Runs brokers, clients and faults, and writes down what happens."""
