@@ -3,6 +3,8 @@
 //! This crate is internal. Its API may change in any release.
 
 mod error;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 pub mod kafka;
 pub mod native;
 pub mod pipeline;

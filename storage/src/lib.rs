@@ -11,6 +11,8 @@
 pub mod disk;
 mod error;
 mod frame;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod inflate;
 pub mod inspect;
 mod journal;

@@ -4,7 +4,7 @@ use std::str::FromStr;
 
 use bytes::{Buf, Bytes};
 
-use super::BatchError;
+use super::{BatchError, lz4};
 
 /// The most that one batch may decompress to.
 pub const MAX_INFLATED_BYTES: usize = 64 << 20;
@@ -184,6 +184,7 @@ impl Inflater {
             }
             Compression::Snappy => Source::SnappyBlock(stored),
             Compression::Lz4 => {
+                lz4::check_framing(&stored).map_err(bad)?;
                 Source::Stream(Box::new(lz4_flex::frame::FrameDecoder::new(stored.reader())))
             }
             Compression::Zstd => {

@@ -2,8 +2,11 @@
 
 mod build;
 mod compression;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod header;
 mod inflate;
+mod lz4;
 mod record;
 #[cfg(test)]
 mod tests;

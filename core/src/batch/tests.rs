@@ -2,29 +2,12 @@ use bytes::Bytes;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
+use super::fuzz::{RULES, resealed, validate_by};
 use super::*;
 use crate::{LeaderEpoch, Offset, ProducerId};
 
-const RULES: Rules = Rules {
-    max_batch_bytes: 1 << 20,
-    max_inflated_bytes: 1 << 20,
-    max_inflated_record_bytes: usize::MAX,
-    needs_keys: false,
-    earliest: Timestamp(0),
-    latest: Timestamp(1 << 50),
-};
-
 fn validate(bytes: Vec<u8>) -> Result<ValidBatch, BatchError> {
     validate_by(RULES, bytes)
-}
-
-fn validate_by(rules: Rules, bytes: Vec<u8>) -> Result<ValidBatch, BatchError> {
-    let mut validation = Validation::begin(bytes.into(), rules)?;
-    loop {
-        if let Step::Valid(batch) = validation.step()? {
-            return Ok(batch);
-        }
-    }
 }
 
 fn batch_of(timestamps: &[i64], codec: Compression) -> Vec<u8> {
@@ -33,14 +16,6 @@ fn batch_of(timestamps: &[i64], codec: Compression) -> Vec<u8> {
         builder.push(Timestamp(*time), Some(b"key"), Some(b"value"), &[]);
     }
     builder.finish(codec, None)
-}
-
-fn resealed(mut bytes: Vec<u8>, change: impl FnOnce(&mut BatchHeader)) -> Vec<u8> {
-    let mut header = BatchHeader::parse(&bytes).unwrap();
-    header.size_bytes = bytes.len();
-    change(&mut header);
-    header.seal(&mut bytes);
-    bytes
 }
 
 #[test]
@@ -90,22 +65,6 @@ proptest! {
         prop_assert_eq!(Records::new(&plain).unwrap().collect::<Result<Vec<_>, _>>().unwrap(), expected.clone());
         BatchHeader::parse(&placed).unwrap().check_crc(&placed).unwrap();
         prop_assert_eq!(Records::new(&placed).unwrap().collect::<Result<Vec<_>, _>>().unwrap(), expected);
-    }
-
-    #[test]
-    fn whatever_passes_validation_can_be_read(
-        edits in prop::collection::vec((any::<prop::sample::Index>(), any::<u8>()), 1..4),
-        codec in prop::sample::select(Compression::ALL.to_vec()),
-    ) {
-        let mut bytes = batch_of(&[5, 9, 7], codec);
-        for (at, byte) in edits {
-            let body = &mut bytes[21..];
-            body[at.index(body.len())] = byte;
-        }
-        if let Ok(batch) = validate(resealed(bytes, |_| {})) {
-            let placed = batch.place(Offset(0), LeaderEpoch(0), None);
-            prop_assert_eq!(Records::new(&placed).unwrap().map(Result::unwrap).count(), 3);
-        }
     }
 }
 
@@ -181,4 +140,43 @@ fn snappy_in_javas_framing_is_read() {
     }
     let batch = validate(resealed(bytes, |h| h.attributes = Compression::Snappy as u16)).unwrap();
     assert_eq!(batch.header().record_count, 2);
+}
+
+#[test]
+fn lz4_is_taken_only_as_one_whole_frame_of_independent_blocks() {
+    use std::io::Write;
+
+    use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
+
+    let plain = batch_of(&[1, 2], Compression::None);
+    let (header, records) = plain.split_at(HEADER_BYTES);
+    let frame_with = |info| {
+        let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
+        encoder.write_all(records).unwrap();
+        encoder.finish().unwrap()
+    };
+    let refusal = |parts: &[&[u8]]| {
+        let batch = [header, &parts.concat()].concat();
+        validate(resealed(batch, |h| h.attributes = Compression::Lz4 as u16)).err()
+    };
+    let frame = frame_with(FrameInfo::new());
+    let (blocks, end_mark) = frame.split_at(frame.len() - 4);
+    let with_options = (FrameInfo::new().block_checksums(true).content_checksum(true))
+        .content_size(Some(records.len() as u64));
+    assert_eq!(refusal(&[&frame]), None);
+    assert_eq!(refusal(&[&frame_with(with_options)]), None);
+
+    let linked = frame_with(FrameInfo::new().block_mode(BlockMode::Linked));
+    let unreadable: [&[&[u8]]; 7] = [
+        &[blocks],
+        &[blocks, &end_mark[1..]],
+        &[&frame, &[0]],
+        &[&frame, &frame],
+        &[blocks, &[0, 0, 0, 0x80], &frame[7..]],
+        &[blocks, &[1, 0, 0, 0, 0], &frame[7..]],
+        &[&linked],
+    ];
+    for parts in unreadable {
+        assert!(matches!(refusal(parts), Some(BatchError::Decompression(_))), "{parts:?}");
+    }
 }

@@ -9,6 +9,8 @@
 mod classic;
 mod codec;
 mod consumer;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod offsets;
 mod one;
 mod record;

@@ -5,6 +5,8 @@
 
 mod broker;
 mod catalog;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod group;
 mod listeners;
 #[cfg(test)]

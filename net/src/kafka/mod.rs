@@ -4,8 +4,12 @@
 //! asks for, so every request first passes `shape`. Its encoder copies, so `fetch_reply` is ours.
 
 mod fetch_reply;
+#[cfg(any(test, feature = "fuzz"))]
+pub mod fuzz;
 mod layouts;
 mod request;
+#[cfg(any(test, feature = "fuzz"))]
+mod samples;
 mod shape;
 #[cfg(test)]
 mod tests;

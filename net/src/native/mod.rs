@@ -17,6 +17,8 @@ mod group_reply;
 mod group_request;
 mod message;
 mod plain;
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod samples;
 #[cfg(test)]
 mod tests;
 

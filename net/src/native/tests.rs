@@ -1,287 +1,14 @@
-use bytes::{Buf, Bytes};
-use chiplog_core::batch::{BatchBuilder, Compression, Header, Records};
-use chiplog_core::metadata::Standing;
+use bytes::Bytes;
+use chiplog_core::batch::{Compression, Records};
 use chiplog_core::request::*;
 use chiplog_core::*;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 use super::fields::Builder;
+use super::samples::*;
 use super::*;
-use crate::{SendQueue, WireError};
-
-const NOW: Timestamp = Timestamp(1_700_000_000_000);
-const PARTITION: PartitionId = PartitionId { topic: TopicId(*b"0123456789abcdef"), index: 7 };
-
-fn client_frame(message: &ClientMessage) -> Bytes {
-    let mut queue = SendQueue::default();
-    Encoder::default().client(message, &mut queue);
-    queue.copy_to_bytes(queue.len())
-}
-
-fn server_frame(message: &ServerMessage) -> Bytes {
-    let mut queue = SendQueue::default();
-    Encoder::default().server(message, &mut queue);
-    queue.copy_to_bytes(queue.len())
-}
-
-fn frame_around(flatbuffer: &[u8]) -> Bytes {
-    let size = flatbuffer.len() as u32;
-    [&(size + 4).to_le_bytes(), &size.to_le_bytes(), flatbuffer].concat().into()
-}
-
-fn batch_of(values: &[Option<Vec<u8>>], compression: Compression) -> Bytes {
-    let mut builder = BatchBuilder::default();
-    for value in values {
-        let headers = [Header { key: "h".into(), value: value.clone().map(Bytes::from) }];
-        builder.push(NOW, Some(b""), value.as_deref(), &headers);
-    }
-    builder.finish(compression, None).into()
-}
-
-fn request(request: Request, format: RecordFormat) -> ClientMessage {
-    ClientMessage::Request { correlation: 9, request, format }
-}
-
-fn reply(response: Response, format: RecordFormat) -> ServerMessage {
-    ServerMessage::Reply { correlation: 9, response, format }
-}
-
-fn fetched(batches: Vec<Bytes>) -> Fetched {
-    Fetched { start_offset: Offset(0), high_watermark: Offset(40), batches }
-}
-
-fn fetch_reply(batches: Vec<Bytes>, format: RecordFormat) -> ServerMessage {
-    let outcome = Outcome { partition: PARTITION, result: Ok(fetched(batches)) };
-    reply(Response::Fetch(vec![outcome]), format)
-}
-
-fn member(text: &str, number: u32) -> MemberRef {
-    MemberRef { id: text.into(), instance: Some(text.into()), epoch: number as i32 }
-}
-
-fn group_offset(text: &str, number: u32) -> (NamedPartition, Committed) {
-    let (leader_epoch, topic_id) = (Some(LeaderEpoch(3)), Some(PARTITION.topic));
-    let committed =
-        Committed { offset: Offset(number.into()), leader_epoch, metadata: text.into(), topic_id };
-    (NamedPartition { topic: text.into(), index: number as i32 }, committed)
-}
-
-fn group_replies(text: &str, number: u32, refusal: &Refusal) -> [GroupReply; 5] {
-    let shares = vec![TopicShare { id: PARTITION.topic, name: text.into(), indexes: vec![number] }];
-    let (named, committed) = group_offset(text, number);
-    let described = MemberDescription {
-        member: member(text, number),
-        client_id: "c".into(),
-        host: "h".into(),
-        rack: Some("r".into()),
-        topics: vec![text.into()],
-        pattern: Some("p".into()),
-        assigned: shares.clone(),
-        ..Default::default()
-    };
-    let summary = GroupSummary {
-        id: text.into(),
-        is_classic: true,
-        state: "s".into(),
-        protocol_type: "t".into(),
-    };
-    let interval = std::time::Duration::from_secs(5);
-    [
-        GroupReply::Beat(BeatReply {
-            member: text.into(),
-            epoch: 4,
-            interval,
-            session: interval * 9,
-            assigned: Some(shares),
-        }),
-        GroupReply::Each(vec![Ok(()), Err(refusal.clone())]),
-        GroupReply::Offsets(vec![(named.clone(), None), (named, Some(committed))]),
-        GroupReply::Described(GroupDescription {
-            summary,
-            assignor: "a".into(),
-            epoch: 2,
-            assignment_epoch: 1,
-            members: vec![described],
-        }),
-        GroupReply::Done,
-    ]
-}
-
-fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ClientMessage> {
-    let (partition, offset, topic) = (PARTITION, Offset(number.into()), || text.to_owned());
-    let assignment = vec![vec![BrokerId(0), BrokerId(2)], vec![]];
-    let batches = vec![ProduceBatch { partition, bytes: batch.clone() }; 2];
-    let produce = |acks| Request::Produce(ProduceRequest { acks, batches: batches.clone() });
-    let leader_epoch = Some(LeaderEpoch(number as i32));
-    let epochs = ReaderEpochs { leader: leader_epoch, last_read: Some(LeaderEpoch(3)) };
-    let partitions = vec![FetchPartition { partition, offset, max_bytes: number, epochs }];
-    let fetch = Request::Fetch(FetchRequest { max_bytes: number, partitions });
-    let targets = [
-        OffsetTarget::Start,
-        OffsetTarget::End,
-        OffsetTarget::Time(NOW),
-        OffsetTarget::LargestTime,
-    ];
-    let control = [
-        ControlRequest::CreateTopic(CreateTopic { name: topic(), ..Default::default() }),
-        ControlRequest::CreateTopic(CreateTopic {
-            name: topic(),
-            partitions: Some(number),
-            replication_factor: Some(0),
-            assignment: assignment.clone(),
-            configs: vec![(topic(), String::new())],
-        }),
-        ControlRequest::AlterTopic {
-            topic: topic(),
-            configs: vec![(topic(), None), (topic(), Some(topic()))],
-        },
-        ControlRequest::GrowTopic { topic: topic(), partitions: number, assignment },
-        ControlRequest::DeleteTopic { topic: topic() },
-        ControlRequest::InitProducer,
-        ControlRequest::ElectLeaders { partitions: vec![partition], unclean: true },
-    ];
-    let (member, (named, committed)) = (member(text, number), group_offset(text, number));
-    let beat = Beat {
-        member: member.clone(),
-        client_id: topic(),
-        rack: Some(topic()),
-        rebalance_timeout: Some(std::time::Duration::from_secs(9)),
-        topics: Some(vec![topic()]),
-        pattern: Some(topic()),
-        assignor: Some(topic()),
-        owned: Some([partition].into()),
-    };
-    let actions = [
-        GroupAction::Beat(beat),
-        GroupAction::Beat(Beat::default()),
-        GroupAction::Commit {
-            member: Some(member.clone()),
-            offsets: vec![(named.clone(), committed)],
-        },
-        GroupAction::Offsets { member: Some(member), partitions: Some(vec![named.clone()]) },
-        GroupAction::Offsets { member: None, partitions: None },
-        GroupAction::DeleteOffsets(vec![named]),
-        GroupAction::Describe,
-        GroupAction::Delete,
-    ];
-    let requests = [
-        Request::Metadata(MetadataRequest { topics: None, auto_create: false }),
-        Request::Metadata(MetadataRequest { topics: Some(vec![]), auto_create: false }),
-        Request::Metadata(MetadataRequest { topics: Some(vec![topic()]), auto_create: true }),
-        produce(Acks::None),
-        produce(Acks::Leader),
-        produce(Acks::All),
-        fetch.clone(),
-        Request::ListOffsets(
-            targets.map(|target| OffsetLookup { partition, target, leader_epoch }).into(),
-        ),
-        Request::Trim(
-            [None, Some(offset)].map(|before| TrimPartition { partition, before }).into(),
-        ),
-        Request::DescribeConfig { topic: topic() },
-        Request::DescribeCluster,
-        Request::FindCoordinator { group: topic() },
-        Request::ListGroups,
-    ];
-    let requests = requests.into_iter().chain(control.map(Request::Control)).chain(
-        actions.map(|action| Request::Group(Box::new(GroupRequest { group: topic(), action }))),
-    );
-    let others = [
-        request(produce(Acks::All), RecordFormat::Plain),
-        request(fetch, RecordFormat::Plain),
-        ClientMessage::Subscribe(vec![Subscription { partition, offset, epochs, token: number }]),
-        ClientMessage::Unsubscribe(vec![partition; 3]),
-        ClientMessage::Credit { bytes: number },
-    ];
-    requests.map(|each| request(each, RecordFormat::Batches)).chain(others).collect()
-}
-
-fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<ServerMessage> {
-    fn both<T>(value: T, refusal: &Refusal) -> Vec<Outcome<T>> {
-        let results = [Ok(value), Err(refusal.clone())];
-        results.map(|result| Outcome { partition: PARTITION, result }).into()
-    }
-    let refusal = Refusal::new(ErrorCode::ALL[number as usize % ErrorCode::ALL.len()], text);
-    let (offset, broker) = (Offset(number.into()), BrokerId(0));
-    let partition = |leader| PartitionDescription {
-        slot: Slot(number),
-        replicas: vec![broker, BrokerId(3)],
-        isr: vec![broker],
-        leader,
-        leader_epoch: LeaderEpoch(4),
-        version: PartitionVersion(9),
-    };
-    let partitions = vec![partition(None), partition(Some(broker))];
-    let topic = TopicDescription { id: PARTITION.topic, max_batch_bytes: number, partitions };
-    let topics = [Ok(topic), Err(refusal.clone())];
-    let metadata = MetadataResponse {
-        cluster_id: ClusterId(*b"fedcba9876543210"),
-        brokers: vec![BrokerDescription {
-            id: broker,
-            address: "[::1]:9192".parse().unwrap(),
-            rack: Some(text.into()),
-            shard_count: 3,
-        }],
-        topics: topics.map(|result| TopicOutcome { name: text.into(), result }).into(),
-    };
-    let status = |standing| BrokerStatus {
-        id: broker,
-        address: (standing == Standing::Live).then(|| metadata.brokers[0].address.clone()),
-        rack: Some(text.into()),
-        shard_count: 3,
-        standing,
-        leader_count: 1,
-        replica_count: number,
-    };
-    let cluster = ClusterDescription {
-        id: metadata.cluster_id,
-        feature_level: FeatureLevel(7),
-        quorum: Quorum { controller: (number % 2 == 1).then_some(broker), voters: vec![broker] },
-        brokers: [Standing::Live, Standing::Fenced, Standing::Stopped].map(status).into(),
-        partitions: PartitionCounts {
-            total: number,
-            under_replicated: 3,
-            below_minimum: 2,
-            offline: 1,
-        },
-    };
-    let of_groups = group_replies(text, number, &refusal).map(Response::Group);
-    let responses = [
-        Response::Cluster(cluster),
-        Response::Refused(refusal.clone()),
-        Response::Metadata(metadata),
-        Response::Produce(both(
-            Produced { base_offset: offset, append_time: None, start_offset: None },
-            &refusal,
-        )),
-        Response::Fetch(both(fetched(vec![batch.clone()]), &refusal)),
-        Response::ListOffsets(both(
-            FoundOffset { offset, timestamp: Some(NOW), leader_epoch: None },
-            &refusal,
-        )),
-        Response::Trim(both(offset, &refusal)),
-        Response::Config(vec![ConfigEntry {
-            key: "k".into(),
-            value: text.into(),
-            overridden: true,
-        }]),
-        Response::ProducerId(ProducerId(number.into())),
-        Response::Done,
-    ];
-    let pushes = [Ok(fetched(vec![])), Ok(fetched(vec![batch.clone()])), Err(refusal.clone())];
-    let pushes = pushes.map(|result| Pushed { partition: PARTITION, token: number, result });
-    let hello =
-        Hello { version: VERSION, broker, shard: 1, shard_count: 2, max_frame_bytes: number };
-    let others = [
-        fetch_reply(vec![batch.clone()], RecordFormat::Plain),
-        ServerMessage::Hello(hello),
-        ServerMessage::Push(pushes.into()),
-        ServerMessage::Goodbye(refusal),
-    ];
-    let responses = responses.into_iter().chain(of_groups);
-    responses.map(|each| reply(each, RecordFormat::Batches)).chain(others).collect()
-}
+use crate::WireError;
 
 fn batches() -> impl Strategy<Value = Bytes> {
     let value = proptest::option::of(proptest::collection::vec(any::<u8>(), 0..600));
@@ -300,23 +27,16 @@ proptest! {
             prop_assert_eq!(ServerMessage::decode(server_frame(&message)), Ok(message));
         }
     }
+}
 
-    #[test]
-    fn a_damaged_frame_never_panics_and_a_cut_one_is_refused(
-        edits in proptest::collection::vec(any::<(usize, u8)>(), 1..40),
-    ) {
-        let batch = batch_of(&[None, Some(vec![1])], Compression::None);
-        let (asked, told) = (client_messages("t", 1, &batch), server_messages("t", 1, &batch));
-        for frame in asked.iter().map(client_frame).chain(told.iter().map(server_frame)) {
-            for edits in edits.chunks(2) {
-                let mut damaged = frame.to_vec();
-                edits.iter().for_each(|(place, byte)| damaged[place % frame.len()] = *byte);
-                let _ = ClientMessage::decode(damaged.clone().into(), NOW);
-                let _ = ServerMessage::decode(damaged.into());
-                let cut = frame.slice(..edits[0].0 % frame.len());
-                prop_assert!(ClientMessage::decode(cut.clone(), NOW).is_err());
-                prop_assert!(ServerMessage::decode(cut).is_err());
-            }
+#[test]
+fn a_frame_that_is_cut_anywhere_is_refused() {
+    let batch = batch_of(&[None, Some(vec![1])], Compression::None);
+    let (asked, told) = (client_messages("t", 1, &batch), server_messages("t", 1, &batch));
+    for frame in asked.iter().map(client_frame).chain(told.iter().map(server_frame)) {
+        for cut in (0..frame.len()).map(|size| frame.slice(..size)) {
+            assert!(ClientMessage::decode(cut.clone(), NOW).is_err());
+            assert!(ServerMessage::decode(cut).is_err());
         }
     }
 }
@@ -370,7 +90,7 @@ fn produce_one_record_times(count: usize) -> Result<ClientMessage, WireError> {
     let args = wire::ClientFrameArgs { correlation: 0, body_type, body };
     let frame = wire::ClientFrame::create(b, &args);
     b.finish_minimal(frame);
-    ClientMessage::decode(frame_around(b.finished_data()), NOW)
+    ClientMessage::decode(frame_around(b.finished_data(), &[]), NOW)
 }
 
 #[test]
@@ -396,7 +116,7 @@ fn a_request_from_a_newer_release_is_refused_by_number() {
     let args = wire::ClientFrameArgs { correlation: 0, body_type: wire::ClientBody(200), body };
     let frame = wire::ClientFrame::create(b, &args);
     b.finish_minimal(frame);
-    let decoded = ClientMessage::decode(frame_around(b.finished_data()), NOW);
+    let decoded = ClientMessage::decode(frame_around(b.finished_data(), &[]), NOW);
     assert_eq!(decoded, Err(WireError::UnknownKind(200)));
 }
 
