@@ -11,10 +11,10 @@ use chiplog_core::TopicId;
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Disk, File, Open, list_or_empty, sync_dir};
+use crate::disk::{BLOCK, Disk, File, Open, block_start, list_or_empty, sync_dir};
 use crate::error::Context;
 use crate::frame::{Cursor, Frame, FrameReader, Salt};
-use crate::log::{Disposal, LogId, LogState};
+use crate::log::{Disposal, LogId, LogState, MAX_STORED_NUMBER};
 use crate::manifest::Contents;
 use crate::recovery::Recovered;
 use crate::{Options, Platform, Priority, Result, Store};
@@ -74,6 +74,8 @@ pub async fn prepare<P: Platform>(
     request: LayoutRequest<'_>,
     options: Options,
 ) -> Result<Vec<Lane>> {
+    // A ring wraps at the end of a block.
+    let request = LayoutRequest { journal_bytes: block_start(request.journal_bytes), ..request };
     let disk = platform.disk();
     let directory = log_dir.join(DIRECTORY);
     disk.create_dir(&directory).await.doing("create", &directory)?;
@@ -135,6 +137,14 @@ pub(crate) async fn read_lanes<D: Disk>(disk: &D, log_dir: &Path) -> Result<Vec<
     let mut reader = FrameReader::new(&file, CURRENT_SALT);
     let lanes: Option<Vec<Lane>> = reader.next_value().await?;
     let lanes = lanes.ok_or_else(|| reader.damage(0, "it fails its checksum"))?;
+    let is_sound = |lane: &Lane| {
+        (BLOCK..=MAX_STORED_NUMBER).contains(&lane.journal_bytes)
+            && lane.journal_bytes.is_multiple_of(BLOCK)
+            && lane.set <= MAX_STORED_NUMBER
+    };
+    if !lanes.iter().all(is_sound) {
+        return Err(reader.damage(0, "it names a journal that cannot exist"));
+    }
     Ok(lanes.into_iter().map(|lane| Lane { log_dir: log_dir.to_owned(), ..lane }).collect())
 }
 

@@ -8,10 +8,10 @@ use bytes::Bytes;
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
 
-use crate::disk::{Disk, File, Open, sync_dir};
+use crate::disk::{BLOCK, Disk, File, Open, sync_dir};
 use crate::error::Context;
 use crate::frame::{Cursor, Frame, FrameReader, Salt};
-use crate::log::LogId;
+use crate::log::{LogId, MAX_STORED_NUMBER};
 use crate::{Platform, Result};
 
 const FOLD_ABOVE_BYTES: u64 = if cfg!(test) { 32 << 10 } else { 8 << 20 };
@@ -51,6 +51,10 @@ impl Contents {
     pub(crate) async fn read<D: Disk>(&mut self, file: &File<D>, salt: Salt) -> Result<()> {
         let mut reader = FrameReader::new(file, salt);
         while let Some(checkpoint) = reader.next_value::<Checkpoint>().await? {
+            let replay_from = checkpoint.mark.replay_from.position;
+            if !replay_from.is_multiple_of(BLOCK) || replay_from > MAX_STORED_NUMBER {
+                return Err(reader.damage(self.end.position, "it names no place in the journal"));
+            }
             for (id, state) in checkpoint.logs {
                 match state {
                     Some(state) => self.logs.insert(id, state),

@@ -40,11 +40,11 @@ impl Recovered {
 
         let mut logs = BTreeMap::new();
         for (id, state) in &manifest.logs {
-            let state = postcard::from_bytes(state);
-            logs.insert(
-                *id,
-                state.map_err(|error| Error::damaged(&lane.manifest_path(), 0, error))?,
-            );
+            let damaged = |why: String| Error::damaged(&lane.manifest_path(), 0, why);
+            let state: LogState =
+                postcard::from_bytes(state).map_err(|error| damaged(error.to_string()))?;
+            state.check().map_err(|why| damaged(why.into()))?;
+            logs.insert(*id, state);
         }
         let (next_log, head) = (manifest.mark.next_log, manifest.mark.replay_from);
         let mut recovered = Self {
@@ -102,8 +102,12 @@ impl Recovered {
         let log = match (self.logs.entry(entry.log), &entry.change) {
             (Occupied(log), _) => log.into_mut(),
             (Vacant(place), Change::Create { name, mark }) => {
-                self.next_log = self.next_log.max(LogId(entry.log.0 + 1));
-                place.insert(LogState::new(name.clone(), *mark))
+                let log = LogState::new(name.clone(), *mark);
+                log.check()?;
+                let next_log =
+                    entry.log.0.checked_add(1).ok_or("a partition's id is out of range")?;
+                self.next_log = self.next_log.max(LogId(next_log));
+                place.insert(log)
             }
             // Removed since.
             (Vacant(_), _) if entry.log < self.manifest.mark.next_log => return Ok(false),
@@ -112,6 +116,7 @@ impl Recovered {
         if entry.version <= log.version {
             return Ok(false);
         }
+        log.check_change(entry.version, &entry.change)?;
         if let Change::Rewrite { segment, end, .. } = &entry.change
             && segment.base < *end
         {

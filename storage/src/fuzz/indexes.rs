@@ -76,3 +76,18 @@ fn check(input: &[u8]) -> bool {
         is_all_found && !was_rebuilt
     })
 }
+
+#[test]
+fn no_index_makes_a_read_return_the_wrong_batch() {
+    INDEXES.run_seeded(300);
+}
+
+#[test]
+fn an_index_that_points_past_its_segment_is_rebuilt() {
+    let end: u64 = BATCHES.iter().map(|batch| batch.len() as u64).sum();
+    for position in [end, u64::MAX] {
+        let point = crate::log::Point { position, ..crate::log::Point::first(Offset(1)) };
+        let blocks = [vec![point], vec![]].map(|points| postcard::to_stdvec(&points).unwrap());
+        assert!(!check(&input_of(&blocks)));
+    }
+}

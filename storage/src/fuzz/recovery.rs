@@ -137,3 +137,35 @@ async fn recover(sim: &Sim) -> bool {
     }
     inspection.damage.is_empty()
 }
+
+#[test]
+fn any_journal_is_replayed_or_called_damaged() {
+    JOURNAL.run_seeded(600);
+}
+
+#[test]
+fn any_manifest_is_read_or_called_damaged() {
+    MANIFEST.run_seeded(600);
+}
+
+#[test]
+fn a_journalled_batch_that_is_longer_than_it_says_is_damage() {
+    let mut entries = history()[..2].to_vec();
+    let Change::Append { batch, .. } = &mut entries[1].change else { panic!() };
+    *batch = [&batch[..], &[0]].concat().into();
+    assert!(!check_journal(&journal_of(&entries)));
+}
+
+#[test]
+fn a_checkpoint_with_no_segment_or_no_place_in_the_journal_is_damage() {
+    let is_accepted = |log: &LogState, position| {
+        let mark = Mark { replay_from: Cursor::unchained(position), ..Mark::default() };
+        let logs = vec![(LOG, Some(log.encode()))];
+        check_manifest(&input_of(&[encode(&Checkpoint { logs, mark })]))
+    };
+    let mut log = LogState::new(log_name(), 5);
+    assert!(is_accepted(&log, REPLAY_FROM));
+    assert!(!is_accepted(&log, REPLAY_FROM + 1));
+    log.segments.clear();
+    assert!(!is_accepted(&log, REPLAY_FROM));
+}

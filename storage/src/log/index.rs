@@ -66,7 +66,7 @@ impl SegmentIndex {
 
     /// Keeps `point` if it is far enough from the last.
     pub(crate) fn offer(&mut self, point: Point) {
-        if point.position >= self.last_position + INTERVAL_BYTES {
+        if point.position >= self.last_position.saturating_add(INTERVAL_BYTES) {
             self.last_position = point.position;
             self.unwritten.push(point);
         }

@@ -8,6 +8,7 @@ mod names;
 mod policy;
 mod rope;
 mod segment;
+mod soundness;
 
 use std::collections::VecDeque;
 
@@ -25,6 +26,7 @@ pub use names::{Disposal, LogName};
 pub use policy::{Retention, Rolling};
 pub(crate) use rope::Rope;
 pub(crate) use segment::{Extent, Flush, Segment};
+pub(crate) use soundness::MAX_STORED_NUMBER;
 
 use crate::journal::{Change, Cut, Stamp};
 

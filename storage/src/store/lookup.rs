@@ -113,6 +113,10 @@ impl<P: Platform> Store<P> {
         if !points.is_sorted_by(|a, b| a.position < b.position) {
             return Err(reader.damage(0, "its blocks are out of order"));
         }
+        let size = self.with_segment(place, |_, segment| segment.size)?;
+        if points.last().is_some_and(|point| point.position >= size) {
+            return Err(reader.damage(0, "it points past the end of its segment"));
+        }
         Ok(points)
     }
 

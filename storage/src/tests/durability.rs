@@ -252,3 +252,12 @@ fn a_directory_that_belongs_to_another_topic_is_moved_aside() {
     let stray = log.list("/data").into_iter().find(|name| name.ends_with(".stray")).unwrap();
     assert_eq!(log.list(&format!("/data/{stray}")), ["partition.metadata"]);
 }
+
+#[test]
+fn a_journal_of_no_whole_number_of_blocks_wraps_and_is_replayed() {
+    let (sim, request) = (simulation(1), LayoutRequest { journal_bytes: 250_000, ..ONE_SHARD });
+    let acked = Fixture::open_with(&sim, request, OPTIONS).unwrap().append(150, 100);
+    sim.cut_power();
+    let reopened = Fixture::open_with(&sim, request, OPTIONS).unwrap();
+    assert_eq!(reopened.read_all().unwrap(), acked);
+}
