@@ -129,6 +129,40 @@ fn i1_a_retry_follows_the_hint_to_the_new_leader_and_gets_its_first_offset() {
 }
 
 #[test]
+fn i1_batches_behind_a_passing_refusal_get_its_code_and_a_lasting_gap_is_still_reported() {
+    on_cluster(1, &[2], &[], async |cluster| {
+        cluster.create("t", &[&[1], &[1]], &[]).await;
+        let mut kafka = Kafka::connect(cluster, 1).await;
+        let mut send = async |partition, base_sequence| {
+            let stamp = ProducerStamp { id: ProducerId(7), epoch: 0, base_sequence };
+            let request = produce(-1, partition, cluster.batch(b"a", Some(stamp)));
+            outcome(&kafka.call(9, request).await)
+        };
+        let (storage_error, out_of_order) = ((56, -1), (45, -1));
+        assert_eq!(send(0, 0).await, (0, 0));
+        let disk = cluster.machine(1).host.disk();
+        disk.set_capacity(disk.used_bytes());
+        cluster.sleep_ms(2000).await;
+        let mut sequence = 1;
+        while send(0, sequence).await != storage_error {
+            assert!(sequence < 10, "the full disk takes every write");
+            sequence += 1;
+            cluster.sleep_ms(500).await;
+        }
+
+        // The cause has passed by the time that they arrive.
+        disk.set_capacity(1 << 40);
+        cluster.sleep_ms(2000).await;
+        assert_eq!(send(1, 1).await, out_of_order);
+        for follower in 1..=4 {
+            assert_eq!(send(0, sequence + follower).await, storage_error);
+        }
+        assert_eq!(send(0, sequence + 1).await, out_of_order);
+        assert_eq!(send(0, sequence).await, (0, i64::from(sequence)));
+    });
+}
+
+#[test]
 fn v5_a_write_times_out_when_it_asked_to_and_may_still_commit() {
     on_three(&[], async |cluster, p| {
         cluster.write(p, "a").await;

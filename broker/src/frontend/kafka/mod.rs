@@ -9,6 +9,7 @@ mod configs;
 mod elections;
 mod failure;
 mod fetch;
+mod gaps;
 mod groups;
 mod interest;
 mod log_dirs;

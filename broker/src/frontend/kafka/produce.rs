@@ -64,7 +64,7 @@ impl<E: Env> Connection<E> {
             match acks {
                 // Closing is the only way left to tell such a producer that it is losing records.
                 Acks::None => turn.pass(parts.any(|part| part.error_code != 0)),
-                Acks::Leader | Acks::All => turn.reply(reply),
+                Acks::Leader | Acks::All => turn.reply_to_write(view, reply),
             }
         };
         let request = Request::Produce(request::ProduceRequest { acks, batches });

@@ -3,11 +3,15 @@
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::Rc;
+use std::sync::Arc;
 
+use chiplog_core::metadata::View;
 use chiplog_net::kafka::encode_reply;
+use chiplog_net::kafka::messages::ProduceResponse;
 use chiplog_net::kafka::protocol::{Encodable, HeaderVersion};
 use chiplog_net::{SendQueue, WireError};
 
+use super::gaps::Gaps;
 use crate::frontend::outbox::Outbox;
 use crate::runtime::Env;
 
@@ -23,6 +27,7 @@ pub(super) struct Replies<E: Env> {
     /// The sum of the numbers beside those.
     waiting_parts: Cell<usize>,
     sent_count: Cell<usize>,
+    gaps: Rc<RefCell<Gaps>>,
 }
 
 /// A request's place in that order, which must be used.
@@ -40,6 +45,7 @@ impl<E: Env> Replies<E> {
             waiting: RefCell::default(),
             waiting_parts: Cell::new(0),
             sent_count: Cell::new(0),
+            gaps: Rc::default(),
         }
     }
 
@@ -70,6 +76,15 @@ impl<E: Env> Turn<E> {
         self.reply_with(move |queue| encode_reply(correlation, version, &reply, queue));
     }
 
+    pub(super) fn reply_to_write(self, view: Arc<View>, mut reply: ProduceResponse) {
+        let (correlation, version) = (self.correlation, self.version);
+        let gaps = self.replies.gaps.clone();
+        self.reply_with(move |queue| {
+            gaps.borrow_mut().explain(&view, &mut reply);
+            encode_reply(correlation, version, &reply, queue)
+        });
+    }
+
     /// For a request that gets no reply. With `closes`, nothing after it does.
     pub(super) fn pass(self, closes: bool) {
         if closes {
@@ -82,7 +97,7 @@ impl<E: Env> Turn<E> {
         self,
         write: impl FnOnce(&mut SendQueue) -> Result<(), WireError> + 'static,
     ) {
-        let Replies { outbox, waiting, waiting_parts, sent_count } = &*self.replies;
+        let Replies { outbox, waiting, waiting_parts, sent_count, .. } = &*self.replies;
         let mut waiting = waiting.borrow_mut();
         waiting[self.number - sent_count.get()].1 = Some(Box::new(write));
         while let Some((parts, Some(write))) = waiting.pop_front_if(|(_, next)| next.is_some()) {
