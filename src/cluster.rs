@@ -1,11 +1,14 @@
 //! `chiplog cluster`
 
-use chiplog_client::{BrokerInfo, ClusterInfo};
+use chiplog_client::{BrokerInfo, ClusterInfo, TopicInfo};
 use serde_json::{Value, json};
 
 use crate::client_options::{ClientOptions, block_on};
 use crate::failure::Failure;
 use crate::output;
+
+/// A wiped broker has as many damaged replicas as it has replicas.
+const MAX_DAMAGED_LINES: usize = 10;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,9 +27,25 @@ enum Action {
 pub(crate) fn run(Args { action: Action::Status, client }: Args) -> Result<(), Failure> {
     let settings = client.settings()?;
     block_on(async {
-        let cluster = settings.connect().await?.describe_cluster().await?;
-        Ok(if client.json { output::line(to_json(&cluster)) } else { print(&cluster) }?)
+        let connected = settings.connect().await?;
+        let cluster = connected.describe_cluster().await?;
+        let damaged = damaged_partitions(&connected.list_topics().await?);
+        Ok(match client.json {
+            true => output::line(to_json(&cluster, damaged)),
+            false => print(&cluster, &damaged),
+        }?)
     })
+}
+
+fn damaged_partitions(topics: &[TopicInfo]) -> Vec<Value> {
+    let mut damaged = Vec::new();
+    for TopicInfo { name, partitions, .. } in topics {
+        let found = partitions.iter().enumerate().filter(|(_, it)| !it.damaged.is_empty());
+        damaged.extend(found.map(
+            |(index, it)| json!({ "topic": name, "partition": index, "brokers": it.damaged }),
+        ));
+    }
+    damaged
 }
 
 fn notes(cluster: &ClusterInfo) -> Vec<&'static str> {
@@ -56,7 +75,7 @@ fn broker_json(cluster: &ClusterInfo, broker: &BrokerInfo) -> Value {
     })
 }
 
-fn to_json(cluster: &ClusterInfo) -> Value {
+fn to_json(cluster: &ClusterInfo, damaged: Vec<Value>) -> Value {
     json!({
         "cluster_id": cluster.id,
         "controller": cluster.controller,
@@ -69,11 +88,12 @@ fn to_json(cluster: &ClusterInfo) -> Value {
             "below_minimum": cluster.below_minimum,
             "offline": cluster.offline,
         },
+        "damaged": damaged,
         "notes": notes(cluster),
     })
 }
 
-fn print(cluster: &ClusterInfo) -> std::io::Result<()> {
+fn print(cluster: &ClusterInfo, damaged: &[Value]) -> std::io::Result<()> {
     let ClusterInfo {
         id, feature_level, partitions, under_replicated, below_minimum, offline, ..
     } = cluster;
@@ -96,5 +116,13 @@ fn print(cluster: &ClusterInfo) -> std::io::Result<()> {
         "partitions: {partitions} in all, {under_replicated} under-replicated, {below_minimum} \
          below their minimum, {offline} offline"
     ))?;
+    for partition in damaged.iter().take(MAX_DAMAGED_LINES) {
+        let [topic, index, brokers] =
+            ["topic", "partition", "brokers"].map(|field| output::cell(&partition[field]));
+        output::line(output::printable(&format!("damaged: {topic}-{index} on broker {brokers}")))?;
+    }
+    if let Some(more @ 1..) = damaged.len().checked_sub(MAX_DAMAGED_LINES) {
+        output::line(format_args!("damaged: {more} more, which --json lists"))?;
+    }
     notes(cluster).iter().try_for_each(|note| output::line(format_args!("note: {note}")))
 }

@@ -1,16 +1,20 @@
 //! `chiplog log`
 
+use std::collections::BTreeSet;
 use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use chiplog_core::batch::{BatchHeader, Records};
 use chiplog_storage::disk::UringDisk;
-use chiplog_storage::inspect::{StoredLog, inspect};
+use chiplog_storage::inspect::{Damage, StoredLog, inspect};
 use serde_json::json;
 
 use crate::failure::Failure;
 use crate::output;
+
+const JOURNAL_ADVICE: &str = "Start the broker: if every partition goes on without it, it copies that \
+    again. If not, restore the log directory, or start once with unsafe.accept.data.loss=true";
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -76,6 +80,26 @@ fn split(dir: &Path) -> (PathBuf, Option<String>) {
     }
 }
 
+fn describe(log: &StoredLog, Damage { error, lost }: &Damage) -> String {
+    match lost.is_empty() {
+        true => format!("{}: {error}; no record is lost", log.name()),
+        false => format!(
+            "{}: {error}; offsets {} to {} cannot be read",
+            log.name(),
+            lost.start,
+            lost.end + -1
+        ),
+    }
+}
+
+fn advice(topic: &str) -> String {
+    format!(
+        "to go on, start the broker: it serves the rest of {topic}, and copies those records from \
+         any replica that has them. If none does, restore the file, or give up only those offsets: \
+         chiplog topic alter {topic} --config unsafe.skip.damaged.records=true"
+    )
+}
+
 struct Printer<W> {
     out: W,
     json: bool,
@@ -93,19 +117,29 @@ impl<W: Write> Printer<W> {
     ) -> Result<(), Failure> {
         let mut found = inspect(disk, log_dir).await?;
         found.logs.retain(|log| partition.is_none_or(|name| log.name().to_string() == name));
+        let mut notes = Vec::from_iter(found.damage.iter().map(|damage| {
+            format!("{damage}; what was written from there on is lost here. {JOURNAL_ADVICE}")
+        }));
+        let (mut count, mut topics) = (notes.len(), BTreeSet::new());
         for log in &found.logs {
-            if self.goes_on() {
-                found.damage.extend(self.partition(disk, log).await?);
+            if !self.goes_on() {
+                break;
+            }
+            for damage in self.partition(disk, log).await? {
+                notes.push(describe(log, &damage));
+                topics.extend((!damage.lost.is_empty()).then_some(&log.name().topic));
+                count += 1;
             }
         }
+        notes.extend(topics.into_iter().map(|topic| advice(topic)));
         let flushed = self.out.flush();
-        found.damage.iter().for_each(output::note);
-        match (found.damage.len(), partition) {
+        notes.iter().for_each(output::note);
+        match (count, partition) {
             (0, Some(name)) if found.logs.is_empty() => {
                 Err(Failure::new(format_args!("{log_dir:?} has no partition {name}")))
             }
             (0, _) => self.failure.map_or_else(|| Ok(flushed?), Err),
-            (count, _) => Err(Failure::new(format_args!("found damage in {count} file(s)"))),
+            (count, _) => Err(Failure::new(format_args!("found damage in {count} place(s)"))),
         }
     }
 
@@ -118,7 +152,7 @@ impl<W: Write> Printer<W> {
         &mut self,
         disk: &UringDisk,
         log: &StoredLog,
-    ) -> Result<Vec<chiplog_storage::Error>, Failure> {
+    ) -> Result<Vec<Damage>, Failure> {
         let (mut batches, mut bytes) = (0u64, 0);
         let visit = |header: &BatchHeader, batch: &Bytes| {
             (batches, bytes) = (batches + 1, bytes + batch.len());
@@ -130,13 +164,16 @@ impl<W: Write> Printer<W> {
         let damage = log.walk(disk, visit).await?;
         if self.detail == Detail::Partitions && self.failure.is_none() {
             let (offsets, whole) = (log.offsets(), damage.is_empty());
-            let fields = [
+            let mut fields = vec![
                 ("start_offset", json!(offsets.start.0)),
                 ("end_offset", json!(offsets.end.0)),
                 ("batches", json!(batches)),
                 ("bytes", json!(bytes)),
                 ("whole", json!(whole)),
             ];
+            let lost = damage.iter().map(|it| &it.lost).filter(|lost| !lost.is_empty());
+            let lost = lost.map(|lost| json!([lost.start.0, lost.end.0 - 1]));
+            fields.extend((!whole).then(|| ("lost_offsets", lost.collect())));
             self.failure = self.line(log, &fields).err().map(Failure::from);
         }
         Ok(damage)

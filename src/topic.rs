@@ -191,6 +191,7 @@ async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure
             "core": partition.shard,
             "replicas": partition.replicas,
             "isr": partition.isr,
+            "damaged": partition.damaged,
             "start_offset": starts.get(index).and_then(|start| start.as_ref().ok()),
             "end_offset": ends.get(index).and_then(|end| end.as_ref().ok()),
         })
@@ -217,6 +218,7 @@ async fn describe(client: &Client, name: &str, json: bool) -> Result<(), Failure
         ("ISR", "isr"),
         ("START", "start_offset"),
         ("END", "end_offset"),
+        ("DAMAGED", "damaged"),
     ];
     Ok(output::fields(columns, partitions)?)
 }

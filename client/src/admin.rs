@@ -84,6 +84,8 @@ pub struct PartitionInfo {
     pub replicas: Vec<i32>,
     /// The replicas that are in sync.
     pub isr: Vec<i32>,
+    /// The replicas that have lost data or have a damaged segment, until they are mended.
+    pub damaged: Vec<i32>,
 }
 
 /// One setting of a topic.
@@ -188,6 +190,7 @@ pub(crate) fn topic_info(name: String, Located { brokers, topic }: &Located) -> 
         shard: leader_of(partition, brokers).map(|leader| shard_of(partition, leader)),
         replicas: numbers(&partition.replicas),
         isr: numbers(&partition.isr),
+        damaged: numbers(&partition.damaged),
     });
     TopicInfo {
         name,

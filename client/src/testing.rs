@@ -16,6 +16,7 @@ pub(crate) fn located(partition_count: u32, shard_count: u16) -> Located {
         slot: Slot(slot),
         replicas: vec![id],
         isr: vec![id],
+        damaged: Vec::new(),
         leader: Some(id),
         leader_epoch: LeaderEpoch(0),
         version: Default::default(),

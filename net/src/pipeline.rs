@@ -34,6 +34,8 @@ pub struct StreamId(pub u64);
 pub enum Traffic {
     Live,
     CatchUp,
+    /// No pipeline: one [`Wanted`], and one [`Supplied`] from any replica.
+    Mending,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -103,6 +105,26 @@ pub struct Run {
     pub compacted_everywhere: Offset,
     /// By the leader's settings, which may be newer than the follower's or have other defaults.
     pub is_compacted: bool,
+}
+
+/// The records from `offset` on, if that one was written in `epoch`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Wanted {
+    pub partition: PartitionId,
+    pub offset: Offset,
+    pub epoch: LeaderEpoch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Supplied {
+    /// They follow the message, from the one that holds the offset.
+    Batches,
+    /// Its own copy is damaged too, and is sound again from this offset.
+    DamagedUntil(Offset),
+    /// Its log has no such record.
+    Lacks,
+    /// It cannot tell at present.
+    Unknown,
 }
 
 pub fn encode(message: &impl Serialize, batches: &[Bytes], queue: &mut SendQueue) {

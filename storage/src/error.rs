@@ -31,6 +31,12 @@ impl Error {
         Self::Damaged { path: path.to_owned(), position, what: what.to_string() }
     }
 
+    /// Whether it is damage to a journal or manifest, of which what came before can be kept.
+    pub fn is_salvageable(&self) -> bool {
+        let is_of_lane = |extension| extension == "journal" || extension == "manifest";
+        matches!(self, Self::Damaged { path, .. } if path.extension().is_some_and(is_of_lane))
+    }
+
     /// Whether the call may be tried again. Any other failure to write is final.
     pub(crate) fn is_passing(&self) -> bool {
         match self {
@@ -40,6 +46,19 @@ impl Error {
             }
             _ => false,
         }
+    }
+
+    /// Whether the device or the file system says that these very bytes are bad.
+    pub(crate) fn is_unreadable(&self) -> bool {
+        const BAD_BYTES: [i32; 4] = [libc::EIO, libc::EBADMSG, libc::EUCLEAN, libc::ENODATA];
+
+        let is_bad = |errno| BAD_BYTES.contains(&errno);
+        matches!(self, Self::Io { cause, .. } if cause.raw_os_error().is_some_and(is_bad))
+    }
+
+    /// For a file that should be there, and was only read.
+    pub(crate) fn is_damage(&self) -> bool {
+        matches!(self, Self::Damaged { .. }) || self.is_not_found() || self.is_unreadable()
     }
 
     pub(crate) fn is_not_found(&self) -> bool {

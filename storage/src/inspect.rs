@@ -1,19 +1,29 @@
 //! Reads a stopped broker's log directory as its next start would see it, and changes nothing.
 
+use std::cell::Cell;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
 use chiplog_core::Offset;
-use chiplog_core::batch::{BatchHeader, HEADER_BYTES};
+use chiplog_core::batch::BatchHeader;
 
-use crate::disk::{BLOCK, Disk, File};
+use crate::disk::{BLOCK, Disk, File, Flaw, Open};
+use crate::holes::{Prober, SegmentBytes};
 use crate::layout::read_lanes;
-use crate::log::{LogName, LogState, Segment};
+use crate::log::{LogName, LogState, Point, Segment};
 use crate::recovery::{Recovered, open_required};
-use crate::store::check_batch;
+use crate::store::{index_salt, read_index, read_segment};
 use crate::{Error, Result};
 
-const READ_BYTES: u64 = 1 << 20;
+/// In a segment.
+#[derive(Debug)]
+pub struct Damage {
+    /// It names the file and the byte.
+    pub error: Error,
+    /// The offsets that cannot be read for it. There may be none.
+    pub lost: Range<Offset>,
+}
 
 pub struct Inspection {
     /// By topic and partition.
@@ -52,24 +62,20 @@ impl StoredLog {
         &self.state.name
     }
 
-    pub fn offsets(&self) -> std::ops::Range<Offset> {
+    pub fn offsets(&self) -> Range<Offset> {
         self.state.start..self.state.end
     }
 
-    /// Checks every batch, and shows each to `visit` until that returns `false`. Returns the
-    /// first damage in each segment.
+    /// Checks every batch, and shows each sound one to `visit` until that returns `false`.
     pub async fn walk(
         &self,
         disk: &impl Disk,
         mut visit: impl FnMut(&BatchHeader, &Bytes) -> bool,
-    ) -> Result<Vec<Error>> {
+    ) -> Result<Vec<Damage>> {
         let mut damage = Vec::new();
         for segment in &self.state.segments {
-            match self.walk_segment(disk, segment, &mut visit).await {
-                Ok(true) => {}
-                Ok(false) => break,
-                Err(error @ Error::Damaged { .. }) => damage.push(error),
-                Err(error) => return Err(error),
+            if !self.walk_segment(disk, segment, &mut visit, &mut damage).await? {
+                break;
             }
         }
         Ok(damage)
@@ -80,31 +86,57 @@ impl StoredLog {
         disk: &D,
         segment: &Segment,
         visit: &mut impl FnMut(&BatchHeader, &Bytes) -> bool,
+        damage: &mut Vec<Damage>,
     ) -> Result<bool> {
         let path = self.directory.join(segment.log_file().to_string());
-        let file = match segment.written() {
-            0 => None,
-            _ => Some(open_required(disk, path.clone()).await?),
+        let file = match File::open(disk, path.clone(), Open::ReadOnly).await {
+            Ok(file) => Ok(file),
+            Err(error) => Err(Flaw::of_open(error)?),
         };
-        let mut source = Source { file, segment, read_to: 0, buffered: Bytes::new() };
-        let (mut position, mut expected) = (0, segment.base);
-        while position < segment.size {
-            let damaged = |why: String| Error::damaged(&path, position, why);
-            source.buffer(HEADER_BYTES).await?;
-            let header =
-                BatchHeader::parse(&source.buffered).map_err(|e| damaged(e.to_string()))?;
-            source.buffer(header.size_bytes).await?;
-            check_batch(&header, &source.buffered, expected, &self.state.epochs)
-                .map_err(damaged)?;
-            if !visit(&header, &source.buffered.split_to(header.size_bytes)) {
-                return Ok(false);
+        let source = Source { file, segment, flaw: Cell::new(None) };
+        let (points, end) = (self.points(disk, segment).await?, self.state.end_of(segment));
+        let mut prober = Prober::new(&source, &self.state.epochs, &points, end);
+        let (mut at, found_before) = (Point::first(segment.base), damage.len());
+        while at.position < end.position {
+            match prober.batch_at(at).await? {
+                Ok((header, batch)) if visit(&header, &batch) => at = at.after(&header),
+                Ok(_) => return Ok(false),
+                Err(why) => {
+                    let flaw = source.flaw.get();
+                    let hole = prober.hole_from(at).await?;
+                    let flaw = flaw.filter(|flaw| flaw.position < hole.to.position);
+                    let what = flaw.map_or(why, |flaw| flaw.what.to_owned());
+                    let error = Error::damaged(&path, at.position, what);
+                    damage.push(Damage { error, lost: hole.lost_from(self.state.start) });
+                    at = hole.to;
+                }
             }
-            (position, expected) = (position + header.size_bytes as u64, header.end_offset());
         }
-        if self.was_clean && segment.exact && !segment.unwritten.is_empty() {
-            check_partial_block(disk, path, segment).await?;
+        let has_copy = self.was_clean && segment.exact && !segment.unwritten.is_empty();
+        if has_copy && damage.len() == found_before {
+            match check_partial_block(disk, path, segment).await {
+                Err(error) if error.is_damage() => {
+                    damage.push(Damage { error, lost: end.offset..end.offset });
+                }
+                checked => checked?,
+            }
         }
         Ok(true)
+    }
+
+    /// Without those of an index file that is damaged, which a broker would rebuild.
+    async fn points<D: Disk>(&self, disk: &D, segment: &Segment) -> Result<Vec<Point>> {
+        let read = async {
+            let path = self.directory.join(segment.index_file().to_string());
+            let (file, salt) =
+                (open_required(disk, path).await?, index_salt(&self.state, segment.base));
+            read_index(&file, salt, segment.index.written_blocks, segment.size).await
+        };
+        let written = match read.await {
+            Err(error) if error.is_damage() => Vec::new(),
+            read => read?,
+        };
+        Ok([&written[..], &segment.index.unwritten].concat())
     }
 }
 
@@ -121,35 +153,23 @@ async fn check_partial_block<D: Disk>(disk: &D, path: PathBuf, segment: &Segment
     Err(Error::damaged(&file.path, segment.written() + same as u64, what))
 }
 
-/// A segment's bytes in order: its file's, then those that only the journal or manifest has.
+/// A segment's bytes: its file's, then those that only the journal or manifest has.
 struct Source<'a, D: Disk> {
-    file: Option<File<D>>,
+    file: std::result::Result<File<D>, Flaw>,
     segment: &'a Segment,
-    read_to: u64,
-    buffered: Bytes,
+    /// In the last read of the file.
+    flaw: Cell<Option<Flaw>>,
 }
 
-impl<D: Disk> Source<'_, D> {
-    /// Buffers fewer than `wanted` only if there are no more.
-    async fn buffer(&mut self, wanted: usize) -> Result<()> {
-        if self.buffered.len() >= wanted {
-            return Ok(());
+impl<D: Disk> SegmentBytes for Source<'_, D> {
+    async fn bytes(&self, range: Range<u64>) -> Result<Bytes> {
+        let (written, unwritten) = (self.segment.written(), self.segment.unwritten_in(&range));
+        if range.start >= written {
+            return Ok(unwritten.into());
         }
-        let (mut bytes, written) = (self.buffered.to_vec(), self.segment.written());
-        while bytes.len() < wanted && self.read_to < self.segment.size {
-            let Some(file) = self.file.as_ref().filter(|_| self.read_to < written) else {
-                self.segment.unwritten.pieces().for_each(|piece| bytes.extend_from_slice(piece));
-                self.read_to = self.segment.size;
-                break;
-            };
-            let length = READ_BYTES.min(written - self.read_to);
-            let full = bytes.len() + length as usize;
-            file.read(self.read_to, length.next_multiple_of(BLOCK) as usize, &mut bytes).await?;
-            self.read_to =
-                if bytes.len() < full { self.segment.size } else { self.read_to + length };
-            bytes.truncate(full);
-        }
-        self.buffered = bytes.into();
-        Ok(())
+        let file = self.file.as_ref().map_err(|flaw| *flaw);
+        let (bytes, flaw) = read_segment(file, (written, unwritten), range).await?;
+        self.flaw.set(flaw);
+        Ok(bytes)
     }
 }

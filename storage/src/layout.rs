@@ -84,8 +84,7 @@ pub async fn prepare<P: Platform>(
     sync_dir(disk, &directory).await?;
 
     if request.accept_data_loss {
-        File::open(disk, directory.join(LOSS_MARK), Open::Create).await?.sync().await?;
-        sync_dir(disk, &directory).await?;
+        set_loss_mark(disk, &directory).await?;
     }
     let names = list_or_empty(disk, &directory).await?;
     let mut lanes = Vec::new();
@@ -115,6 +114,11 @@ pub async fn prepare<P: Platform>(
     }
     resume_deletions(platform, log_dir).await?;
     Ok(lanes)
+}
+
+pub(crate) async fn set_loss_mark(disk: &impl Disk, directory: &Path) -> Result<()> {
+    File::open(disk, directory.join(LOSS_MARK), Open::Create).await?.sync().await?;
+    sync_dir(disk, directory).await
 }
 
 /// Whether a start has been allowed to give up data here, since the last [`clear_loss_mark`].

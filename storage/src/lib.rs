@@ -1,4 +1,4 @@
-//! Bytes on disk: the journal, segments, indexes, checkpoints, recovery and compaction.
+//! Bytes on disk: the journal, segments, indexes, checkpoints, recovery, compaction and repair.
 //!
 //! A [`Store`] holds one shard's partitions in one log directory. Start at `store/mod.rs`;
 //! `docs/storage.md` gives the formats and the reasons.
@@ -13,6 +13,7 @@ mod error;
 mod frame;
 #[cfg(any(test, feature = "fuzz"))]
 pub mod fuzz;
+mod holes;
 mod inflate;
 pub mod inspect;
 mod journal;
@@ -21,6 +22,7 @@ mod log;
 mod manifest;
 mod platform;
 mod recovery;
+mod salvage;
 mod signal;
 #[cfg(any(test, feature = "sim"))]
 pub mod sim;
@@ -33,5 +35,6 @@ pub use inflate::inflate;
 pub use layout::{Lane, LayoutRequest, clear_loss_mark, has_loss_mark, prepare};
 pub use log::{CompactionPolicy, Disposal, LogId, LogName, Retention, Rolling};
 pub use platform::{Platform, Priority};
+pub use salvage::salvage;
 pub use signal::{Permit, Signal, Slots};
-pub use store::{Compacting, Gathered, Options, ReadLimit, Store};
+pub use store::{Compacting, Gathered, Options, ReadLimit, Store, Supply};

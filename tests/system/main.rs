@@ -12,5 +12,6 @@ mod harness;
 mod kafka;
 mod process;
 mod quorum;
+mod repair;
 mod replication;
 mod settings;

@@ -255,12 +255,22 @@ impl Prepared {
         directories: &Directories,
         shard_count: u16,
     ) -> Result<Self, Error> {
-        let profile = describe_broker(&settings, directories, shard_count);
+        let mut profile = describe_broker(&settings, directories, shard_count);
         let (path, directory) = directories.metadata();
         let recovered = Recovered::read(&path).map_err(|error| directories.with_way_back(error))?;
         let view = recovered.expected_view();
         directories.check_cluster(view.cluster_id)?;
         join::check_voters(&settings, &recovered.voters())?;
+        if !settings.accept_data_loss && check_directories(&view, &profile).is_err() {
+            directories.take_missing_offline();
+        }
+        if directories.has_offline() {
+            // Their replicas are not lost, only offline, so the broker goes on claiming them.
+            profile.directories = directories.ids();
+            let before = view.brokers.get(&profile.id).map(|known| &known.profile.directories);
+            let offline = before.into_iter().flatten().filter(|id| !directories.ids().contains(id));
+            profile.directories.extend(offline);
+        }
         if let Err(lost) = check_directories(&view, &profile) {
             if !settings.accept_data_loss {
                 return Err(directories.report_lost(&lost));

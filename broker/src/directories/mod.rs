@@ -2,6 +2,8 @@
 //!
 //! Opening only looks, creates what is missing and locks. Nothing is written into a directory until
 //! the control thread has compared them with the metadata and calls [`Directories::stamp`].
+//!
+//! One that cannot be used is *offline* for this run, unless it is the one with the metadata.
 
 pub(crate) mod durable;
 mod identity;
@@ -9,13 +11,15 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{File, TryLockError};
+use std::cell::OnceCell;
+use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use chiplog_core::settings::{BrokerSettings, Voter};
 use chiplog_core::{BrokerId, ClusterId, DirectoryId};
 
 use self::identity::Identity;
+use self::survey::survey_usable;
 pub(crate) use self::survey::{Survey, nearest_existing, survey_all};
 use crate::error::{Error, IoContext};
 use crate::host;
@@ -35,31 +39,41 @@ pub struct Directories {
 struct Directory {
     found: Survey,
     id: DirectoryId,
-    _lock: File,
+    /// This start has made it.
+    was_missing: bool,
+    /// Why it is offline.
+    fault: OnceCell<String>,
+    _lock: Option<File>,
 }
 
 impl Directories {
     pub fn open(settings: &BrokerSettings) -> Result<Self, Error> {
-        let mut locks = Vec::new();
-        for found in survey_all(settings)? {
-            durable::create_dir_all(&found.path).doing("create", &found.path)?;
-            locks.push(lock(&found.path)?);
+        let first_look = survey_usable(settings)?;
+        let has_metadata = first_look.iter().any(|found| found.has_metadata);
+        let mut claims = Vec::new();
+        for Survey { path, fault, has_metadata: is_needed, .. } in first_look {
+            let was_missing = !path.exists();
+            match fault.map_or_else(|| claim(&path), Err) {
+                Err(fault @ (Error::Io { .. } | Error::Unreadable { .. }))
+                    if has_metadata && !is_needed =>
+                {
+                    claims.push((Err(fault), was_missing));
+                }
+                lock => claims.push((Ok(lock?), was_missing)),
+            }
         }
         // Again, since another broker may have been at work until the locks were ours.
-        let surveys = survey_all(settings)?;
+        let surveys = survey_usable(settings)?;
         // An id that has outlived its Raft log may be that of a voter, which has forgotten its votes.
         let keeps_ids = surveys.iter().any(|found| found.has_metadata);
-        let all = surveys.into_iter().zip(locks).map(|(found, lock)| {
+        let all = surveys.into_iter().zip(claims).map(|(found, (lock, was_missing))| {
             let known = found.identity.filter(|_| keeps_ids);
             let id = known.map_or_else(|| DirectoryId(host::random()), |known| known.id);
-            Directory { found, id, _lock: lock }
+            let fault = lock.as_ref().err().or(found.fault.as_ref());
+            let fault = fault.map_or_else(OnceCell::new, |fault| fault.to_string().into());
+            Directory { found, id, was_missing, fault, _lock: lock.ok() }
         });
         Ok(Self { node_id: settings.node_id, has_peers: has_peers(settings), all: all.collect() })
-    }
-
-    /// Absolute, in the order of `log.dirs`.
-    pub fn paths(&self) -> Vec<PathBuf> {
-        self.all.iter().map(|directory| directory.found.path.clone()).collect()
     }
 
     /// Keeps brokers out of one of our directories for as long as the result lives. Changes nothing.
@@ -71,10 +85,35 @@ impl Directories {
         }
     }
 
-    /// Each directory's identity file, and whether an earlier start had made its journals.
-    pub(crate) fn identities(&self) -> Vec<(PathBuf, bool)> {
-        let describe = |Directory { found, .. }: &Directory| {
-            (found.path.join(identity::FILE), found.identity.is_some_and(|id| id.has_journals))
+    fn online(&self) -> impl Iterator<Item = &Directory> {
+        self.all.iter().filter(|directory| directory.fault.get().is_none())
+    }
+
+    pub(crate) fn has_offline(&self) -> bool {
+        self.online().count() < self.all.len()
+    }
+
+    /// For when the metadata says that a directory is lost. Those that this start had to make are
+    /// most likely on a disk that is not mounted, so they are removed again and stay offline.
+    pub(crate) fn take_missing_offline(&self) {
+        for directory in self.online().filter(|directory| directory.was_missing) {
+            // If it stays, it is only an empty directory.
+            let _ = fs::remove_dir(&directory.found.path);
+            let fault = "it is missing: mount it and restart, or give up its records with \
+                         unsafe.accept.data.loss=true";
+            directory.fault.get_or_init(|| fault.to_owned());
+        }
+    }
+
+    pub(crate) fn identity_files(&self) -> Vec<PathBuf> {
+        self.online().map(|directory| directory.found.path.join(identity::FILE)).collect()
+    }
+
+    /// Each directory with whether an earlier start had made its journals, or why it is offline.
+    pub(crate) fn for_storage(&self) -> Vec<chiplog_storage::Result<(PathBuf, bool)>> {
+        let describe = |Directory { found, fault, .. }: &Directory| match fault.get() {
+            None => Ok((found.path.clone(), found.identity.is_some_and(|id| id.has_journals))),
+            Some(fault) => Err(offline(&found.path, fault)),
         };
         self.all.iter().map(describe).collect()
     }
@@ -89,7 +128,7 @@ impl Directories {
     }
 
     pub(crate) fn ids(&self) -> Vec<DirectoryId> {
-        self.all.iter().map(|directory| directory.id).collect()
+        self.online().map(|directory| directory.id).collect()
     }
 
     /// Where the Raft log is, or will be, and the id of the directory that holds it.
@@ -102,7 +141,7 @@ impl Directories {
     /// Refuses metadata of any cluster, or of none, other than the one that the data belongs to.
     pub(crate) fn check_cluster(&self, of_metadata: Option<ClusterId>) -> Result<(), Error> {
         let check = |directory: &Directory| directory.found.check_cluster(of_metadata);
-        self.all.iter().try_for_each(check).map_err(|error| self.with_way_back(error))
+        self.online().try_for_each(check).map_err(|error| self.with_way_back(error))
     }
 
     /// The one that they named when they were opened.
@@ -118,7 +157,7 @@ impl Directories {
     /// The error for directories that the last start had and this one lacks.
     pub(crate) fn report_lost(&self, lost: &[DirectoryId]) -> Error {
         let ids: Vec<_> = lost.iter().map(DirectoryId::to_string).collect();
-        let blank = self.all.iter().find(|directory| directory.found.identity.is_none());
+        let blank = self.online().find(|directory| directory.found.identity.is_none());
         let (path, state) = match blank {
             Some(blank) => (&blank.found.path, "is empty, and a directory"),
             None => (&self.all[0].found.path, "is here, but another"),
@@ -134,7 +173,7 @@ impl Directories {
     /// Makes each directory's identity durable. One that already has it is not written, so that a
     /// restart needs no free space.
     pub(crate) fn stamp(&self, cluster: Option<ClusterId>) -> Result<(), Error> {
-        for Directory { found, id, .. } in &self.all {
+        for Directory { found, id, .. } in self.online() {
             let has_journals = found.identity.is_some_and(|known| known.has_journals);
             let identity = Identity { id: *id, node: self.node_id, cluster, has_journals };
             if found.identity != Some(identity) {
@@ -179,6 +218,22 @@ fn with_way_back(error: Error, has_peers: bool) -> Error {
 
 fn refuse(path: &Path, problem: impl Into<String>) -> Error {
     Error::Directory { path: path.to_owned(), problem: problem.into() }
+}
+
+pub(crate) fn offline(path: &Path, fault: &str) -> chiplog_storage::Error {
+    let (path, cause) = (path.to_owned(), std::io::Error::other(fault).into());
+    chiplog_storage::Error::Io { action: "use the log directory", path, cause }
+}
+
+/// Makes the directory if it is missing, and locks it. It must be writable.
+fn claim(path: &Path) -> Result<File, Error> {
+    durable::create_dir_all(path).doing("create", path)?;
+    let lock = lock(path)?;
+    if is_stamped(path) {
+        let identity = path.join(identity::FILE);
+        File::options().write(true).open(&identity).doing("open", &identity)?;
+    }
+    Ok(lock)
 }
 
 /// Locks the directory itself, so that there is no lock file to leave behind.

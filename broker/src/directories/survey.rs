@@ -20,19 +20,39 @@ pub(crate) struct Survey {
     pub(super) has_metadata: bool,
     /// It has a journal or partitions.
     pub has_logs: bool,
+    /// Why it could not be looked at. It then counts as empty.
+    pub(super) fault: Option<Error>,
 }
 
 /// Refuses whatever can be told to be wrong without reading the metadata.
 pub(crate) fn survey_all(settings: &BrokerSettings) -> Result<Vec<Survey>, Error> {
-    let mut paths: Vec<PathBuf> = Vec::new();
+    let mut surveys = survey_usable(settings)?;
+    surveys.iter_mut().find_map(|survey| survey.fault.take()).map_or(Ok(surveys), Err)
+}
+
+/// Like [`survey_all`], but a directory that cannot be read is no reason to refuse, if another has
+/// the metadata.
+pub(super) fn survey_usable(settings: &BrokerSettings) -> Result<Vec<Survey>, Error> {
+    let mut surveys: Vec<Survey> = Vec::new();
     for written in &settings.log_dirs {
-        let path = resolve(written).doing("find", written)?;
-        if let Some(other) = paths.iter().find(|o| o.starts_with(&path) || path.starts_with(o)) {
+        let resolved = resolve(written).doing("find", written);
+        let path = resolved.as_ref().unwrap_or(written).clone();
+        let mut others = surveys.iter().map(|other| &other.path);
+        if let Some(other) = others.find(|o| o.starts_with(&path) || path.starts_with(o)) {
             return Err(refuse(&path, format!("overlaps {other:?}: name only one in log.dirs")));
         }
-        paths.push(path);
+        surveys.push(match resolved.and_then(Survey::of) {
+            Err(fault @ (Error::Io { .. } | Error::Unreadable { .. })) => {
+                Survey { fault: Some(fault), ..Survey::blank(path) }
+            }
+            surveyed => surveyed?,
+        });
     }
-    let surveys = paths.into_iter().map(Survey::of).collect::<Result<Vec<_>, _>>()?;
+    if !surveys.iter().any(|survey| survey.has_metadata)
+        && let Some(fault) = surveys.iter_mut().find_map(|survey| survey.fault.take())
+    {
+        return Err(fault);
+    }
     for (index, survey) in surveys.iter().enumerate() {
         if let Some(Identity { node, .. }) = survey.identity.filter(|i| i.node != settings.node_id)
         {
@@ -52,8 +72,12 @@ pub(crate) fn survey_all(settings: &BrokerSettings) -> Result<Vec<Survey>, Error
 }
 
 impl Survey {
+    fn blank(path: PathBuf) -> Self {
+        Self { path, identity: None, has_metadata: false, has_logs: false, fault: None }
+    }
+
     pub(super) fn of(path: PathBuf) -> Result<Self, Error> {
-        let mut survey = Self { path, identity: None, has_metadata: false, has_logs: false };
+        let mut survey = Self::blank(path);
         let path = &survey.path;
         if nearest_existing(path).join(KAFKA_IDENTITY).exists() {
             let problem = format!(

@@ -32,7 +32,10 @@ fn directories_keep_their_ids_and_their_metadata_in_any_order() {
     }
     let directories = open_as("1", &root, &["b", "none/../new/a"]).unwrap();
     assert_eq!(directories.ids(), [ids[1], ids[0]]);
-    assert_eq!(directories.metadata(), (directories.paths()[1].join(METADATA), ids[0]));
+    assert_eq!(
+        directories.metadata(),
+        (root.path().canonicalize().unwrap().join("new/a/metadata"), ids[0])
+    );
 }
 
 #[test]

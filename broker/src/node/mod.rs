@@ -58,20 +58,21 @@ impl Broker {
             Node::new(settings, limits, router, control.calls(), control.quorum(), readiness);
 
         let threads = start_threads(&plan, &directories)?;
-        let had_journals = directories.identities().into_iter().map(|(_, had)| had);
-        let log_dirs: Vec<_> = directories.paths().into_iter().zip(had_journals).collect();
-        let (shared, view) = (node.clone(), views.borrow().view.clone());
+        let log_dirs = directories.for_storage();
+        let published = views.clone();
+        let latest = move || published.borrow().view.clone();
+        let (shared, view) = (node.clone(), latest.clone());
         let lanes =
-            threads[0].run(async move |env| shared.prepare_lanes(&env, log_dirs, &view).await);
+            threads[0].run(async move |env| shared.prepare_lanes(&env, log_dirs, view).await);
         for (place, _) in lanes[0].iter().enumerate().filter(|(_, lane)| lane.is_ok()) {
             directories.note_journals(place)?;
         }
         let shards = threads.iter().zip(lanes).zip(mailboxes).enumerate();
         let recovering: Vec<_> = shards
             .map(|(index, ((thread, lanes), mailbox))| {
-                let node = node.clone();
+                let (node, latest) = (node.clone(), latest.clone());
                 thread.begin(async move |env| {
-                    Shard::start(env, index, node, lanes, mailbox).await.map(drop)
+                    Shard::start(env, index, node, lanes, mailbox, latest).await.map(drop)
                 })
             })
             .collect();
@@ -114,7 +115,7 @@ impl Broker {
 fn start_threads(plan: &host::Plan, directories: &Directories) -> Result<Vec<ShardThread>, Error> {
     let start = |(index, cpu): (usize, &Option<usize>)| {
         let thread = ShardThread::start(format!("shard-{index}"), *cpu, plan.cpus.len())?;
-        for (file, _) in directories.identities() {
+        for file in directories.identity_files() {
             thread.run(async move |_| {
                 UringDisk::turn_off_polling(&file).await.doing("open", &file)
             })?;

@@ -1,6 +1,7 @@
 //! The steps of a start and a stop that the simulator shares with a real broker.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use chiplog_core::controller::LastStop;
 use chiplog_core::metadata::View;
@@ -15,24 +16,25 @@ use crate::runtime::Env;
 use crate::shard::{Node, follow_metadata};
 
 impl<E: Env> Node<E> {
-    /// Takes each log directory with whether it has had journals. Returns, for each shard, its lane
-    /// in each directory.
+    /// Takes each log directory with whether it has had journals, or why it is offline. Returns,
+    /// for each shard, its lane in each directory.
     pub(super) async fn prepare_lanes(
         &self,
         env: &E,
-        log_dirs: Vec<(PathBuf, bool)>,
-        view: &View,
+        log_dirs: Vec<chiplog_storage::Result<(PathBuf, bool)>>,
+        latest: impl Fn() -> Arc<View>,
     ) -> Vec<Vec<chiplog_storage::Result<Lane>>> {
         let (settings, shard_count) = (&self.settings, self.router.shard_count());
         let (options, deleted_topics) =
-            (self.limits.store_options(settings), Vec::from_iter(view.deleted_topics()));
+            (self.limits.store_options(settings), Vec::from_iter(latest().deleted_topics()));
         if options.replay_bytes < settings.journal_bytes {
             tracing::info!(
                 "using {} bytes of each journal, since recovery must fit in memory: raise memory.bytes to use all",
                 options.replay_bytes
             );
         }
-        let prepare = log_dirs.iter().map(|(path, used_before)| {
+        let prepare = log_dirs.into_iter().map(async |log_dir| {
+            let (path, used_before) = &log_dir?;
             let request = LayoutRequest {
                 shard_count,
                 journal_bytes: settings.journal_bytes,
@@ -40,7 +42,14 @@ impl<E: Env> Node<E> {
                 accept_data_loss: settings.accept_data_loss,
                 deleted_topics: &deleted_topics,
             };
-            chiplog_storage::prepare(env, path, request, options)
+            match chiplog_storage::prepare(env, path, request, options).await {
+                // Journals are read here only if they are to be replaced.
+                Err(damage) if self.may_give_up(env, &damage, &latest).await => {
+                    let request = LayoutRequest { accept_data_loss: true, ..request };
+                    chiplog_storage::prepare(env, path, request, options).await
+                }
+                prepared => prepared,
+            }
         });
         let by_directory = futures::future::join_all(prepare).await;
         let lanes_of = |shard: usize| {

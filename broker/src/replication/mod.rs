@@ -5,13 +5,17 @@
 //! `outflow` is the leader's: it sends whatever is new at once, without waiting for reports, and
 //! `catch_up` reads for it what is no longer in memory. When the window is used up, the leader's
 //! partitions queue, and each is in the queue only once.
+//!
+//! `supply` shares only the listener: it fetches damaged ranges from any replica.
 
 mod catch_up;
 mod inflow;
 mod link;
 mod outflow;
 mod serve;
+mod supply;
 
 pub(crate) use inflow::{Inflow, Inflows};
 pub(crate) use outflow::{News, Outflow};
 pub(crate) use serve::serve_follower;
+pub(crate) use supply::ask_for_batches;

@@ -18,6 +18,7 @@ use rustc_hash::FxHashMap;
 
 use super::link::{Broken, Buffer, Link};
 use super::outflow::{Outflow, Queued, Stream};
+use super::supply::supply;
 use crate::runtime::{Env, within};
 use crate::shard::Shard;
 
@@ -30,7 +31,7 @@ const MAX_PARKED: usize = 2 * chiplog_core::controller::MAX_CLUSTER_PARTITIONS;
 pub(super) fn priority(traffic: Traffic) -> Priority {
     match traffic {
         Traffic::Live => Priority::Live,
-        Traffic::CatchUp => Priority::Background,
+        Traffic::CatchUp | Traffic::Mending => Priority::Background,
     }
 }
 
@@ -41,6 +42,13 @@ pub(crate) async fn serve_follower<E: Env>(shard: Rc<Shard<E>>, socket: E::Socke
         Ok(greeting) => greeting,
         Err(broken) => return tracing::debug!("a pipeline has ended unopened: {broken}"),
     };
+    if traffic == Traffic::Mending {
+        return shard.spawn(priority(traffic), async move |shard| {
+            if let Err(broken) = supply(&shard, &link, buffer).await {
+                tracing::debug!("broker {} got no answer for its mend: {broken}", follower.broker);
+            }
+        });
+    }
     let outflow = Rc::new(Outflow::new(follower, traffic));
     for reader in vec![outflow.clone(); DISK_READS_IN_FLIGHT] {
         shard.spawn(priority(traffic), async move |shard| reader.read_from_disk(&shard.env).await);

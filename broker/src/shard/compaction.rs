@@ -34,12 +34,14 @@ impl<E: Env> Shard<E> {
             for id in &partitions {
                 self.env.yield_if_needed().await;
                 let Ok(replica) = self.replica(*id) else { continue };
-                if resting.contains_key(id) {
+                if resting.contains_key(id) || replica.store.is_suspect(replica.log) {
                     continue;
                 }
                 match replica.compact(self.node.limits.key_bytes, self.env.now()).await {
                     Ok(outcome) => is_behind |= outcome == Compacting::Unfinished,
                     Err(Error::Changed | Error::Removed | Error::Closed) => {}
+                    // It goes on once that is mended.
+                    Err(Error::Damaged { .. }) if replica.store.is_suspect(replica.log) => {}
                     Err(error) => {
                         tracing::warn!("cannot compact {} for now: {error}", replica.name());
                         resting.insert(*id, self.env.now() + RETRY_AFTER);

@@ -6,6 +6,7 @@ mod compaction;
 mod metadata;
 mod partitions;
 mod pulse;
+mod repair;
 mod replica;
 mod retention;
 mod router;
@@ -16,10 +17,10 @@ use std::rc::Rc;
 use std::sync::{Arc, OnceLock};
 
 use chiplog_core::controller::LastStop;
-use chiplog_core::metadata::Session;
+use chiplog_core::metadata::{Session, View};
 use chiplog_core::request::Quorum;
 use chiplog_core::settings::BrokerSettings;
-use chiplog_storage::{Lane, Options, Priority, Signal, Store, clear_loss_mark, has_loss_mark};
+use chiplog_storage::{Lane, Priority, Signal, Slots, Store, clear_loss_mark, has_loss_mark};
 use futures::channel::mpsc;
 use tokio::sync::watch;
 
@@ -38,6 +39,9 @@ use crate::coordinator::Coordinators;
 use crate::frontend::Scratch;
 use crate::replication::Inflows;
 use crate::runtime::Env;
+
+/// Answers to mending peers that are being read or sent, of about 1 MiB each.
+const SUPPLIES_IN_FLIGHT: usize = 4;
 
 /// What every shard of a node is given.
 pub(crate) struct Node<E: Env> {
@@ -84,6 +88,7 @@ pub(crate) struct Shard<E: Env> {
     pub(crate) topics: RefCell<Topics>,
     pub(crate) scratch: RefCell<Scratch>,
     pub(crate) inflows: Inflows<E>,
+    pub(crate) supplies: Slots,
     pub(crate) coordinators: Coordinators<E>,
     agenda: Rc<Agenda>,
     leaving: Cell<bool>,
@@ -106,9 +111,9 @@ impl<E: Env> Shard<E> {
         node: Arc<Node<E>>,
         lanes: Vec<chiplog_storage::Result<Lane>>,
         mailbox: Mailbox<E>,
+        latest: impl Fn() -> Arc<View>,
     ) -> chiplog_storage::Result<Rc<Self>> {
-        let options = node.limits.store_options(&node.settings);
-        let opening = lanes.into_iter().map(|lane| open_store(env.clone(), lane, options));
+        let opening = lanes.into_iter().map(|lane| node.open_store(&env, lane, &latest));
         let stores = futures::future::join_all(opening).await;
         if let Some(Err(error)) = stores.first().filter(|_| stores.iter().all(Result::is_err)) {
             return Err(error.clone());
@@ -125,6 +130,7 @@ impl<E: Env> Shard<E> {
             applied_version: Cell::new(0),
             role_changes: Cell::new(0),
             inflows: Inflows::new(),
+            supplies: Slots::new(SUPPLIES_IN_FLIGHT),
             coordinators: Coordinators::default(),
             agenda: Rc::default(),
             leaving: Cell::new(false),
@@ -135,6 +141,8 @@ impl<E: Env> Shard<E> {
         });
         for place in 0..shard.stores.len() {
             shard.spawn(Priority::Live, async move |shard| shard.follow_store(place).await);
+            shard.spawn(Priority::Live, async move |shard| shard.attend_to_damage(place).await);
+            shard.spawn(Priority::Background, async move |shard| shard.keep_scrubbing(place).await);
         }
         shard.spawn(Priority::Background, async |shard| shard.enforce_retention().await);
         shard.spawn(Priority::Background, async |shard| shard.keep_compacting().await);
@@ -189,12 +197,4 @@ impl<E: Env> Shard<E> {
         let closing = self.stores.iter().flatten().map(Store::close);
         futures::future::join_all(closing).await.into_iter().collect()
     }
-}
-
-async fn open_store<E: Env>(
-    env: E,
-    lane: chiplog_storage::Result<Lane>,
-    options: Options,
-) -> chiplog_storage::Result<Store<E>> {
-    Store::open(env, &lane?, options).await
 }

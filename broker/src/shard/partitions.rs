@@ -66,6 +66,10 @@ impl<E: Env> Shard<E> {
         self.partitions.borrow().replicas.get(&id)?.as_ref().ok().cloned()
     }
 
+    pub(super) fn replica_at(&self, (place, log): Location) -> Option<Rc<Replica<E>>> {
+        self.partitions.borrow().by_log[place].get(&log).cloned()
+    }
+
     pub(super) fn is_offline(&self, id: PartitionId) -> bool {
         self.partitions.borrow().replicas.get(&id).is_some_and(Result::is_err)
     }
@@ -101,6 +105,7 @@ impl<E: Env> Shard<E> {
             let known = self.partitions.borrow().replicas.get(&id).cloned();
             let replica = known.unwrap_or_else(|| {
                 let opened = self.open_replica(id, local, partition, at_start);
+                opened.iter().for_each(|replica| replica.recall_damage(self));
                 let opened = opened.map_err(|error| offline(&error));
                 self.partitions.borrow_mut().replicas.insert(id, opened.clone());
                 opened

@@ -101,13 +101,17 @@ impl<E: Env> Shard<E> {
         open: &mut FxHashSet<PartitionId>,
     ) -> Vec<Command> {
         let (mut proposals, mut reports, mut offline) = (Vec::new(), Vec::new(), Vec::new());
+        let mut mending = Vec::new();
         for &id in ids {
             self.env.yield_if_needed().await;
             if let Ok(replica) = self.replica(id) {
+                let news = replica.damage_news(self.node.settings.node_id);
+                mending.extend(news.map(|is_mending| (id, is_mending)));
                 match (replica.proposal(), replica.log_report()) {
                     (Some(proposal), _) => proposals.push(proposal),
                     (_, Some(report)) => reports.extend(report),
-                    (None, None) => continue,
+                    (None, None) if news.is_none() => continue,
+                    (None, None) => {}
                 }
             } else if self.is_trusted_though_offline(id) {
                 offline.push(id);
@@ -121,6 +125,7 @@ impl<E: Env> Shard<E> {
             (!proposals.is_empty()).then_some(Command::Propose(session, proposals)),
             (!reports.is_empty()).then_some(Command::Report(session, reports)),
             (!offline.is_empty()).then_some(Command::GiveUp(session, offline)),
+            (!mending.is_empty()).then_some(Command::SetMending(session, mending)),
         ];
         commands.into_iter().flatten().collect()
     }

@@ -24,6 +24,8 @@ pub enum Command {
     ProvideOffsetsTopic,
     /// Succeeds if it is gone already.
     DeleteTopic(TopicId),
+    /// Whether the broker's replica of each has a damaged segment.
+    SetMending(Session, Vec<(PartitionId, bool)>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -84,6 +86,8 @@ pub enum Wish {
     HandOver(BrokerId),
     /// It is below the minimum and no follower reaches it, so the fault may be its own.
     StepDown,
+    /// It cannot read uncommitted records that this member lacks, so nothing more would commit.
+    GiveWay(BrokerId),
 }
 
 /// What a replica of a partition with no leader holds.

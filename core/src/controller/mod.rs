@@ -122,6 +122,7 @@ impl Controller {
             Command::Propose(session, proposals) => self.consider(view, check(session)?, proposals),
             Command::Report(session, reports) => self.count(view, check(session)?, reports),
             Command::GiveUp(session, partitions) => self.excuse(view, check(session)?, partitions),
+            Command::SetMending(session, news) => self.note_mending(view, check(session)?, news),
         })
     }
 

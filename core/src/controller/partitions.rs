@@ -71,6 +71,19 @@ impl Controller {
         done_after(review)
     }
 
+    pub(super) fn note_mending(
+        &self,
+        view: &View,
+        from: Session,
+        news: &[(PartitionId, bool)],
+    ) -> Decision {
+        let mut review = Review::new(self, view);
+        for (id, is_mending) in BTreeMap::from_iter(news.iter().copied()) {
+            review.partition(id, |draft| draft.set_mending(from.broker, is_mending));
+        }
+        done_after(review)
+    }
+
     pub(super) fn elect(&self, view: &View, partitions: &[PartitionId], unclean: bool) -> Decision {
         let mut review = Review::new(self, view);
         for id in BTreeSet::from_iter(partitions) {

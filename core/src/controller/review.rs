@@ -66,12 +66,21 @@ impl Draft<'_> {
         }
     }
 
+    pub(super) fn set_mending(&mut self, id: BrokerId, is_mending: bool) {
+        if !is_mending {
+            self.roles.mending.retain(|other| *other != id);
+        } else if self.partition.replicas.contains(&id) && !self.roles.mending.contains(&id) {
+            self.roles.mending.push(id);
+        }
+    }
+
     pub(super) fn consider(&mut self, leader: BrokerId, wish: &Wish) {
         self.must_change = true;
         match wish {
             Wish::Admit(sessions) => {
                 let is_current = |id: BrokerId| {
                     self.broker(id).is_some_and(|broker| sessions.contains(&broker.session()))
+                        && !self.roles.is_set_aside(id)
                 };
                 let replicas = self.partition.replicas.iter().copied();
                 let isr = replicas.filter(|id| self.roles.isr.contains(id) || is_current(*id));
@@ -82,14 +91,28 @@ impl Draft<'_> {
             Wish::HandOver(to) if self.roles.isr.contains(to) && self.is_healthy(*to) => {
                 (self.roles.leader, self.step) = (Some(*to), EpochStep::Next);
             }
-            Wish::HandOver(_) => {}
+            Wish::GiveWay(to)
+                if self.roles.is_member(*to)
+                    && !self.roles.damaged.contains(to)
+                    && self.is_healthy(*to) =>
+            {
+                // Its log is as long as it was, but it could supply no follower.
+                let rest = self.roles.isr.iter().copied().filter(|id| *id != leader && id != to);
+                self.roles.set_isr(rest.chain([*to]).collect());
+                (self.roles.leader, self.step) = (Some(*to), EpochStep::Next);
+            }
+            Wish::HandOver(_) | Wish::GiveWay(_) => {}
         }
     }
 
     pub(super) fn elect(&mut self, unclean: bool) {
         let preferred = self.partition.replicas[0];
         self.is_forced = unclean;
-        if !unclean && self.roles.leader != Some(preferred) && self.roles.isr.contains(&preferred) {
+        if !unclean
+            && self.roles.leader != Some(preferred)
+            && self.roles.isr.contains(&preferred)
+            && !self.roles.mending.contains(&preferred)
+        {
             // Even if it has been asked before: a leader tries once for each version.
             (self.successor, self.must_change) = (Some(preferred), true);
         }
@@ -111,6 +134,22 @@ impl Draft<'_> {
         }
     }
 
+    /// Takes leadership, and places in the ISR, from mending replicas as far as writes can go on.
+    fn set_aside_the_mending(&mut self) {
+        let Roles { leader, isr, mending, .. } = &self.roles;
+        let is_sound = |id: &&BrokerId| !mending.contains(id) && self.is_healthy(**id);
+        if leader.is_some_and(|leader| mending.contains(&leader))
+            && let Some(&successor) = isr.iter().find(is_sound)
+        {
+            (self.roles.leader, self.step) = (Some(successor), self.step.max(EpochStep::Next));
+        }
+        for id in self.roles.mending.clone() {
+            if self.roles.leader != Some(id) && self.roles.is_set_aside(id) {
+                self.withdraw(|_, other| other == id);
+            }
+        }
+    }
+
     /// Restores what must always hold. Returns why the new leader may lack committed records.
     fn settle(&mut self, settings: &TopicSettings) -> Option<&'static str> {
         self.roles.min_isr = settings.min_isr(self.partition.replicas.len());
@@ -120,6 +159,7 @@ impl Draft<'_> {
         {
             self.withdraw(|_, id| id == leader);
         }
+        self.set_aside_the_mending();
         if self.roles.leader.is_some() {
             return None;
         }
@@ -141,7 +181,9 @@ impl Draft<'_> {
         let Partition { replicas, leader_epoch, .. } = self.partition;
         let mut live: Vec<_> =
             replicas.iter().copied().filter(|id| self.broker(*id).is_some()).collect();
-        live.sort_by_key(|id| (self.is_stuck(*id), !self.is_healthy(*id)));
+        live.sort_by_key(|id| {
+            (self.is_stuck(*id), !self.is_healthy(*id), self.roles.mending.contains(id))
+        });
         let ballot = self.controller.ballots.get(&self.id);
         let ballot = ballot.filter(|ballot| ballot.leader_epoch == *leader_epoch);
         let report = |id: &BrokerId| {

@@ -29,6 +29,9 @@ pub struct Roles {
     pub crashed: Vec<BrokerId>,
     /// Replicas that are known to have lost data, until they are back in the ISR.
     pub damaged: Vec<BrokerId>,
+    /// Replicas with a damaged segment, until they say that it is mended. Their logs are as long as
+    /// ever, so they lose no trust in an election. Others are only preferred.
+    pub mending: Vec<BrokerId>,
     /// The leader is asked to hand over to this one. It chooses the moment, so that nothing is lost.
     pub successor: Option<BrokerId>,
 }
@@ -73,6 +76,14 @@ impl Roles {
 
     pub fn is_member(&self, id: BrokerId) -> bool {
         self.members().any(|member| member == id)
+    }
+
+    /// Whether `id` is mending, and the ISR can commit without it and has a replica that is not.
+    pub fn is_set_aside(&self, id: BrokerId) -> bool {
+        let others = || self.isr.iter().filter(|other| **other != id);
+        self.mending.contains(&id)
+            && others().count() >= self.min_isr.into()
+            && others().any(|other| !self.mending.contains(other))
     }
 
     /// Keeps the other sets true to the new ISR.

@@ -33,6 +33,9 @@ struct Follower {
     id: BrokerId,
     in_isr: bool,
     is_eligible: bool,
+    is_mending: bool,
+    /// The controller would not admit it.
+    is_set_aside: bool,
     connected: bool,
     progress: Option<(BrokerEpoch, Progress)>,
     /// Outside the ISR: an end that the log had, and when.
@@ -44,6 +47,11 @@ struct Follower {
 impl Follower {
     fn durable_end(&self) -> Option<Offset> {
         self.progress.map(|(_, progress)| progress.durable_end)
+    }
+
+    /// It is outside the ISR, and will be proposed once it has caught up.
+    fn is_applying(&self) -> bool {
+        self.connected && !self.in_isr && !self.is_set_aside
     }
 
     fn session(&self) -> Option<Session> {
@@ -75,6 +83,8 @@ impl Leader {
             id,
             in_isr: false,
             is_eligible: false,
+            is_mending: false,
+            is_set_aside: false,
             connected: false,
             progress: None,
             chasing: None,
@@ -106,6 +116,8 @@ impl Leader {
         for follower in &mut self.followers {
             follower.in_isr = partition.roles.isr.contains(&follower.id);
             follower.is_eligible = partition.roles.eligible.contains(&follower.id);
+            follower.is_mending = partition.roles.mending.contains(&follower.id);
+            follower.is_set_aside = partition.roles.is_set_aside(follower.id);
         }
     }
 
@@ -216,8 +228,19 @@ impl Leader {
     /// Stops writes, lets the ISR catch up, and then proposes `to`, if that is in sync.
     pub fn hand_over(&mut self, to: BrokerId, log: Bounds, now: Duration) {
         let is_close = |f: &Follower| f.connected && self.lag(f, log, now) < NEARLY_CAUGHT_UP;
-        if self.isr_followers().any(|f| f.id == to) && self.isr_followers().all(is_close) {
+        if self.isr_followers().any(|f| f.id == to && !f.is_mending)
+            && self.isr_followers().all(is_close)
+        {
             self.handing_over.get_or_insert((to, now));
+        }
+    }
+
+    /// Proposes the trusted follower that has the most, if that ends at or before `unreadable`.
+    pub fn give_way(&mut self, unreadable: Offset, is_trusted: impl Fn(BrokerId) -> bool) {
+        let trusted = self.followers.iter().filter(|follower| is_trusted(follower.id));
+        let best = trusted.filter_map(|f| Some((f.durable_end()?, f.id))).max();
+        if let Some((_, to)) = best.filter(|(end, _)| *end <= unreadable) {
+            self.wish.get_or_insert(Wish::GiveWay(to));
         }
     }
 
@@ -230,14 +253,14 @@ impl Leader {
     pub fn is_restless(&self, log: Bounds) -> bool {
         let is_restless = |f: &Follower| match f.in_isr {
             true => f.durable_end() != Some(log.end),
-            false => f.connected || f.awaited_until.is_some(),
+            false => f.is_applying() || f.awaited_until.is_some(),
         };
         self.handing_over.is_some() || self.may_be_cut_off || self.followers.iter().any(is_restless)
     }
 
     /// Whether progress from a follower could make [`Leader::review`] do something.
     pub fn awaits_progress(&self) -> bool {
-        self.handing_over.is_some() || self.followers.iter().any(|f| f.connected && !f.in_isr)
+        self.handing_over.is_some() || self.followers.iter().any(Follower::is_applying)
     }
 
     /// Returns whether there is a new proposal. `live_epoch` is what the metadata says of a broker.
@@ -256,7 +279,7 @@ impl Leader {
         self.handing_over.take_if(|(_, since)| now - *since > HAND_OVER_PATIENCE);
         for follower in &mut self.followers {
             follower.awaited_until.take_if(|until| now >= *until || follower.in_isr);
-            if !follower.in_isr && follower.connected && follower.session().is_some_and(is_live) {
+            if follower.is_applying() && follower.session().is_some_and(is_live) {
                 follower.chase(log, now);
             }
         }
@@ -293,7 +316,7 @@ impl Leader {
             f.durable_end() >= Some(log.high_watermark.max(self.epoch_start))
                 && self.lag(f, log, now) <= self.max_lag / 2
         };
-        let outside = self.followers.iter().filter(|f| !f.in_isr && f.connected);
+        let outside = self.followers.iter().filter(|follower| follower.is_applying());
         let sessions = outside.filter(has_caught_up).filter_map(Follower::session);
         let sessions: Vec<_> = sessions.filter(|session| is_live(*session)).collect();
         (!sessions.is_empty()).then_some(Wish::Admit(sessions))

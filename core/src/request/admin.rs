@@ -52,6 +52,8 @@ pub struct PartitionDescription {
     /// The preferred leader comes first.
     pub replicas: Vec<BrokerId>,
     pub isr: Vec<BrokerId>,
+    /// Those that have lost data, or have a damaged segment.
+    pub damaged: Vec<BrokerId>,
     pub leader: Option<BrokerId>,
     pub leader_epoch: LeaderEpoch,
     pub version: PartitionVersion,
@@ -60,7 +62,17 @@ pub struct PartitionDescription {
 impl From<&Partition> for PartitionDescription {
     fn from(partition: &Partition) -> Self {
         let Partition { slot, replicas, roles, leader_epoch, version, .. } = partition.clone();
-        Self { slot, replicas, isr: roles.isr, leader: roles.leader, leader_epoch, version }
+        let is_damaged = |id: &_| roles.damaged.contains(id) || roles.mending.contains(id);
+        let damaged = replicas.iter().copied().filter(is_damaged).collect();
+        Self {
+            slot,
+            replicas,
+            isr: roles.isr,
+            damaged,
+            leader: roles.leader,
+            leader_epoch,
+            version,
+        }
     }
 }
 

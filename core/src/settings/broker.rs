@@ -47,6 +47,9 @@ pub struct BrokerSettings {
     pub retention_check_interval: Duration,
     pub cleaner_backoff: Duration,
     pub cleaner_memory_bytes: u64,
+    /// For each log directory. `None` if there is no scrub.
+    pub scrub_bytes_per_second: Option<u64>,
+    pub scrub_interval: Duration,
     pub producer_expiration: Duration,
     pub session_timeout: Duration,
     pub heartbeat_interval: Duration,
@@ -133,6 +136,9 @@ impl BrokerSettings {
             retention_check_interval: duration(catalog::RETENTION_CHECK),
             cleaner_backoff: duration(catalog::CLEANER_BACKOFF),
             cleaner_memory_bytes: values.number(catalog::CLEANER_MEMORY) as u64,
+            scrub_bytes_per_second: Some(values.number(catalog::SCRUB_RATE) as u64)
+                .filter(|rate| *rate > 0),
+            scrub_interval: duration(catalog::SCRUB_INTERVAL),
             producer_expiration: duration(catalog::PRODUCER_EXPIRATION),
             session_timeout: duration(catalog::SESSION_TIMEOUT),
             heartbeat_interval: duration(catalog::HEARTBEAT_INTERVAL)

@@ -102,6 +102,10 @@ settings! { NODE:
     /// Memory for keys while compactions run, shared equally by the shards. A shard takes at most a
     /// quarter of its own memory. With more keys than fit, a compaction takes several passes.
     CLEANER_MEMORY = named("log.cleaner.dedupe.buffer.size", at_least(1024)).or("134217728");
+    /// How fast the scrub reads each log directory's segments to find damage. 0 turns it off.
+    SCRUB_RATE = named("log.scrub.bytes.per.second", at_least(0)).or("4194304");
+    /// The least time from the start of one round of the scrub to the next.
+    SCRUB_INTERVAL = named("log.scrub.interval.ms", between(10, 1 << 40)).or("86400000");
     /// How long a partition remembers an idle idempotent producer.
     PRODUCER_EXPIRATION = named("producer.id.expiration.ms", at_least(1)).or("86400000");
     /// Let a topic whose `flush.messages` is above 1 acknowledge records before they are on disk. A
@@ -252,6 +256,9 @@ settings! { TOPIC:
     /// When no replica with every committed record can lead, elect another and lose the rest.
     UNCLEAN_ELECTIONS = named("unclean.leader.election.enable", Kind::Flag)
         .on_topic("unclean.leader.election.enable").or("false");
+    /// Give up damaged records that no running replica has, and leave a gap at their offsets.
+    SKIP_DAMAGE = named("unsafe.skip.damaged.records", Kind::Flag)
+        .on_topic("unsafe.skip.damaged.records").or("false");
     /// Above 1, and only with `unsafe.ack.before.sync=true`, records are acknowledged from memory.
     FLUSH_MESSAGES = named("log.flush.interval.messages", at_least(1))
         .on_topic("flush.messages").or("1");

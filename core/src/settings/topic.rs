@@ -30,6 +30,7 @@ pub struct TopicSettings {
     min_insync_replicas: Option<u16>,
     pub replica_lag: Duration,
     pub unclean_elections: bool,
+    pub skips_damage: bool,
     pub ack_before_sync: bool,
 }
 
@@ -92,6 +93,7 @@ impl BrokerSettings {
             min_insync_replicas: optional(catalog::MIN_INSYNC).map(|replicas| replicas as u16),
             replica_lag: Duration::from_millis(number(catalog::REPLICA_LAG) as u64),
             unclean_elections: value(catalog::UNCLEAN_ELECTIONS) == Some(Value::Flag(true)),
+            skips_damage: value(catalog::SKIP_DAMAGE) == Some(Value::Flag(true)),
             ack_before_sync: self.allow_ack_before_sync && number(catalog::FLUSH_MESSAGES) > 1,
         }
     }

@@ -147,6 +147,7 @@ fn topic(table: wire::Topic<'_>) -> TopicOutcome {
         slot: Slot(table.slot()),
         replicas: brokers(table.replicas()),
         isr: brokers(table.isr()),
+        damaged: brokers(table.damaged()),
         leader: (table.leader() >= 0).then(|| BrokerId(table.leader())),
         leader_epoch: LeaderEpoch(table.leader_epoch()),
         version: PartitionVersion(table.version()),

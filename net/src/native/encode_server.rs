@@ -226,6 +226,7 @@ fn put_partition(
         replicas: put_brokers(b, &partition.replicas),
         isr: put_brokers(b, &partition.isr),
         version: partition.version.0,
+        damaged: put_brokers(b, &partition.damaged),
     };
     wire::Partition::create(b, &args)
 }

@@ -6973,6 +6973,7 @@ impl<'a> Partition<'a> {
   pub const VT_REPLICAS: ::flatbuffers::VOffsetT = 10;
   pub const VT_ISR: ::flatbuffers::VOffsetT = 12;
   pub const VT_VERSION: ::flatbuffers::VOffsetT = 14;
+  pub const VT_DAMAGED: ::flatbuffers::VOffsetT = 16;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -6984,6 +6985,7 @@ impl<'a> Partition<'a> {
     args: &'args PartitionArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Partition<'bldr>> {
     let mut builder = PartitionBuilder::new(_fbb);
+    if let Some(x) = args.damaged { builder.add_damaged(x); }
     builder.add_version(args.version);
     if let Some(x) = args.isr { builder.add_isr(x); }
     if let Some(x) = args.replicas { builder.add_replicas(x); }
@@ -7039,6 +7041,14 @@ impl<'a> Partition<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(Partition::VT_VERSION, Some(0)).unwrap()}
   }
+  /// Replicas that have lost data or have a damaged segment, until they are mended.
+  #[inline]
+  pub fn damaged(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Partition::VT_DAMAGED, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Partition<'_> {
@@ -7053,6 +7063,7 @@ impl ::flatbuffers::Verifiable for Partition<'_> {
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("replicas", Self::VT_REPLICAS, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("isr", Self::VT_ISR, false)?
      .visit_field::<u32>("version", Self::VT_VERSION, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("damaged", Self::VT_DAMAGED, false)?
      .finish();
     Ok(())
   }
@@ -7064,6 +7075,7 @@ pub struct PartitionArgs<'a> {
     pub replicas: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
     pub isr: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
     pub version: u32,
+    pub damaged: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
 }
 impl<'a> Default for PartitionArgs<'a> {
   #[inline]
@@ -7075,6 +7087,7 @@ impl<'a> Default for PartitionArgs<'a> {
       replicas: None,
       isr: None,
       version: 0,
+      damaged: None,
     }
   }
 }
@@ -7109,6 +7122,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> PartitionBuilder<'a, 'b, A> {
     self.fbb_.push_slot::<u32>(Partition::VT_VERSION, version, 0);
   }
   #[inline]
+  pub fn add_damaged(&mut self, damaged: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Partition::VT_DAMAGED, damaged);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> PartitionBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     PartitionBuilder {
@@ -7132,6 +7149,7 @@ impl ::core::fmt::Debug for Partition<'_> {
       ds.field("replicas", &self.replicas());
       ds.field("isr", &self.isr());
       ds.field("version", &self.version());
+      ds.field("damaged", &self.damaged());
       ds.finish()
   }
 }

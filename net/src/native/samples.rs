@@ -208,6 +208,7 @@ pub(crate) fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Ser
         slot: Slot(number),
         replicas: vec![broker, BrokerId(3)],
         isr: vec![broker],
+        damaged: vec![BrokerId(3)],
         leader,
         leader_epoch: LeaderEpoch(4),
         version: PartitionVersion(9),

@@ -1,9 +1,17 @@
 //! Disk calls whose errors name the path.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::{BLOCK, Disk, DiskFile, Open};
-use crate::error::{Context, Result};
+use crate::error::{Context, Error, Result};
+
+/// The first byte of a read that the file could not give, and why.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Flaw {
+    pub(crate) position: u64,
+    pub(crate) what: &'static str,
+}
 
 pub(crate) struct File<D: Disk> {
     inner: D::File,
@@ -52,6 +60,40 @@ impl<D: Disk> File<D> {
         self.inner.read(position, length, out).await.doing("read", &self.path)
     }
 
+    /// Appends exactly `range`, which begins on a block, with zeros for what is missing or
+    /// unreadable. So one bad sector costs one block, and checksums find it like any damage.
+    pub(crate) async fn read_or_zeros(
+        &self,
+        range: Range<u64>,
+        out: &mut Vec<u8>,
+    ) -> Result<Option<Flaw>> {
+        let (first, mut flaw) = (out.len(), None);
+        let in_out = |position: u64| first + (position - range.start) as usize;
+        let (mut position, mut step) =
+            (range.start, (range.end - range.start).next_multiple_of(BLOCK));
+        while position < range.end {
+            let end = range.end.min(position + step);
+            match self.read(position, step as usize, out).await {
+                Ok(()) if out.len() < in_out(end) => {
+                    let position = position + (out.len() - in_out(position)) as u64;
+                    flaw.get_or_insert(Flaw { position, what: "the file ends early" });
+                }
+                Ok(()) => {}
+                Err(error) if error.is_unreadable() => {
+                    out.truncate(in_out(position));
+                    if std::mem::replace(&mut step, BLOCK) > BLOCK {
+                        continue;
+                    }
+                    flaw.get_or_insert(Flaw { position, what: "the disk cannot read it" });
+                }
+                Err(error) => return Err(error),
+            }
+            out.resize(in_out(end), 0);
+            position = end;
+        }
+        Ok(flaw)
+    }
+
     pub(crate) async fn sync(&self) -> Result<()> {
         self.inner.sync().await.syncing(&self.path)
     }
@@ -62,6 +104,17 @@ impl<D: Disk> File<D> {
 
     pub(crate) async fn allocate(&self, length: u64) -> Result<()> {
         self.inner.allocate(length).await.doing("reserve space for", &self.path)
+    }
+}
+
+impl Flaw {
+    /// For a file that could not be opened. Any other error is passed on.
+    pub(crate) fn of_open(error: Error) -> Result<Self> {
+        match error {
+            _ if error.is_not_found() => Ok(Self { position: 0, what: "the file is missing" }),
+            _ if error.is_unreadable() => Ok(Self { position: 0, what: "the disk cannot open it" }),
+            _ => Err(error),
+        }
     }
 }
 

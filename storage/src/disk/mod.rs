@@ -9,7 +9,7 @@ mod uring;
 use std::io;
 use std::path::Path;
 
-pub(crate) use file::{File, list_or_empty, sync_dir};
+pub(crate) use file::{File, Flaw, list_or_empty, sync_dir};
 pub use uring::UringDisk;
 
 /// Every read and write starts at a multiple of this, and covers whole blocks.

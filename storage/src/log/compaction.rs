@@ -56,6 +56,17 @@ impl Compacted {
         &self.passes[..self.passes.iter().take_while(has_expired).count()]
     }
 
+    /// With everything from `offset` on to be compacted again, at once. `None` if it never was.
+    pub(crate) fn reopened(&self, offset: Offset) -> Option<Self> {
+        (offset < self.up_to).then(|| Self {
+            up_to: offset,
+            relies_on: self.relies_on,
+            is_unfinished: true,
+            first_tombstone: self.first_tombstone.filter(|first| *first < offset),
+            passes: self.passes.iter().map(|(end, at)| (offset.min(*end), *at)).collect(),
+        })
+    }
+
     /// After a pass that learned the keys up to `up_to`, and cleaned the segments up to `end`.
     pub(crate) fn after(
         &self,

@@ -97,6 +97,13 @@ impl LogState {
         Some(&mut self.segments[place]).filter(|segment| segment.base == base)
     }
 
+    /// Just past the last batch of `segment`, which is one of this log's.
+    pub(crate) fn end_of(&self, segment: &Segment) -> Point {
+        let next = self.segments.get(self.place_of(segment.base) + 1);
+        let offset = next.map_or(self.end, |next| next.base);
+        Point { offset, position: segment.size, max_timestamp: segment.max_timestamp }
+    }
+
     pub(crate) fn has_file(&self, file: SegmentFile) -> bool {
         self.segment(file.base).is_some_and(|segment| segment.revision == file.revision)
     }

@@ -74,6 +74,12 @@ impl Segment {
         self.size - self.unwritten.len()
     }
 
+    /// The part of `range` that is not read from the file.
+    pub(crate) fn unwritten_in(&self, range: &std::ops::Range<u64>) -> Rope {
+        let written = self.written();
+        self.unwritten.slice(range.start.max(written) - written..range.end.max(written) - written)
+    }
+
     /// What retention goes by. Records without timestamps age from when they arrived.
     pub(super) fn newest_time(&self) -> Timestamp {
         if self.max_timestamp == Timestamp::NONE { self.last_append } else { self.max_timestamp }

@@ -10,9 +10,10 @@ use super::flush::LARGE_WRITE_BYTES;
 use super::space::RETRY_AFTER;
 use super::state::Changed;
 use crate::disk::block_start;
+use crate::holes::SegmentBytes;
 use crate::journal::{Change, Cut};
 use crate::layout::remove_deleted;
-use crate::log::{Disposal, Extent, LogId, Retention};
+use crate::log::{Disposal, Extent, LogId, Point, Retention};
 use crate::{Error, Platform, Priority, Result};
 
 /// A truncation journals its segment's index, thinned to this many points.
@@ -109,14 +110,17 @@ impl<P: Platform> Store<P> {
 
     async fn plan_cut(&self, id: LogId, end: Offset) -> Result<Cut> {
         let mut scan = self.scan_from(id, end).await?;
-        while scan.peek().await?.is_some_and(|header| header.end_offset() <= end) {
-            scan.next().await?;
-        }
-        scan.check_next().await?;
-        let at = scan.at;
+        let at = match scan.seek(end).await? {
+            // Its records before `end` stay a hole, to be mended. Cutting them would make the log
+            // shorter than what its replica has vouched for.
+            Some(hole) => Point { offset: end, ..hole.to },
+            None => scan.at,
+        };
         let partial_block = scan.bytes(block_start(at.position)..at.position).await?;
-        if partial_block.len() as u64 != at.position - block_start(at.position) {
-            return Err(scan.damage("the file ends early"));
+        if let Some(flaw) = scan.flaw.get()
+            && self.end_of_damage(id, end + -1).is_none()
+        {
+            return Err(scan.damage(flaw.what));
         }
         let mut points = self.all_points(scan.place).await?;
         points.retain(|point| point.position < at.position);
@@ -145,6 +149,7 @@ impl<P: Platform> Store<P> {
                 log.generation += 1;
                 log.resume_at = None;
                 log.cache.clear();
+                log.forget_holes();
             }
             self.settle(id).await
         };

@@ -68,7 +68,14 @@ impl<P: Platform> LockedLog<'_, P> {
     ) -> Result<Rc<File<P::Disk>>> {
         self.claim_directory().await?;
         // If someone has removed the file, reads of its old bytes report that, and writes go on.
-        let file = self.open_as(name, Open::Create).await?;
+        let file = match self.open_as(name, Open::Create).await {
+            Err(error) if error.is_not_found() => {
+                self.with_log(|log| log.directory.claimed = false);
+                self.claim_directory().await?;
+                self.open_as(name, Open::Create).await?
+            }
+            opened => opened?,
+        };
         self.with_log(|log| {
             log.directory.has_new_names |= position == 0;
             log.unsynced.insert(name);
@@ -168,7 +175,7 @@ impl<P: Platform> LockedLog<'_, P> {
         Ok(to)
     }
 
-    fn forget(&self, name: SegmentFile) {
+    pub(super) fn forget(&self, name: SegmentFile) {
         self.store.open_files.borrow_mut().0.pop(&(self.id, name));
         self.with_log(|log| log.unsynced.remove(&name));
     }

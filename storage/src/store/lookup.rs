@@ -9,7 +9,7 @@ use rustc_hash::FxBuildHasher;
 
 use super::Store;
 use super::scan::{Place, Scan};
-use crate::disk::BLOCK;
+use crate::disk::{BLOCK, Disk, File};
 use crate::frame::{Cursor, FrameReader, Salt};
 use crate::log::{LogId, LogState, Point, SegmentIndex, Target};
 use crate::{Error, Platform, Result};
@@ -26,8 +26,32 @@ impl LoadedIndexes {
     }
 }
 
-pub(super) fn index_salt(log: &LogState, base: Offset) -> Salt {
+pub(crate) fn index_salt(log: &LogState, base: Offset) -> Salt {
     Salt(log.mark ^ base.0 as u64)
+}
+
+/// The points in the first `blocks` of an index file.
+pub(crate) async fn read_index<D: Disk>(
+    file: &File<D>,
+    salt: Salt,
+    blocks: u64,
+    segment_bytes: u64,
+) -> Result<Vec<Point>> {
+    let mut reader = FrameReader::new(file, salt);
+    let mut points: Vec<Point> = Vec::new();
+    for position in (0..blocks).map(|block| block * BLOCK) {
+        reader.cursor = Cursor::unchained(position);
+        let block: Option<Vec<Point>> = reader.next_value().await?;
+        points.extend(block.ok_or_else(|| reader.damage(position, "it fails its checksum"))?);
+    }
+    // A crash while it was being rewritten can leave blocks of two versions.
+    if !points.is_sorted_by(|a, b| a.position < b.position) {
+        return Err(reader.damage(0, "its blocks are out of order"));
+    }
+    if points.last().is_some_and(|point| point.position >= segment_bytes) {
+        return Err(reader.damage(0, "it points past the end of its segment"));
+    }
+    Ok(points)
 }
 
 impl<P: Platform> Store<P> {
@@ -90,7 +114,9 @@ impl<P: Platform> Store<P> {
         let loaded = self.load_index(place, blocks).await;
         self.with_segment(place, |_, _| {})?;
         match loaded {
-            Err(Error::Damaged { .. }) => self.rebuild_index(place).await.and(Err(Error::Changed)),
+            Err(error) if error.is_damage() => {
+                self.rebuild_index(place).await.and(Err(Error::Changed))
+            }
             loaded => {
                 let points: Rc<[Point]> = loaded?.into();
                 self.indexes.borrow_mut().0.put((place, blocks), points.clone());
@@ -102,22 +128,8 @@ impl<P: Platform> Store<P> {
     async fn load_index(&self, place: Place, blocks: u64) -> Result<Vec<Point>> {
         let file = self.open_to_read(place, place.file.index()).await?;
         let salt = self.with_segment(place, |log, _| index_salt(&log.state, place.file.base))?;
-        let mut reader = FrameReader::new(&file, salt);
-        let mut points: Vec<Point> = Vec::new();
-        for position in (0..blocks).map(|block| block * BLOCK) {
-            reader.cursor = Cursor::unchained(position);
-            let block: Option<Vec<Point>> = reader.next_value().await?;
-            points.extend(block.ok_or_else(|| reader.damage(position, "it fails its checksum"))?);
-        }
-        // A crash while it was being rewritten can leave blocks of two versions.
-        if !points.is_sorted_by(|a, b| a.position < b.position) {
-            return Err(reader.damage(0, "its blocks are out of order"));
-        }
         let size = self.with_segment(place, |_, segment| segment.size)?;
-        if points.last().is_some_and(|point| point.position >= size) {
-            return Err(reader.damage(0, "it points past the end of its segment"));
-        }
-        Ok(points)
+        read_index(&file, salt, blocks, size).await
     }
 
     /// Reads the whole segment. The next checkpoint writes the file.

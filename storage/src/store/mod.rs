@@ -23,6 +23,7 @@ mod flush;
 mod lookup;
 mod open;
 mod read;
+mod repair;
 mod scan;
 mod space;
 mod state;
@@ -39,7 +40,8 @@ use chiplog_core::{ErrorCode, Offset, Refusal, Timestamp};
 
 pub use compact::Compacting;
 pub use read::{Gathered, ReadLimit};
-pub(crate) use scan::check_batch;
+pub use repair::Supply;
+pub(crate) use {lookup::index_salt, lookup::read_index, scan::read_segment};
 
 use self::directory::OpenFiles;
 use self::lookup::LoadedIndexes;
@@ -106,6 +108,8 @@ pub struct Shared<P: Platform> {
     bypasses: Slots,
     disk_reads: Slots,
     compactions: Slots,
+    surveys: Slots,
+    mends: Slots,
     deletions: Slots,
     inflations: Slots,
     /// Those that may touch a file.
@@ -118,6 +122,8 @@ pub struct Shared<P: Platform> {
     checkpoint_due: Signal,
     /// Wakes `chores`.
     chore_added: Signal,
+    /// Wakes [`Store::newly_suspect`].
+    damage_met: Signal,
     /// Something became durable, room was made, or the phase changed.
     progress: Signal,
 }
@@ -295,6 +301,7 @@ impl<P: Platform> Store<P> {
         for signal in [&self.staged, &self.checkpoint_due, &self.chore_added, &self.progress] {
             signal.notify();
         }
+        self.damage_met.notify();
     }
 
     fn fail(&self, error: Error) {

@@ -16,6 +16,8 @@ use crate::recovery::Recovered;
 use crate::{Error, Lane, Platform, Priority, Result, Signal, Slots};
 
 const BYPASSES_IN_FLIGHT: usize = 32;
+/// They mostly wait for peers. Only one writes at a time.
+const MENDS_IN_FLIGHT: usize = 4;
 /// Caps what readers that are far behind can put between a commit and the disk.
 const READ_BYTES_IN_FLIGHT: usize = 4 << 20;
 
@@ -70,6 +72,8 @@ impl<P: Platform> Store<P> {
             bypasses: Slots::new(BYPASSES_IN_FLIGHT),
             disk_reads: Slots::new(READ_BYTES_IN_FLIGHT),
             compactions: Slots::new(1),
+            surveys: Slots::new(1),
+            mends: Slots::new(MENDS_IN_FLIGHT),
             deletions: Slots::new(1),
             inflations: Slots::new(1),
             running_tasks: Cell::new(0),
@@ -77,6 +81,7 @@ impl<P: Platform> Store<P> {
             staged: Signal::default(),
             checkpoint_due: Signal::default(),
             chore_added: Signal::default(),
+            damage_met: Signal::default(),
             progress: Signal::default(),
             platform,
         }));

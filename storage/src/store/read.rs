@@ -9,6 +9,7 @@ use futures::channel::oneshot;
 use rustc_hash::FxHashMap;
 
 use super::Store;
+use super::scan::Scan;
 use crate::log::LogId;
 use crate::{Error, Platform, Priority, Result};
 
@@ -135,26 +136,19 @@ impl<P: Platform> Store<P> {
         let mut scan = self.scan_from(id, offset).await?;
         scan.expect_bytes(limit.max_bytes);
         let mut gathered = Gathered::new(offset, limit);
-        let mut gather = async || {
-            while let Some(header) = scan.peek().await? {
-                if header.end_offset() <= offset {
-                    scan.next().await?;
-                } else if gathered.wants(header.end_offset(), header.size_bytes) {
-                    gathered.push(header.end_offset(), scan.next().await?);
-                } else {
-                    // The header alone is unchecked, and must not end a reader's progress silently.
-                    if gathered.batches.is_empty() && limit.at_least_one {
-                        scan.check_next().await?;
+        loop {
+            match gather(&mut scan, offset, &mut gathered).await {
+                // What came before damage is good. The next read reports it.
+                Err(Error::Damaged { .. }) if !gathered.batches.is_empty() => break,
+                Err(Error::Damaged { path, position, what }) => {
+                    let sound = scan.pass_hole().await?.to.offset;
+                    if sound > offset {
+                        let what = format!("{what}; sound records go on from offset {sound}");
+                        return Err(Error::Damaged { path, position, what });
                     }
-                    break;
                 }
+                outcome => break outcome?,
             }
-            Ok(())
-        };
-        match gather().await {
-            // What came before damage is good. The next read reports it.
-            Err(Error::Damaged { .. }) if !gathered.batches.is_empty() => {}
-            outcome => outcome?,
         }
         scan.remember_place();
         // Budgets count a batch's own bytes, so it must not keep many more alive.
@@ -205,4 +199,25 @@ impl<P: Platform> Store<P> {
         }
         Some(gathered).filter(|gathered| !gathered.batches.is_empty())
     }
+}
+
+async fn gather<P: Platform>(
+    scan: &mut Scan<'_, P>,
+    offset: Offset,
+    gathered: &mut Gathered,
+) -> Result<()> {
+    while let Some(header) = scan.peek().await? {
+        if header.end_offset() <= offset {
+            scan.next().await?;
+        } else if gathered.wants(header.end_offset(), header.size_bytes) {
+            gathered.push(header.end_offset(), scan.next().await?);
+        } else {
+            // The header alone is unchecked, and must not end a reader's progress silently.
+            if gathered.batches.is_empty() && gathered.limit.at_least_one {
+                scan.check_next().await?;
+            }
+            break;
+        }
+    }
+    Ok(())
 }

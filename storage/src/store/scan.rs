@@ -1,17 +1,17 @@
 //! Walks the batches of one segment, over its file and its unwritten bytes, checking each.
 
+use std::cell::Cell;
 use std::ops::Range;
 use std::rc::Rc;
 
-use bytes::{Buf, Bytes};
-use chiplog_core::Offset;
+use bytes::Bytes;
 use chiplog_core::batch::{BatchHeader, HEADER_BYTES};
-use chiplog_core::replica::EpochTable;
 
 use super::Store;
 use super::state::Log;
-use crate::disk::{BLOCK, File, block_start};
-use crate::log::{LogId, Point, Segment, SegmentFile};
+use crate::disk::{BLOCK, Disk, File, Flaw, block_start};
+use crate::holes::{MAX_BATCH_BYTES, SegmentBytes, check_batch};
+use crate::log::{LogId, Point, Rope, Segment, SegmentFile};
 use crate::{Error, Platform, Result};
 
 const MIN_READ_BYTES: usize = 64 << 10;
@@ -26,33 +26,36 @@ pub(super) struct Place {
 }
 
 pub(super) struct Scan<'a, P: Platform> {
-    store: &'a Store<P>,
+    pub(super) store: &'a Store<P>,
     pub(super) place: Place,
     /// The start of the next batch.
     pub(super) at: Point,
     /// The bytes from there on that have been read.
     buffered: Bytes,
     read_bytes: usize,
+    /// In the last read.
+    pub(super) flaw: Cell<Option<Flaw>>,
     /// In all the buffers that its batches are slices of.
     pub(super) total_read_bytes: usize,
 }
 
-/// The batch's own checksum leaves out its offset and epoch, so those are held against what the
-/// log knows about this place.
-pub(crate) fn check_batch(
-    header: &BatchHeader,
-    batch: &[u8],
-    expected: Offset,
-    epochs: &EpochTable,
-) -> std::result::Result<(), String> {
-    header.check_crc(batch).map_err(|error| error.to_string())?;
-    if header.base_offset != expected {
-        return Err(format!("the batch has offset {} in place of {expected}", header.base_offset));
-    }
-    if epochs.epoch_at(expected) != Some(header.leader_epoch) {
-        return Err(format!("the batch has the wrong leader epoch, {}", header.leader_epoch));
-    }
-    Ok(())
+/// The bytes of `range`, from `file` as far as `written`, and then from memory. Zeros stand for
+/// what the file cannot give.
+pub(crate) async fn read_segment<D: Disk>(
+    file: std::result::Result<&File<D>, Flaw>,
+    (written, unwritten): (u64, Rope),
+    range: Range<u64>,
+) -> Result<(Bytes, Option<Flaw>)> {
+    let blocks = block_start(range.start)..range.end.min(written);
+    let length = (blocks.end - blocks.start) as usize;
+    let mut bytes = Vec::with_capacity(length + BLOCK.max(unwritten.len()) as usize);
+    let flaw = match file {
+        Ok(file) => file.read_or_zeros(blocks.clone(), &mut bytes).await?,
+        Err(flaw) => Some(flaw),
+    };
+    bytes.resize(length, 0);
+    unwritten.pieces().for_each(|piece| bytes.extend_from_slice(piece));
+    Ok((Bytes::from(bytes).slice((range.start - blocks.start) as usize..), flaw))
 }
 
 impl<P: Platform> Store<P> {
@@ -78,9 +81,7 @@ impl<P: Platform> Store<P> {
         match self.state.borrow().log(id) {
             Ok(log) => {
                 let path = self.log_dir.join(log.state.name.to_string()).join(file.to_string());
-                let damage = Error::damaged(&path, position, what);
-                tracing::error!("{damage}");
-                damage
+                Error::damaged(&path, position, what)
             }
             Err(removed) => removed,
         }
@@ -96,12 +97,7 @@ impl<P: Platform> Store<P> {
         }
         let locked = self.lock_files(place.id).await?;
         self.with_segment(place, |_, _| {})?;
-        match locked.open(name).await {
-            Err(error) if error.is_not_found() => {
-                Err(self.damage(place.id, name, 0, "the file is missing"))
-            }
-            opened => opened,
-        }
+        locked.open(name).await
     }
 }
 
@@ -113,6 +109,7 @@ impl<'a, P: Platform> Scan<'a, P> {
             at,
             buffered: Bytes::new(),
             read_bytes: MIN_READ_BYTES,
+            flaw: Cell::new(None),
             total_read_bytes: 0,
         }
     }
@@ -128,8 +125,10 @@ impl<'a, P: Platform> Scan<'a, P> {
             return Ok(None);
         }
         self.buffer(HEADER_BYTES).await?;
-        let header = BatchHeader::parse(&self.buffered).map_err(|why| self.damage(why))?;
-        if self.at.position + header.size_bytes as u64 > size {
+        let header = BatchHeader::parse(&self.buffered)
+            .map_err(|why| self.damage_within(HEADER_BYTES, why))?;
+        if self.at.position + header.size_bytes as u64 > size || header.size_bytes > MAX_BATCH_BYTES
+        {
             return Err(self.damage("the batch runs past the end of the segment"));
         }
         Ok(Some(header))
@@ -140,9 +139,13 @@ impl<'a, P: Platform> Scan<'a, P> {
         let header = BatchHeader::parse(&self.buffered).expect("peeked before");
         self.buffer(header.size_bytes).await?;
         let check = |log: &Log, _: &Segment| {
-            check_batch(&header, &self.buffered, self.at.offset, &log.state.epochs)
+            check_batch(&header, &self.buffered, self.at.offset, &log.state.epochs)?;
+            // A cut inside a hole leaves the hole's bytes, which may become readable again.
+            let is_cut_off = header.end_offset() > log.state.end;
+            if is_cut_off { Err("the batch has been cut off".to_owned()) } else { Ok(()) }
         };
-        self.store.with_segment(self.place, check)?.map_err(|why| self.damage(why))?;
+        let checked = self.store.with_segment(self.place, check)?;
+        checked.map_err(|why| self.damage_within(header.size_bytes, why))?;
         Ok(header)
     }
 
@@ -151,6 +154,17 @@ impl<'a, P: Platform> Scan<'a, P> {
         let header = self.check_next().await?;
         self.at = self.at.after(&header);
         Ok(self.buffered.split_to(header.size_bytes))
+    }
+
+    /// The next batch, checked, or `None` at the segment's end.
+    pub(super) async fn take(&mut self) -> Result<Option<(BatchHeader, Bytes)>> {
+        let Some(header) = self.peek().await? else { return Ok(None) };
+        Ok(Some((header, self.next().await?)))
+    }
+
+    /// `at` must be the start of a batch or of a hole.
+    pub(super) fn move_to(&mut self, at: Point) {
+        (self.at, self.buffered) = (at, Bytes::new());
     }
 
     /// Lets the next read go on from here without the index.
@@ -163,8 +177,19 @@ impl<'a, P: Platform> Scan<'a, P> {
         }
     }
 
+    /// The next batch is damaged, which makes the segment a suspect.
     pub(super) fn damage(&self, why: impl ToString) -> Error {
-        self.store.damage(self.place.id, self.place.file, self.at.position, why)
+        let damage = self.store.damage(self.place.id, self.place.file, self.at.position, why);
+        self.store.suspect(self.place, self.at.position, &damage);
+        damage
+    }
+
+    /// If the file could not give some of the next `bytes`, that is the cause to name.
+    fn damage_within(&self, bytes: usize, why: impl ToString) -> Error {
+        match self.flaw.get().filter(|flaw| flaw.position < self.at.position + bytes as u64) {
+            Some(flaw) => self.damage(flaw.what),
+            None => self.damage(why),
+        }
     }
 
     async fn buffer(&mut self, wanted: usize) -> Result<()> {
@@ -174,37 +199,35 @@ impl<'a, P: Platform> Scan<'a, P> {
             let end = size.min(start + self.read_bytes.max(wanted + HEADER_BYTES) as u64);
             self.buffered = self.bytes(start..end).await?;
             self.total_read_bytes += self.buffered.len() + BLOCK as usize;
-            self.store.platform.yield_if_needed().await;
         }
-        if self.buffered.len() < wanted { Err(self.damage("the file ends early")) } else { Ok(()) }
+        match self.buffered.len() < wanted {
+            true => Err(self.damage("the batch runs past the end of the segment")),
+            false => Ok(()),
+        }
     }
+}
 
-    /// Fewer than asked for only if the file is shorter than it should be.
-    pub(super) async fn bytes(&self, range: Range<u64>) -> Result<Bytes> {
-        let (written, unwritten) = self.store.with_segment(self.place, |_, segment| {
-            let written = segment.written();
-            let in_memory = range.start.max(written) - written..range.end.max(written) - written;
-            (written, segment.unwritten.slice(in_memory))
-        })?;
+impl<P: Platform> SegmentBytes for Scan<'_, P> {
+    async fn bytes(&self, range: Range<u64>) -> Result<Bytes> {
+        let (store, place) = (self.store, self.place);
+        store.platform.yield_if_needed().await;
+        let (written, unwritten) = store
+            .with_segment(place, |_, segment| (segment.written(), segment.unwritten_in(&range)))?;
+        self.flaw.set(None);
         if range.start >= written {
             return Ok(unwritten.into());
         }
-        let (first_block, file_end) = (block_start(range.start), range.end.min(written));
-        let length = (file_end - first_block).next_multiple_of(BLOCK) as usize;
-        let mut bytes = Vec::with_capacity(length + unwritten.len() as usize);
-        {
-            let _slots = self.store.disk_reads.take(length).await;
-            self.store.with_segment(self.place, |_, _| {})?;
-            let file = self.store.open_to_read(self.place, self.place.file).await?;
-            file.read(first_block, length, &mut bytes).await?;
-        }
-        self.store.with_segment(self.place, |_, _| {})?;
-        if bytes.len() as u64 >= file_end - first_block {
-            bytes.truncate((file_end - first_block) as usize);
-            unwritten.pieces().for_each(|piece| bytes.extend_from_slice(piece));
-        }
-        let mut bytes = Bytes::from(bytes);
-        bytes.advance(bytes.len().min((range.start - first_block) as usize));
+        let length = range.end.min(written) - block_start(range.start);
+        let _slots = store.disk_reads.take(length as usize).await;
+        store.with_segment(place, |_, _| {})?;
+        let file = match store.open_to_read(place, place.file).await {
+            Ok(file) => Ok(file),
+            Err(error) => Err(Flaw::of_open(error)?),
+        };
+        let file = file.as_deref().map_err(|flaw| *flaw);
+        let (bytes, flaw) = read_segment(file, (written, unwritten), range).await?;
+        store.with_segment(place, |_, _| {})?;
+        self.flaw.set(flaw);
         Ok(bytes)
     }
 }

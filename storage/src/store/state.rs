@@ -11,6 +11,7 @@ use rustc_hash::FxHashMap;
 use super::cache::{CacheOrder, CachedBatch};
 use super::compact::ExtraFiles;
 use super::directory::Directory;
+use super::repair::Suspects;
 use super::space::Space;
 use crate::frame::Cursor;
 use crate::journal::{Change, Entry};
@@ -54,6 +55,7 @@ pub(super) struct Log {
     /// Where the last read from disk stopped, and in which segment.
     pub(super) resume_at: Option<(Offset, Point)>,
     pub(super) extra_files: ExtraFiles,
+    pub(super) suspects: Suspects,
     pub(super) bypassing: bool,
     pub(super) cutting: bool,
     pub(super) queued: Queued,
@@ -87,6 +89,7 @@ pub(super) struct State {
     pub(super) to_checkpoint: VecDeque<Changed>,
     pub(super) chores: VecDeque<LogId>,
     pub(super) newly_durable: Vec<LogId>,
+    pub(super) newly_suspect: BTreeSet<LogId>,
     pub(super) cache_order: CacheOrder,
     pub(super) space: Space,
     /// Of changes that are not yet durable.
@@ -144,6 +147,7 @@ impl State {
             cache: VecDeque::new(),
             resume_at: None,
             extra_files: ExtraFiles::default(),
+            suspects: Suspects::new(),
             bypassing: false,
             cutting: false,
             queued: Queued::default(),

@@ -195,7 +195,7 @@ fn inspection_finds_what_a_reader_would_and_changes_nothing() {
         true
     };
     let mut damage = log.sim.run(inspection.logs[0].walk(disk, visit)).unwrap();
-    assert_damaged::<()>(Err(damage.remove(0)), segment_path(0), batches[0].len() as u64);
+    assert_damaged::<()>(Err(damage.remove(0).error), segment_path(0), batches[0].len() as u64);
     assert_eq!(seen, [&batches[..1], &batches[2..]].concat());
 }
 
@@ -211,5 +211,5 @@ fn inspection_checks_the_copy_of_the_partial_block_that_a_clean_stop_leaves() {
     };
     assert!(damage().is_none());
     disk.tamper(&segment_path(0), |bytes| bytes[5000] ^= 1);
-    assert_damaged::<()>(Err(damage().unwrap()), segment_path(0), 5000);
+    assert_damaged::<()>(Err(damage().unwrap().error), segment_path(0), 5000);
 }

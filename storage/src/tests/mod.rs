@@ -6,6 +6,7 @@ mod damage;
 mod durability;
 mod model;
 mod reads;
+mod repair;
 mod retention;
 mod space;
 

@@ -11,4 +11,5 @@ mod load;
 mod pipelines;
 mod producers;
 mod readers;
+mod repair;
 mod requests;

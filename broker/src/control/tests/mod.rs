@@ -212,6 +212,10 @@ fn d2_a_wiped_or_dropped_directory_stops_the_start_until_the_loss_is_accepted() 
     let dropped = Node::start_with(&root, |settings| settings.log_dirs.truncate(1), false);
     assert!(dropped.err().unwrap().to_string().contains("is missing"));
     fs::remove_dir_all(root.path().join("b")).unwrap();
+    let node = Node::start(&root);
+    assert!(node.directories.has_offline() && !root.path().join("b").exists());
+    node.stop();
+    fs::create_dir(root.path().join("b")).unwrap();
     assert!(Node::refusal(&root).contains("/b\" is empty"));
     assert!(is_empty(&root.path().join("b")), "it may be a mount point");
 

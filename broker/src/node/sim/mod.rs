@@ -21,7 +21,7 @@ use tokio::sync::watch;
 pub use self::quorum::{Fate, IdealQuorum};
 use crate::Error;
 use crate::control::ControlCall;
-use crate::error::IoContext;
+use crate::directories::offline;
 use crate::frontend::read_preamble;
 use crate::runtime::sim::Host;
 use crate::runtime::{Env, within};
@@ -49,12 +49,15 @@ impl SimBroker {
         directory: DirectoryId,
         quorum: &IdealQuorum,
     ) -> Result<Self, Error> {
+        let mut log_dirs = Vec::new();
         for path in &settings.log_dirs {
-            host.disk().create_dir(path).await.doing("create", path)?;
-            let parent = path.parent().expect("log.dirs are absolute");
-            host.disk().sync_dir(parent).await.doing("sync", parent)?;
+            let claim = async {
+                host.disk().create_dir(path).await?;
+                host.disk().sync_dir(path.parent().expect("log.dirs are absolute")).await
+            };
+            let claimed = claim.await.map_err(|fault| offline(path, &fault.to_string()));
+            log_dirs.push(claimed.map(|()| (path.clone(), false)));
         }
-        let log_dirs = settings.log_dirs.iter().map(|path| (path.clone(), false)).collect();
         let memory_bytes = settings.max_request_bytes / 8 * 9 + SPARE_MEMORY_BYTES;
         let limits = Limits::new(&settings, shard_count, memory_bytes, 1024);
         let ((router, mailboxes), (control, calls)) = (Router::new(shard_count), mpsc::unbounded());
@@ -62,10 +65,13 @@ impl SimBroker {
         let node =
             Node::new(Arc::new(settings), limits, router, control, status, Default::default());
 
-        let lanes = node.prepare_lanes(host, log_dirs, &quorum.view()).await;
+        let latest = || quorum.view();
+        let lanes = node.prepare_lanes(host, log_dirs, latest).await;
         let mut shards = Vec::new();
         for (index, (lanes, mailbox)) in lanes.into_iter().zip(mailboxes).enumerate() {
-            shards.push(Shard::start(host.clone(), index, node.clone(), lanes, mailbox).await?);
+            shards.push(
+                Shard::start(host.clone(), index, node.clone(), lanes, mailbox, latest).await?,
+            );
         }
         let broker = Self { host: host.clone(), quorum: quorum.clone(), node, shards };
         let version = broker.register(directory).await?;

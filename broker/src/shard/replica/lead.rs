@@ -234,6 +234,13 @@ impl<E: Env> Replica<E> {
         self.review_as_leader(shard);
     }
 
+    pub(super) fn give_way(&self, unreadable: Offset, is_trusted: impl Fn(BrokerId) -> bool) {
+        if let Some(mut leading) = self.leading() {
+            leading.rules.give_way(unreadable, is_trusted);
+            self.agenda.petition(self.id);
+        }
+    }
+
     /// Returns the new start, once the whole ISR has it on disk.
     pub(crate) async fn trim(
         &self,

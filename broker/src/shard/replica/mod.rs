@@ -1,5 +1,6 @@
 //! One partition on one shard. The metadata gives it a role for each leader epoch: `lead` has the
-//! leader's part, `follow` the follower's, and `read` what both do for consumers.
+//! leader's part, `follow` the follower's, and `read` what both do for consumers. `mend` is for a
+//! replica of any role whose files are damaged.
 //!
 //! A role ends in one step, with no await: its waiting producers are failed and its streams cut
 //! off, before the next role can touch the log.
@@ -7,6 +8,7 @@
 mod compact;
 mod follow;
 mod lead;
+mod mend;
 mod read;
 
 use std::cell::{Cell, RefCell};
@@ -22,6 +24,7 @@ pub(crate) use read::Watcher;
 use self::compact::Ageing;
 use self::follow::Following;
 use self::lead::Leading;
+use self::mend::Health;
 use self::read::Watchers;
 use super::Shard;
 use super::metadata::LocalTopic;
@@ -52,6 +55,9 @@ pub(crate) struct Replica<E: Env> {
     /// As the leader of this epoch last said.
     leader_compacts: Cell<bool>,
     ageing: RefCell<Ageing>,
+    health: Cell<Health>,
+    /// A task looks after its suspect segments.
+    is_mending: Cell<bool>,
     watchers: Watchers,
     agenda: Rc<Agenda>,
     pub(super) on_agenda: Cell<bool>,
@@ -79,6 +85,8 @@ impl<E: Env> Replica<E> {
             compacted_everywhere: Cell::default(),
             leader_compacts: Cell::default(),
             ageing: RefCell::default(),
+            health: Cell::default(),
+            is_mending: Cell::default(),
             watchers,
             agenda,
             on_agenda,
@@ -92,6 +100,9 @@ impl<E: Env> Replica<E> {
         if self.epoch.replace(partition.leader_epoch) != partition.leader_epoch {
             self.resign(Role::Idle, &self.not_leader());
             self.has_warned.set(false);
+        }
+        if self.damage_news(shard.node.settings.node_id).is_some() {
+            self.agenda.petition(self.id);
         }
         let is_idle = matches!(*self.role.borrow(), Role::Idle);
         if is_idle {

@@ -130,7 +130,7 @@ impl<E: Env> Replica<E> {
         let gathered = self.store.read(self.log, offset, limit).await;
         // In another epoch, those offsets may hold other records.
         self.check_reader(offset, ReaderEpochs { leader, ..epochs })?;
-        self.fetched(gathered?)
+        self.fetched(gathered.map_err(|error| self.refuse_read(error))?)
     }
 
     /// Like [`Replica::read`], but passes over batches that compaction has left with no record from

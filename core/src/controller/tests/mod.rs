@@ -3,6 +3,7 @@
 mod brokers;
 mod elections;
 mod liveness;
+mod mending;
 mod placement;
 mod producer_ids;
 mod proposals;

@@ -1,4 +1,4 @@
-//! A cleaned segment while it is being written. Its files have a name of their own, and count for
+//! A cleaned or mended segment while it is being written. Its files have a name of their own, and count for
 //! nothing until the journal says so. They are written without the log's lock, which appends need.
 
 use std::ops::Range;
@@ -11,6 +11,7 @@ use chiplog_core::{LeaderEpoch, Offset};
 use crate::disk::{Disk, File};
 use crate::error::Context;
 use crate::frame::Salt;
+use crate::journal::Change;
 use crate::log::{Extent, LogId, Merge, Segment};
 use crate::store::flush::{SMALL_WRITE_BYTES, index_blocks};
 use crate::store::lookup::index_salt;
@@ -18,7 +19,7 @@ use crate::{Error, Platform, Result, Store};
 
 const BUFFERED_BYTES: u64 = if cfg!(test) { 8 << 10 } else { 512 << 10 };
 
-pub(super) struct Draft<'a, P: Platform> {
+pub(in crate::store) struct Draft<'a, P: Platform> {
     store: &'a Store<P>,
     id: LogId,
     merge: &'a Merge,
@@ -31,7 +32,11 @@ pub(super) struct Draft<'a, P: Platform> {
 }
 
 impl<'a, P: Platform> Draft<'a, P> {
-    pub(super) async fn create(store: &'a Store<P>, id: LogId, merge: &'a Merge) -> Result<Self> {
+    pub(in crate::store) async fn create(
+        store: &'a Store<P>,
+        id: LogId,
+        merge: &'a Merge,
+    ) -> Result<Self> {
         let locked = store.lock_files(id).await?;
         store.state.borrow().log(id)?;
         let mut segment = Segment::new(merge.offsets.start);
@@ -64,7 +69,7 @@ impl<'a, P: Platform> Draft<'a, P> {
         self.write_if_full().await
     }
 
-    pub(super) async fn push(&mut self, batch: &[u8]) -> Result<()> {
+    pub(in crate::store) async fn push(&mut self, batch: &[u8]) -> Result<()> {
         self.close_gap();
         // A copy, or a small batch would keep a whole read alive.
         self.buffer(Bytes::copy_from_slice(batch));
@@ -72,7 +77,7 @@ impl<'a, P: Platform> Draft<'a, P> {
     }
 
     /// Returns the segment once its files and their names are durable.
-    pub(super) async fn finish(mut self) -> Result<Segment> {
+    pub(in crate::store) async fn finish(mut self) -> Result<Segment> {
         self.close_gap();
         self.write(Extent::Sealed).await?;
         let synced = async {
@@ -146,8 +151,38 @@ impl<P: Platform> Store<P> {
         })
     }
 
+    /// The store counts on the segments that have bytes in memory being the last ones.
+    pub(in crate::store) async fn write_out_sealed(&self, id: LogId) -> Result<()> {
+        let locked = self.lock_files(id).await?;
+        let flushes = self.state.borrow().log(id)?.state.plan_flushes(Extent::Records { up_to: 0 });
+        for flush in flushes {
+            self.stop_if_final(locked.write(&flush, SMALL_WRITE_BYTES).await)?;
+        }
+        Ok(())
+    }
+
+    /// Puts a finished draft in the place of the segments from its base to `end`, and returns the
+    /// log's new generation. The log's files must be locked.
+    pub(in crate::store) fn stage_rewrite(
+        &self,
+        id: LogId,
+        segment: Segment,
+        end: Offset,
+        relies_on: Offset,
+    ) -> Result<u64> {
+        let mut state = self.state.borrow_mut();
+        let old_files = state.log(id)?.state.files_of(segment.base..end).ok_or(Error::Changed)?;
+        self.stage(&mut state, id, Change::Rewrite { segment: Box::new(segment), end, relies_on });
+        let log = state.log_mut(id)?;
+        log.extra_files.note_rewrite(old_files, log.state.version);
+        log.uncache_below(end);
+        log.resume_at = None;
+        log.generation += 1;
+        Ok(log.generation)
+    }
+
     /// Has the files of a draft that came to nothing removed.
-    pub(super) async fn discard_draft(&self, id: LogId) {
+    pub(in crate::store) async fn discard_draft(&self, id: LogId) {
         let Ok(locked) = self.lock_files(id).await else { return };
         if locked.with_log(|log| log.extra_files.draft.take()).is_some() {
             locked.with_log(|log| log.state.needs_sweep = true);

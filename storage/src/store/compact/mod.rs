@@ -14,6 +14,7 @@ mod pass;
 use chiplog_core::Offset;
 use futures::channel::oneshot;
 
+pub(super) use self::draft::Draft;
 pub(super) use self::extra_files::ExtraFiles;
 
 use self::pass::Pass;

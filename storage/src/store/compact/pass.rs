@@ -10,8 +10,7 @@ use super::Compacting;
 use super::draft::Draft;
 use super::keys::Keys;
 use crate::journal::Change;
-use crate::log::{CompactionPolicy, Extent, LogId, LogState, Merge, Plan, Segment};
-use crate::store::flush::SMALL_WRITE_BYTES;
+use crate::log::{CompactionPolicy, LogId, LogState, Merge, Plan, Segment};
 use crate::store::scan::Scan;
 use crate::{Error, Platform, Result, Store, inflate};
 
@@ -76,7 +75,8 @@ impl<'a, P: Platform> Pass<'a, P> {
     }
 
     pub(super) async fn run(mut self) -> Result<Compacting> {
-        self.write_out_sealed().await?;
+        self.with_log(|_| {})?;
+        self.store.write_out_sealed(self.id).await?;
         self.learned_to = self.learn_keys().await?;
         self.retriable = self.with_log(|log| log.producers.retriable_batches())?;
         let mut rest = self.plan.from..self.with_log(|log| log.boundary_from(self.learned_to))?;
@@ -110,15 +110,6 @@ impl<'a, P: Platform> Pass<'a, P> {
         let log = state.log(self.id)?;
         let goes_on = is_wanted && !log.cutting && log.generation == self.generation;
         if goes_on { Ok(look(&log.state)) } else { Err(Error::Changed) }
-    }
-
-    /// The store counts on the segments that have bytes in memory being the last ones.
-    async fn write_out_sealed(&self) -> Result<()> {
-        let locked = self.store.lock_files(self.id).await?;
-        for flush in self.with_log(|log| log.plan_flushes(Extent::Records { up_to: 0 }))? {
-            self.store.stop_if_final(locked.write(&flush, SMALL_WRITE_BYTES).await)?;
-        }
-        Ok(())
     }
 
     /// Returns how far it came, which may be inside a batch.
@@ -217,17 +208,8 @@ impl<'a, P: Platform> Pass<'a, P> {
         self.store.room().await;
         {
             let _locked = self.store.lock_files(self.id).await?;
-            let old_files = self.with_log(|log| log.files_of(segment.base..end))?;
-            let old_files = old_files.ok_or(Error::Changed)?;
-            let mut state = self.store.state.borrow_mut();
-            let change = Change::Rewrite { segment: Box::new(segment), end, relies_on };
-            self.store.stage(&mut state, self.id, change);
-            let log = state.log_mut(self.id)?;
-            log.extra_files.note_rewrite(old_files, log.state.version);
-            log.uncache_below(end);
-            log.resume_at = None;
-            log.generation += 1;
-            self.generation = log.generation;
+            self.with_log(|_| {})?;
+            self.generation = self.store.stage_rewrite(self.id, segment, end, relies_on)?;
         }
         self.store.settle(self.id).await
     }
