@@ -144,6 +144,12 @@ impl<'a, D: Disk> FrameReader<'a, D> {
         postcard::from_bytes(&content).map(Some).map_err(|error| self.damage(position, error))
     }
 
+    /// Call where the chain ended: whether the frame that belongs there has a whole header.
+    pub(crate) async fn is_next_begun(&mut self) -> Result<bool> {
+        let header = Header::parse(&self.bytes_at(self.cursor.position, HEADER_BYTES).await?);
+        Ok(header.is_some_and(|header| header.at == self.cursor))
+    }
+
     /// Call where the chain ended. A frame is written only once the one before it is durable, so
     /// a valid frame further on proves that this is damage, and not a write that a crash tore.
     pub(crate) async fn check_nothing_follows(&mut self) -> Result<()> {

@@ -94,7 +94,11 @@ impl Recovered {
         if self.head.position < self.manifest.mark.durable_position {
             return Err(reader.damage(self.head.position, "a frame that was synced is unreadable"));
         }
+        let is_torn = reader.is_next_begun().await?;
         reader.check_nothing_follows().await?;
+        if is_torn {
+            tracing::debug!("{:?} ends in a torn write", file.path);
+        }
         reader.check_ring_is_whole().await
     }
 

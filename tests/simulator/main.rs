@@ -7,6 +7,8 @@ mod crashes;
 mod failures;
 mod hostile;
 mod kafka;
+mod random;
 mod reads;
+mod trace;
 mod world;
 mod writes;

@@ -48,6 +48,7 @@ impl World {
         let sim = network.host("broker", Sim::new(seed));
         let clients = network.host("clients", sim.add_machine());
         let controller = network.host("controller", sim.add_machine());
+        crate::trace::follow(vec![sim.clone(), controller.clone()]);
         let quorum = IdealQuorum::start(controller, network, settings.clone());
         let start = SimBroker::start(&sim, settings.clone(), shards, Default::default(), &quorum);
         let broker = sim.run(start).unwrap();
@@ -200,10 +201,15 @@ impl Client {
     }
 
     pub async fn call(&mut self, request: Request) -> Response {
+        self.try_call(request).await.expect("the connection has closed")
+    }
+
+    /// `None` if the connection closes first.
+    pub async fn try_call(&mut self, request: Request) -> Option<Response> {
         let sent = self.begin(request).await;
-        let (answered, response) = self.reply().await;
+        let (answered, response) = self.try_reply().await?;
         assert_eq!(answered, sent);
-        response
+        Some(response)
     }
 
     pub async fn create(

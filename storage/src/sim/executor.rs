@@ -63,6 +63,8 @@ pub(super) struct Executor {
     tasks: RefCell<BTreeMap<TaskId, Rc<Task>>>,
     timers: RefCell<BTreeMap<Timer, Waker>>,
     runnable: Runnable,
+    /// Whose task is being polled.
+    pub(super) running: Cell<Option<MachineId>>,
     /// For each paused machine, the tasks that would have run.
     paused: RefCell<BTreeMap<MachineId, Vec<Waker>>>,
 }
@@ -170,8 +172,10 @@ impl Executor {
         if let Some(held) = self.paused.borrow_mut().get_mut(&task.machine) {
             return held.push(waker);
         }
+        self.running.set(Some(task.machine));
         if task.future.borrow_mut().as_mut().poll(&mut Context::from_waker(&waker)).is_ready() {
             self.tasks.borrow_mut().remove(&id);
         }
+        self.running.take();
     }
 }

@@ -115,6 +115,11 @@ impl Sim {
         self.world.executor.drop_tasks(|_| true);
     }
 
+    /// Whether the caller is one of this machine's tasks.
+    pub fn is_running_now(&self) -> bool {
+        self.world.executor.running.get() == Some(self.machine)
+    }
+
     pub fn step_wall_clock(&self, by_ms: i64) {
         self.wall_clock_start_ms.set(self.wall_clock_start_ms.get() + by_ms);
     }

@@ -1,71 +1,69 @@
 //! What must hold of the replicas, whatever has happened.
 
-use chiplog_core::batch::BatchHeader;
+use bytes::Bytes;
+use chiplog_core::batch::{BatchHeader, Record};
+use chiplog_core::request::Fetched;
 use chiplog_core::{BrokerId, Offset, PartitionId};
-
-use chiplog_storage::Platform;
+use futures::future::join_all;
 
 use super::harness::Cluster;
+use crate::world::records;
 
 impl Cluster {
-    /// Never returns. Each running member that is not known to be damaged has, on disk, all that
-    /// any replica has ever called committed.
-    pub async fn watch_members_hold_all_commits(&self, partitions: &[PartitionId]) {
-        let mut committed = vec![Offset(0); partitions.len()];
-        let mut versions = vec![None; partitions.len()];
-        loop {
-            let view = self.quorum.view();
-            for (id, seen) in partitions.iter().zip(&mut versions) {
-                let partition = view.partition(*id).unwrap();
-                if seen.replace(partition.version) != Some(partition.version) {
-                    let ends: Vec<_> = self
-                        .ids()
-                        .map(|b| self.bounds(b, *id).map(|log| (log.high_watermark.0, log.end.0)))
-                        .collect();
-                    eprintln!("{:?} {partition:?} {ends:?}", self.sim.now());
+    /// Waits until every replica is in sync, has committed all, and can be read. Returns each one's
+    /// start and batches. The starts may differ, since a trim can fail after some have made it.
+    async fn settled_batches(&self, id: PartitionId) -> Vec<(Offset, Vec<Bytes>)> {
+        let replicas = self.partition(id).replicas;
+        let logs =
+            || -> Option<Vec<_>> { replicas.iter().map(|it| self.bounds(it.0, id)).collect() };
+        let is_level = || {
+            let logs = logs().filter(|_| self.isr(id).len() == replicas.len());
+            logs.is_some_and(|logs| {
+                logs.iter().all(|log| (log.high_watermark, log.end) == (logs[0].end, logs[0].end))
+            })
+        };
+        let read = async |replica: &BrokerId| {
+            let broker = self.broker(replica.0)?;
+            Some((broker.bounds(id)?.start, broker.batches(id).await?))
+        };
+        let read_all = async {
+            loop {
+                self.until("all replicas are level and in sync", is_level).await;
+                let before = logs();
+                let all: Option<_> =
+                    join_all(replicas.iter().map(read)).await.into_iter().collect();
+                match all.filter(|_| logs() == before) {
+                    Some(all) => return all,
+                    None => self.sleep_ms(200).await,
                 }
             }
-            for (id, committed) in partitions.iter().zip(&mut committed) {
-                let logs: Vec<_> =
-                    self.ids().filter_map(|b| Some((b, self.bounds(b, *id)?))).collect();
-                *committed =
-                    logs.iter().map(|(_, log)| log.high_watermark).fold(*committed, Offset::max);
-                let roles = &view.partition(*id).unwrap().roles;
-                for (broker, log) in logs {
-                    let is_trusted = roles.is_member(BrokerId(broker))
-                        && !roles.damaged.contains(&BrokerId(broker));
-                    assert!(
-                        !is_trusted || log.durable_end >= *committed,
-                        "broker {broker} has {log:?} of {committed} committed, with {roles:?}"
-                    );
-                }
-            }
-            self.sleep_ms(3).await;
-        }
+        };
+        self.within_ms(300_000, read_all).await.expect("every replica can be read")
     }
 
-    /// Waits until every replica is in sync and has committed all, and compares them byte for byte.
-    pub async fn assert_converges(&self, id: PartitionId) {
-        let replicas: Vec<_> =
-            self.partition(id).replicas.iter().map(|replica| replica.0).collect();
-        let marks =
-            |broker| self.bounds(broker, id).map(|log| (log.start, log.high_watermark, log.end));
-        let is_level = || {
-            self.isr(id).len() == replicas.len()
-                && marks(replicas[0]).is_some_and(|(_, committed, end)| committed == end)
-                && replicas.iter().all(|broker| marks(*broker) == marks(replicas[0]))
+    /// Each replica's start, and its records from there on.
+    pub async fn settled_logs(&self, id: PartitionId) -> Vec<(Offset, Vec<Record>)> {
+        let records = |(start, batches)| {
+            let all = records(&Fetched { start_offset: start, high_watermark: start, batches });
+            (start, all.into_iter().filter(|record| record.offset >= start).collect())
         };
-        self.until("all replicas are level and in sync", is_level).await;
-        let first = self.broker(replicas[0]).unwrap().batches(id).await.unwrap();
-        for &broker in &replicas[1..] {
-            let other = self.broker(broker).unwrap().batches(id).await.unwrap();
-            let differing = first.iter().zip(&other).find(|(a, b)| a != b);
-            assert_eq!(
-                differing.map(|(batch, _)| BatchHeader::parse(batch)),
-                None,
-                "on broker {broker}"
-            );
-            assert_eq!(first.len(), other.len());
+        self.settled_batches(id).await.into_iter().map(records).collect()
+    }
+
+    /// Waits until the replicas have settled on one start, and compares them byte for byte.
+    pub async fn assert_converges(&self, id: PartitionId) {
+        let replicas = self.partition(id).replicas;
+        let start = |replica: &BrokerId| self.bounds(replica.0, id).map(|log| log.start);
+        self.settled_batches(id).await;
+        self.until("they start alike", || {
+            replicas.iter().all(|it| start(it) == start(&replicas[0]))
+        })
+        .await;
+        let logs = self.settled_batches(id).await;
+        for (broker, (start, other)) in replicas.iter().zip(&logs) {
+            let differing = logs[0].1.iter().zip(other).find(|(a, b)| a != b);
+            assert_eq!(differing.map(|(batch, _)| BatchHeader::parse(batch)), None, "on {broker}");
+            assert_eq!((*start, other.len()), (logs[0].0, logs[0].1.len()));
         }
     }
 }

@@ -1,8 +1,5 @@
 //! Committed offsets, while coordinators fail.
 
-use std::cell::Cell;
-use std::collections::BTreeSet;
-
 use chiplog_core::group::OFFSETS_TOPIC;
 use chiplog_core::request::*;
 use chiplog_core::{ErrorCode, Offset, PartitionId};
@@ -10,7 +7,6 @@ use chiplog_storage::Platform;
 use chiplog_storage::sim::seeds;
 use futures::future::join;
 
-use super::faults::Nemesis;
 use super::harness::{Cluster, host_name, on_cluster};
 use crate::world::Client;
 
@@ -50,7 +46,7 @@ async fn ask(client: Option<Client>, action: GroupAction) -> Result<GroupReply, 
     ask_about(&mut client.ok_or(ErrorCode::RequestTimedOut)?, "g", action).await
 }
 
-async fn ask_about(
+pub async fn ask_about(
     client: &mut Client,
     group: &str,
     action: GroupAction,
@@ -256,86 +252,5 @@ fn no_client_can_write_trim_grow_or_delete_the_offsets_topic_or_end_its_compacti
             assert!(matches!(reply, Response::Refused(why) if why.code == ErrorCode::InvalidTopic));
         }
         cluster.alter(leader, OFFSETS_TOPIC, "min.insync.replicas", "1").await;
-    });
-}
-
-/// What one group's offset may be.
-#[derive(Default)]
-struct Model {
-    acked: Option<i64>,
-    /// A request that got no answer may be carried out at any later time.
-    doubtful: BTreeSet<Option<i64>>,
-}
-
-impl Model {
-    /// Checks the group's offset, and then commits `next` or deletes the group.
-    async fn step(
-        &mut self,
-        cluster: &Cluster,
-        broker: i32,
-        group: &str,
-        next: Option<i64>,
-    ) -> Option<()> {
-        let client = &mut cluster.connect(broker, None).await?;
-        // A deposed coordinator still answers reads, and can commit nothing.
-        ask_about(client, "g", commit(0)).await.ok()?;
-        let all = GroupAction::Offsets { member: None, partitions: None };
-        let GroupReply::Offsets(all) = ask_about(client, group, all).await.ok()? else { panic!() };
-        let found = all.first().map(|(_, committed)| committed.as_ref().unwrap().offset.0);
-        assert!(
-            found == self.acked || self.doubtful.contains(&found),
-            "{group} is at {found:?}, not {:?}",
-            self.acked
-        );
-
-        let is_new_doubt = self.doubtful.insert(next);
-        match ask_about(client, group, next.map_or(GroupAction::Delete, commit)).await {
-            Ok(GroupReply::Each(results)) => results[0].clone().ok()?,
-            Ok(_) | Err(ErrorCode::GroupIdNotFound) => {}
-            Err(_) => return None,
-        }
-        self.doubtful.retain(|it| !is_new_doubt || *it != next);
-        self.acked = next;
-        Some(())
-    }
-}
-
-#[test]
-fn k1_commits_and_deletions_hold_through_random_faults_while_their_log_is_compacted() {
-    with_groups(6, async |cluster, id| {
-        for (key, value) in [("max.compaction.lag.ms", "500"), ("delete.retention.ms", "0")] {
-            cluster.alter(1, OFFSETS_TOPIC, key, value).await;
-        }
-        let (mut models, is_over, mut sent) = (<[Model; 6]>::default(), Cell::new(false), 0);
-        let mut step = async |place: usize| {
-            sent += 1;
-            let (next, group) = ((cluster.sim.below(4) > 0).then_some(sent), format!("g{place}"));
-            cluster.sleep_ms(cluster.sim.below(100)).await;
-            cluster
-                .within_ms(2000, models[place].step(cluster, cluster.leader(id)?, &group, next))
-                .await?
-        };
-        let load = async {
-            while !is_over.get() {
-                // Some groups rest for long, so that only a compacted segment has them.
-                step(cluster.sim.below(6).min(cluster.sim.below(6)) as usize).await;
-            }
-            for place in 0..6 {
-                let all_tries = async { while step(place).await.is_none() {} };
-                cluster.within_ms(120_000, all_tries).await.expect("the groups are served again");
-            }
-        };
-        let faults = async {
-            Nemesis::new(cluster, &[id], true).run().await;
-            is_over.set(true);
-        };
-        join(load, faults).await;
-
-        cluster.sleep_ms(3000).await;
-        let leader = cluster.broker(cluster.serving_leader(id).await).unwrap();
-        let (start_offset, high_watermark, batches) =
-            (Offset(0), Offset(0), leader.batches(id).await.unwrap());
-        let kept = crate::world::records(&Fetched { start_offset, high_watermark, batches });
-        assert!(kept.len() < kept.last().unwrap().offset.0 as usize, "nothing was compacted");
     });
 }

@@ -18,6 +18,7 @@ use chiplog_storage::sim::Fault;
 use chiplog_storage::{Platform, Priority};
 use futures::future::{Either, join_all, select};
 
+use crate::trace;
 use crate::world::{Client, settings};
 
 /// Of simulated time.
@@ -30,8 +31,8 @@ pub struct Machine {
     pub shards: Cell<usize>,
     pub settings: RefCell<BrokerSettings>,
     directory: Cell<DirectoryId>,
-    /// Once it serves.
-    running: Rc<RefCell<Option<SimBroker>>>,
+    /// Once it serves, or has given up.
+    running: Rc<RefCell<Option<Result<SimBroker, String>>>>,
 }
 
 pub struct Cluster {
@@ -52,6 +53,18 @@ pub fn host_name(id: i32) -> String {
     format!("b{id}")
 }
 
+pub fn topic_request(name: &str, replicas: &[&[i32]], configs: &[(&str, &str)]) -> CreateTopic {
+    CreateTopic {
+        name: name.into(),
+        assignment: replicas
+            .iter()
+            .map(|ids| ids.iter().copied().map(BrokerId).collect())
+            .collect(),
+        configs: configs.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect(),
+        ..Default::default()
+    }
+}
+
 /// Runs `test` on a started cluster with these numbers of shards.
 pub fn on_cluster<T>(
     seed: u64,
@@ -59,17 +72,10 @@ pub fn on_cluster<T>(
     overrides: &[(&str, &str)],
     test: impl AsyncFnOnce(&Cluster) -> T,
 ) -> T {
-    // Shown when a test fails.
-    let log = tracing_subscriber::fmt()
-        .with_test_writer()
-        .without_time()
-        .with_ansi(false)
-        .with_max_level(tracing::Level::DEBUG);
-    let _logging = tracing::subscriber::set_default(log.finish());
     let network = Network::default();
     let sim = network.host("clients", Sim::new(seed));
     let controller = network.host("controller", sim.add_machine());
-    let quorum = IdealQuorum::start(controller, network.clone(), settings(overrides));
+    let quorum = IdealQuorum::start(controller.clone(), network.clone(), settings(overrides));
     let machine = |(id, shards): (i32, &usize)| {
         let mut settings = settings(overrides);
         settings.node_id = BrokerId(id);
@@ -81,7 +87,8 @@ pub fn on_cluster<T>(
             running: Rc::default(),
         }
     };
-    let machines = (1..).zip(shards).map(machine).collect();
+    let machines: Vec<_> = (1..).zip(shards).map(machine).collect();
+    trace::follow(machines.iter().map(|it| it.host.clone()).chain([controller]).collect());
     let cluster = Cluster { sim, network, quorum, machines };
     cluster.sim.run(async {
         join_all(cluster.ids().map(|id| cluster.start(id))).await;
@@ -109,7 +116,11 @@ impl Cluster {
     }
 
     pub fn broker(&self, id: i32) -> Option<SimBroker> {
-        self.machine(id).running.borrow().clone()
+        self.machine(id).running.borrow().as_ref()?.as_ref().ok().cloned()
+    }
+
+    pub fn start_failure(&self, id: i32) -> Option<String> {
+        self.machine(id).running.borrow().as_ref()?.as_ref().err().cloned()
     }
 
     /// Returns at once. The start runs on the machine, and can be killed there.
@@ -120,20 +131,22 @@ impl Cluster {
             (settings.borrow().clone(), shards.get(), directory.get());
         host.spawn(Priority::Live, async move {
             let broker = SimBroker::start(&own, settings, shards, directory, &quorum).await;
-            running.replace(Some(broker.unwrap()));
+            let broker = broker.inspect_err(|error| tracing::error!("cannot start: {error}"));
+            running.replace(Some(broker.map_err(|error| error.to_string())));
         });
     }
 
     pub async fn start(&self, id: i32) {
         self.launch(id);
-        self.until("the broker serves", || self.broker(id).is_some()).await;
+        self.until("the broker serves", || self.machine(id).running.borrow().is_some()).await;
+        assert_eq!(self.start_failure(id), None);
     }
 
     /// SIGKILL. The controller notices at once, if it can reach the machine.
     pub fn kill(&self, id: i32) {
         let Machine { host, running, .. } = self.machine(id);
         host.kill();
-        if let Some(broker) = running.take()
+        if let Some(Ok(broker)) = running.take()
             && !self.network.is_cut(host.name(), "controller")
         {
             self.quorum.note_gone(broker.session());
@@ -148,13 +161,18 @@ impl Cluster {
 
     /// SIGTERM.
     pub async fn stop(&self, id: i32) {
+        self.try_stop(id).await.unwrap();
+    }
+
+    pub async fn try_stop(&self, id: i32) -> Result<(), chiplog_broker::Error> {
         let (broker, (done, stopped)) =
             (self.broker(id).unwrap(), futures::channel::oneshot::channel());
         self.machine(id)
             .host
             .spawn(Priority::Live, async move { drop(done.send(broker.stop().await)) });
-        stopped.await.unwrap().unwrap();
+        let outcome = stopped.await.unwrap();
         self.kill(id);
+        outcome
     }
 
     /// Of a broker that is not running.
@@ -236,7 +254,8 @@ impl Cluster {
 
     /// To the shard that holds the partition.
     pub async fn connect_for(&self, id: i32, partition: PartitionId) -> Option<Client> {
-        let shard = self.partition(partition).slot.shard(self.machine(id).shards.get());
+        let shard =
+            self.quorum.view().partition(partition)?.slot.shard(self.machine(id).shards.get());
         self.connect(id, Some(shard as u16)).await
     }
 
@@ -252,18 +271,7 @@ impl Cluster {
         replicas: &[&[i32]],
         configs: &[(&str, &str)],
     ) -> Vec<PartitionId> {
-        let topic = CreateTopic {
-            name: name.into(),
-            assignment: replicas
-                .iter()
-                .map(|ids| ids.iter().copied().map(BrokerId).collect())
-                .collect(),
-            configs: configs
-                .iter()
-                .map(|(key, value)| (key.to_string(), value.to_string()))
-                .collect(),
-            ..Default::default()
-        };
+        let topic = topic_request(name, replicas, configs);
         let through = self.ids().find(|id| self.broker(*id).is_some()).unwrap();
         self.control(through, ControlRequest::CreateTopic(topic)).await;
         let topic = self.quorum.view().topic_named(name).unwrap().id;

@@ -1,7 +1,7 @@
 //! An idempotent producer and a consumer for one partition, which follow its leaders and check
 //! every answer. The producer is the only one, so record `n` belongs at offset `n`.
 
-use std::cell::{Cell, RefCell};
+use std::cell::Cell;
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
@@ -25,7 +25,6 @@ pub struct Load {
     pub acked: Cell<usize>,
     pub consumed: Cell<usize>,
     last_read: Cell<Option<LeaderEpoch>>,
-    pub trace: RefCell<Vec<String>>,
 }
 
 impl Load {
@@ -35,7 +34,7 @@ impl Load {
             let words = if sim.below(25) == 0 { 9000 } else { 1 + sim.below(300) };
             sim.random().to_le_bytes().repeat(words as usize).into()
         };
-        let (acked, consumed, last_read, trace) = Default::default();
+        let (acked, consumed, last_read) = Default::default();
         Self {
             partition,
             values: (0..records).map(value).collect(),
@@ -43,7 +42,6 @@ impl Load {
             acked,
             consumed,
             last_read,
-            trace,
         }
     }
 
@@ -93,7 +91,6 @@ impl Load {
                 let offset = outcomes[0].result.as_ref().ok()?.base_offset;
                 assert_eq!(offset.0 as usize, sequences.remove(&correlation).unwrap());
                 self.acked.update(|acked| acked.max(offset.0 as usize + 1));
-                self.trace.borrow_mut().push(format!("{:?} acked {offset}", cluster.sim.now()));
             }
             cluster.sleep_ms(cluster.sim.below(self.pause_ms + 1)).await;
         }

@@ -3,7 +3,6 @@
 mod checks;
 pub mod compaction;
 mod elections;
-mod faults;
 pub mod groups;
 pub mod harness;
 mod isr;

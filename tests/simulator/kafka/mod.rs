@@ -19,16 +19,20 @@ use chiplog_net::kafka::protocol::{Decodable, Encodable, HeaderVersion, Request}
 use crate::cluster::harness::{Cluster, host_name};
 use crate::world::Client;
 
-struct Kafka {
+pub struct Kafka {
     client: Client,
-    sent: i32,
-    answered: i32,
+    pub sent: i32,
+    pub answered: i32,
 }
 
 impl Kafka {
     async fn connect(cluster: &Cluster, broker: i32) -> Self {
+        Self::try_connect(cluster, broker).await.unwrap()
+    }
+
+    pub async fn try_connect(cluster: &Cluster, broker: i32) -> Option<Self> {
         let socket = cluster.sim.connect(&Address { host: host_name(broker), port: 9092 }).await;
-        Self { client: Client::new(socket.unwrap()), sent: 0, answered: 0 }
+        Some(Self { client: Client::new(socket.ok()?), sent: 0, answered: 0 })
     }
 
     async fn send_raw(&mut self, key: i16, version: i16, header_version: i16, body: &[u8]) {
@@ -43,14 +47,14 @@ impl Kafka {
         self.client.write(&frame).await;
     }
 
-    async fn send<R: Request>(&mut self, version: i16, request: &R) {
+    pub async fn send<R: Request>(&mut self, version: i16, request: &R) {
         let mut body = Vec::new();
         request.encode(&mut body, version).unwrap();
         self.send_raw(R::KEY, version, R::header_version(version), &body).await;
     }
 
     /// Of the oldest request that has none yet. `None` once the broker has closed the connection.
-    async fn reply<R: Decodable + HeaderVersion>(&mut self, version: i16) -> Option<R> {
+    pub async fn reply<R: Decodable + HeaderVersion>(&mut self, version: i16) -> Option<R> {
         let mut frame = self.client.frame(|bytes| frame_size(bytes, usize::MAX).unwrap()).await?;
         frame.advance(4);
         self.answered += 1;
@@ -69,19 +73,23 @@ impl Kafka {
     }
 }
 
-fn name(topic: &str) -> TopicName {
+pub fn name(topic: &str) -> TopicName {
     TopicName(topic.to_owned().into())
 }
 
 /// To topic `t`.
-fn produce(acks: i16, partition: i32, batch: Bytes) -> ProduceRequest {
+pub fn produce(acks: i16, partition: i32, batch: Bytes) -> ProduceRequest {
     let part = PartitionProduceData::default().with_index(partition).with_records(Some(batch));
     let topic = TopicProduceData::default().with_name(name("t")).with_partition_data(vec![part]);
     ProduceRequest::default().with_timeout_ms(30_000).with_acks(acks).with_topic_data(vec![topic])
 }
 
-/// From topic `t`, each partition at an offset, with no session and no wait.
 fn fetch(cluster: &Cluster, from: &[(i32, i64)]) -> FetchRequest {
+    fetch_from(cluster, "t", from)
+}
+
+/// Each partition at an offset, with no session and no wait.
+pub fn fetch_from(cluster: &Cluster, topic_name: &str, from: &[(i32, i64)]) -> FetchRequest {
     let part = |&(index, offset)| {
         FetchPartition::default()
             .with_partition(index)
@@ -89,11 +97,11 @@ fn fetch(cluster: &Cluster, from: &[(i32, i64)]) -> FetchRequest {
             .with_partition_max_bytes(1 << 20)
     };
     let mut topic = FetchTopic::default()
-        .with_topic(name("t"))
+        .with_topic(name(topic_name))
         .with_partitions(from.iter().map(part).collect());
     topic.topic_id = format!(
         "{:032x}",
-        u128::from_be_bytes(cluster.quorum.view().topic_named("t").unwrap().id.0)
+        u128::from_be_bytes(cluster.quorum.view().topic_named(topic_name).unwrap().id.0)
     )
     .parse()
     .unwrap();

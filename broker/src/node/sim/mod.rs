@@ -1,5 +1,6 @@
 //! A broker on the simulated runtime: the real shards, pipelines and controller.
 
+mod inspect;
 mod quorum;
 
 use std::rc::Rc;

@@ -31,6 +31,7 @@ pub enum Fate {
 }
 
 type Hook = Box<dyn FnMut(BrokerId, &Command) -> Option<Fate>>;
+type Observer = fn(&View, &Record);
 
 /// It has a host of its own, which outlives every broker.
 #[derive(Clone)]
@@ -46,6 +47,7 @@ struct Inner {
     /// Until then there is no controller.
     elected_at: Cell<Duration>,
     hook: RefCell<Option<Hook>>,
+    observer: Cell<Option<Observer>>,
     withheld_from: RefCell<BTreeSet<BrokerId>>,
     warnings: RefCell<Vec<String>>,
 }
@@ -54,7 +56,7 @@ impl IdealQuorum {
     pub fn start(host: Host, network: Network, settings: BrokerSettings) -> Self {
         let (settings, mut view) = (Arc::new(settings), View::default());
         view.apply(Record::FormCluster(ClusterId([1; 16])));
-        let (changed, elected_at, hook, withheld_from, warnings) = Default::default();
+        let (changed, elected_at, hook, observer, withheld_from, warnings) = Default::default();
         let quorum = Self(Rc::new(Inner {
             controller: RefCell::new(Controller::new(settings.clone(), host.now())),
             published: RefCell::new(Published { version: 1, view: Arc::new(view) }),
@@ -64,6 +66,7 @@ impl IdealQuorum {
             changed,
             elected_at,
             hook,
+            observer,
             withheld_from,
             warnings,
         }));
@@ -98,6 +101,17 @@ impl IdealQuorum {
         self.0.hook.replace(Some(Box::new(hook)));
     }
 
+    /// `observer` sees each record, with the metadata from before it.
+    pub fn set_observer(&self, observer: Observer) {
+        self.0.observer.set(Some(observer));
+    }
+
+    pub async fn next_change(&self) {
+        let version = || self.0.published.borrow().version;
+        let before = version();
+        self.0.changed.until_true(|| version() > before).await;
+    }
+
     /// The broker goes on sending heartbeats, and learns nothing.
     pub fn withhold_metadata(&self, from: BrokerId, is_withheld: bool) {
         let mut withheld = self.0.withheld_from.borrow_mut();
@@ -127,10 +141,12 @@ impl IdealQuorum {
     fn commit(&self, mut decision: Decision) -> Answer {
         let mut published = self.0.published.borrow_mut();
         for record in std::mem::take(&mut decision.records) {
+            self.0.observer.get().inspect(|observe| observe(&published.view, &record));
             Arc::make_mut(&mut published.view).apply(record);
             published.version += 1;
             self.0.changed.notify();
         }
+        decision.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.0.warnings.borrow_mut().append(&mut decision.warnings);
         self.0.controller.borrow_mut().complete(decision)
     }

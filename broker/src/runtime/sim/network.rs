@@ -111,6 +111,14 @@ impl Network {
         self.link(from, to).bytes_per_second.set(rate);
     }
 
+    /// Ends every delay and limit of rate.
+    pub fn clear_delays(&self) {
+        for link in self.0.hosts.borrow().values().flat_map(|host| host.links.values()) {
+            link.delay.take();
+            link.bytes_per_second.take();
+        }
+    }
+
     /// Written, whether or not they arrived.
     pub fn bytes_sent(&self, from: &str, to: &str) -> u64 {
         self.link(from, to).bytes_sent.get()

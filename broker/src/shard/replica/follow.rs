@@ -263,6 +263,7 @@ impl<E: Env> Replica<E> {
             let (name, lost) = (self.name(), log.high_watermark - end);
             tracing::warn!("{name}: dropping {lost} committed record(s) that its new leader lacks");
         }
+        tracing::debug!("{} has diverged, and is cut from {} to {end}", self.name(), log.end);
         self.cut(shard, async move |replica| {
             replica.store.truncate(replica.log, end).await.map(drop)
         });
@@ -280,6 +281,10 @@ impl<E: Env> Replica<E> {
         if offset < Offset(0) || (log.end > leaders_start && log.start < log.end) {
             return Err(Setback::Misfit);
         }
+        tracing::debug!(
+            "{} is behind its leader's start, and begins afresh at {offset}",
+            self.name()
+        );
         self.cut(shard, async move |replica| {
             replica.store.restart(replica.log, offset, producers).await
         });
