@@ -209,7 +209,11 @@ fn a_frame_that_trickles_in_loses_its_place_when_others_need_it() {
         };
         let write = async {
             world.sleep_ms(60_000).await;
-            assert_serves(&world, partition).await;
+            let (began, large) = (world.sim.now(), world.batch(&[&[0; 600_000]], None));
+            let request = produce_request(Acks::All, &vec![(partition, large); 4]);
+            let Response::Produce(outcomes) = good.call(request).await else { panic!() };
+            assert!(outcomes.iter().all(|outcome| outcome.result.is_ok()));
+            assert!(world.sim.now() - began < Duration::from_secs(1));
         };
         futures::future::select(Box::pin(write), Box::pin(trickle)).await;
         assert_eq!(goodbye(&mut slow).await, ErrorCode::RequestTimedOut);

@@ -7,6 +7,7 @@ mod crashes;
 mod failures;
 mod hostile;
 mod kafka;
+mod overload;
 mod random;
 mod reads;
 mod trace;

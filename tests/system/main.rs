@@ -10,6 +10,7 @@ mod dev;
 mod groups;
 mod harness;
 mod kafka;
+mod overload;
 mod process;
 mod quorum;
 mod repair;

@@ -1,7 +1,6 @@
 //! Reads by offset.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use bytes::Bytes;
 use chiplog_core::Refusal;
@@ -9,40 +8,68 @@ use chiplog_core::batch::BatchError;
 use chiplog_core::request::{FetchPartition, FetchRequest, Fetched, Outcome};
 
 use super::scatter::scatter;
+use crate::frontend::Use;
 use crate::runtime::Env;
 use crate::shard::{MAX_REPLY_BYTES, Shard};
 
-const RECHECK_AFTER: Duration = Duration::from_millis(20);
+/// However little is asked for, a read may bring a whole batch.
+const USUAL_MAX_BATCH_BYTES: usize = 1 << 20;
+/// In a reply, beside its records.
+const PARTITION_BYTES: usize = 64;
 
-/// `reply` is called while the memory for the reply is still reserved.
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
     request: FetchRequest,
     uncompressed: bool,
-    reply: impl FnOnce(Vec<Outcome<Fetched>>),
-) {
+) -> Vec<Outcome<Fetched>> {
     let wanted = shard.node.settings.max_fetch_bytes.min(request.max_bytes as usize);
-    let max_bytes = shard.budgets.reply_bytes(wanted);
-    let _reserved = shard.budgets.fetching.take(max_bytes).await;
-    let mut outcomes =
-        read(shard, request, shard.budgets.reply_bytes(max_bytes), uncompressed).await;
-    if !uncompressed {
-        return reply(outcomes);
+    read_within_budget(shard, wanted, async |max_bytes| {
+        let mut outcomes = read(shard, &request.partitions, max_bytes, uncompressed).await;
+        if uncompressed {
+            Box::pin(inflate_all(shard, &mut outcomes)).await;
+        }
+        let batches = outcomes.iter().flat_map(|it| &it.result).flat_map(|it| &it.batches);
+        (batches.map(Bytes::len).sum::<usize>() + outcomes.len() * PARTITION_BYTES, outcomes)
+    })
+    .await
+}
+
+/// `read` gets a limit, and returns a reply with its size. One that there is no memory for is
+/// dropped, and read again when there is, so that nothing is held during the wait.
+pub(crate) async fn read_within_budget<E: Env, T>(
+    shard: &Shard<E>,
+    wanted_bytes: usize,
+    read: impl AsyncFn(usize) -> (usize, T),
+) -> T {
+    let (budgets, pool) = (&shard.budgets, &shard.budgets.connections);
+    let mut max_bytes = budgets.reply_bytes(wanted_bytes);
+    let mut hold = pool.take(Use::Reading, max_bytes.max(USUAL_MAX_BATCH_BYTES)).await;
+    let mut granted_bytes = 0;
+    loop {
+        max_bytes = budgets.reply_bytes(max_bytes);
+        let (size, reply) = read(max_bytes).await;
+        if size <= granted_bytes || pool.admits_reply(size) {
+            return reply;
+        }
+        drop((reply, hold));
+        // Doubled from the second time on, so that a growing partition cannot keep it here.
+        granted_bytes = size.max(2 * granted_bytes);
+        max_bytes = max_bytes.min(size);
+        hold = pool.take(Use::reply(granted_bytes), granted_bytes).await;
     }
-    // A small batch can grow a thousandfold, so this waits for earlier replies to be read.
+}
+
+async fn inflate_all<E: Env>(shard: &Shard<E>, outcomes: &mut [Outcome<Fetched>]) {
+    // A small batch can grow a thousandfold.
     let _one_at_a_time = shard.budgets.unpacking.take(1).await;
-    while shard.budgets.too_much_is_unsent() {
-        shard.env.sleep(RECHECK_AFTER).await;
-    }
     let mut taken_bytes = 0;
-    for Outcome { result, .. } in &mut outcomes {
+    for Outcome { result, .. } in outcomes {
         if let Ok(fetched) = result
             && let Err(error) = inflate(shard, &mut fetched.batches, &mut taken_bytes).await
         {
             *result = Err(error.into());
         }
     }
-    reply(outcomes);
 }
 
 /// Keeps batches until the reply is full.
@@ -64,14 +91,15 @@ async fn inflate<E: Env>(
 
 async fn read<E: Env>(
     shard: &Shard<E>,
-    request: FetchRequest,
+    partitions: &[FetchPartition],
     max_bytes: usize,
     is_plain: bool,
 ) -> Vec<Outcome<Fetched>> {
     let read = async move |owner: Rc<Shard<E>>, partitions, shards: usize| {
         read_all(&owner, partitions, max_bytes / shards, is_plain).await
     };
-    let mut outcomes = scatter(shard, request.partitions, |wanted| wanted.partition, read).await;
+    let mut outcomes =
+        scatter(shard, partitions.iter().copied(), |wanted| wanted.partition, read).await;
 
     // Each shard may have gone over its share for one batch, and only the reply's first may.
     let mut taken_bytes = 0;

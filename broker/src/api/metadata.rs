@@ -14,11 +14,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Caller;
 use crate::control::ControlCall;
+use crate::frontend::Use;
 use crate::runtime::Env;
 use crate::shard::Shard;
 
 /// One request creates no more than this; asking again creates the next ones.
 const MAX_AUTO_CREATED: usize = 100;
+/// What a topic, or a partition, takes in a reply, roughly.
+const ITEM_BYTES: usize = 80;
 
 pub(super) async fn describe<E: Env>(
     shard: &Shard<E>,
@@ -37,6 +40,11 @@ pub(super) async fn describe<E: Env>(
         }
     }
 
+    let size = reply_bytes(&shard.topics.borrow().view, names.as_deref());
+    let pool = &shard.budgets.connections;
+    if !pool.admits_reply(size) {
+        drop(pool.take(Use::reply(size), size).await);
+    }
     let view = shard.topics.borrow().view.clone();
     let names = names.unwrap_or_else(|| view.topics().map(|topic| topic.name.clone()).collect());
     let describe_one = |name: String| {
@@ -48,6 +56,15 @@ pub(super) async fn describe<E: Env>(
         brokers: view.live_brokers().filter_map(|it| describe_broker(it, caller)).collect(),
         topics: names.into_iter().map(describe_one).collect(),
     })
+}
+
+fn reply_bytes(view: &View, names: Option<&[String]>) -> usize {
+    let size = |name: &str, partitions: usize| name.len() + (1 + partitions) * ITEM_BYTES;
+    let partitions_of = |name| view.topic_named(name).map_or(0, |topic| topic.partitions.len());
+    match names {
+        Some(names) => names.iter().map(|name| size(name, partitions_of(name))).sum(),
+        None => view.topics().map(|topic| size(&topic.name, topic.partitions.len())).sum(),
+    }
 }
 
 /// Returns why those that could not be made were not.

@@ -20,6 +20,7 @@ use chiplog_core::request::{Permission, Principal, Request, Response};
 use chiplog_storage::{Priority, Slots};
 
 pub(crate) use answers::Answer;
+pub(crate) use fetch::read_within_budget;
 pub(crate) use log_dirs::{LogDir, log_dirs};
 pub(crate) use metadata::{delete_by_id, rehearse};
 pub(crate) use offsets::{EpochLookup, epoch_ends};
@@ -103,36 +104,44 @@ pub(crate) async fn dispatch<E: Env>(
     }
     let (place, caller) = (caller.open_requests.take(1).await, caller.clone());
     shard.spawn(Priority::Live, async move |shard| {
-        match request {
-            Request::Produce(_) => unreachable!("handled above"),
-            Request::Fetch(request) => {
-                let reply = |outcomes| reply(Response::Fetch(outcomes));
-                fetch::handle(&shard, request, wishes.uncompressed, reply).await;
-            }
-            Request::ListOffsets(lookups) => {
-                reply(Response::ListOffsets(offsets::list(&shard, lookups).await))
-            }
-            Request::Trim(trims) => reply(Response::Trim(offsets::trim(&shard, trims).await)),
-            Request::Metadata(request) => reply(metadata::describe(&shard, &caller, request).await),
-            Request::DescribeConfig { topic } => reply(metadata::describe_config(&shard, &topic)),
-            Request::DescribeCluster => reply(cluster::describe(&shard, &caller).await),
-            Request::FindCoordinator { group } => reply(
-                groups::find(&shard, &caller, &group)
-                    .await
-                    .map_or_else(Response::Refused, Response::Coordinator),
-            ),
-            Request::ListGroups => {
-                reply(groups::list(&shard).await.map_or_else(Response::Refused, Response::Groups))
-            }
-            Request::Group(request) => reply(
-                groups::ask(&shard, &caller, *request)
-                    .await
-                    .map_or_else(Response::Refused, Response::Group),
-            ),
-            Request::Control(request) => {
-                reply(metadata::command(&shard, Command::Client(request)).await)
-            }
+        if !matches!(request, Request::Fetch(_) | Request::Metadata(_)) {
+            shard.budgets.connections.until_not_overdrawn().await;
         }
+        reply(answer(&shard, &caller, request, wishes).await);
         drop(place);
     });
+}
+
+/// Anything but a write. The reply must be queued before the next await, since it was made when
+/// there was memory for it.
+pub(crate) async fn answer<E: Env>(
+    shard: &Shard<E>,
+    caller: &Caller,
+    request: Request,
+    wishes: Wishes,
+) -> Response {
+    if let Err(refusal) = caller.authorize(request.permission()) {
+        return Response::Refused(refusal);
+    }
+    match request {
+        Request::Produce(_) => unreachable!("a write is dispatched"),
+        Request::Fetch(request) => {
+            Response::Fetch(fetch::handle(shard, request, wishes.uncompressed).await)
+        }
+        Request::ListOffsets(lookups) => Response::ListOffsets(offsets::list(shard, lookups).await),
+        Request::Trim(trims) => Response::Trim(offsets::trim(shard, trims).await),
+        Request::Metadata(request) => metadata::describe(shard, caller, request).await,
+        Request::DescribeConfig { topic } => metadata::describe_config(shard, &topic),
+        Request::DescribeCluster => cluster::describe(shard, caller).await,
+        Request::FindCoordinator { group } => groups::find(shard, caller, &group)
+            .await
+            .map_or_else(Response::Refused, Response::Coordinator),
+        Request::ListGroups => {
+            groups::list(shard).await.map_or_else(Response::Refused, Response::Groups)
+        }
+        Request::Group(request) => groups::ask(shard, caller, *request)
+            .await
+            .map_or_else(Response::Refused, Response::Group),
+        Request::Control(request) => metadata::command(shard, Command::Client(request)).await,
+    }
 }

@@ -5,11 +5,14 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use chiplog_core::batch::{BatchError, MAX_INFLATED_BYTES, Rules, Step, ValidBatch, Validation};
+use chiplog_core::batch::{
+    BatchError, BatchHeader, Compression, MAX_INFLATED_BYTES, Rules, Step, ValidBatch, Validation,
+};
 use chiplog_core::controller::check_not_internal;
 use chiplog_core::request::{Acks, Outcome, ProduceRequest, Produced};
 use chiplog_core::{PartitionId, Refusal, Timestamp};
 use chiplog_storage::Priority;
+use futures::FutureExt;
 use futures::channel::oneshot;
 
 use super::answers::{Answer, Answers};
@@ -18,6 +21,10 @@ use crate::shard::{LocalTopic, Shard};
 
 /// All of one request's batches together may decompress to this much.
 const MAX_REQUEST_INFLATED_BYTES: usize = 4 * MAX_INFLATED_BYTES;
+/// A batch that decompresses to more waits for others of its kind.
+const LITTLE_INFLATED_BYTES: usize = 2 << 20;
+/// A larger request is forwarded in parts, or all of it would be held twice.
+const MAX_FORWARDED_BYTES: usize = 2 << 20;
 
 /// One request's batches for one other shard.
 #[derive(Default)]
@@ -36,7 +43,7 @@ pub(super) async fn handle<E: Env>(
     let acks = request.acks;
     let mut elsewhere = BTreeMap::<usize, Forwarded>::new();
     let mut inflatable_bytes = MAX_REQUEST_INFLATED_BYTES;
-    let now = shard.env.wall_clock();
+    let (now, mut copied_bytes) = (shard.env.wall_clock(), 0);
     for batch in request.batches {
         let (id, answer) = (batch.partition, answers.expect(batch.partition));
         let checked = async {
@@ -51,14 +58,21 @@ pub(super) async fn handle<E: Env>(
             }
             Ok((batch, owner)) => {
                 let forwarded = elsewhere.entry(owner).or_default();
+                copied_bytes += batch.header().size_bytes;
                 forwarded.batches.push((id, batch));
                 forwarded.answers.push(answer);
             }
             Err(refusal) => answer.give(Err(refusal)),
         }
+        if copied_bytes > MAX_FORWARDED_BYTES {
+            copied_bytes = 0;
+            while let Some((owner, forwarded)) = elsewhere.pop_first() {
+                forward(shard, owner, acks, patience, forwarded).await;
+            }
+        }
         shard.env.yield_if_needed().await;
     }
-    for (owner, forwarded) in elsewhere {
+    while let Some((owner, forwarded)) = elsewhere.pop_first() {
         forward(shard, owner, acks, patience, forwarded).await;
     }
 }
@@ -86,23 +100,62 @@ async fn validate<E: Env>(
         earliest: Timestamp(earliest),
         latest: Timestamp(latest),
     };
-    let mut validation = Validation::begin(bytes, rules)?;
-    let _one_at_a_time = match validation.is_compressed() {
-        true if *inflatable_bytes == 0 => {
-            return Err(BatchError::InflatesTooFar(MAX_REQUEST_INFLATED_BYTES));
-        }
-        true => Some(shard.budgets.inflating.take(1).await),
-        false => None,
+    let codec = BatchHeader::parse(&bytes).and_then(|header| header.compression());
+    let checked = if codec.is_ok_and(|codec| codec != Compression::None) {
+        Box::pin(validate_compressed(shard, bytes, rules, inflatable_bytes)).await
+    } else {
+        let mut validation = Validation::begin(bytes, rules)?;
+        run(shard, &mut validation, usize::MAX).await.expect("it has no limit")
     };
-    let checked = loop {
-        match validation.step() {
-            Ok(Step::Unfinished) => shard.env.yield_if_needed().await,
-            Ok(Step::Valid(batch)) => break Ok(batch),
-            Err(error) => break Err(error),
+    checked.inspect(|batch| warn_if_expired(topic, batch.header().max_timestamp, now))
+}
+
+/// A decoder is large, so none is made before its turn.
+async fn validate_compressed<E: Env>(
+    shard: &Shard<E>,
+    bytes: Bytes,
+    rules: Rules,
+    inflatable_bytes: &mut usize,
+) -> Result<ValidBatch, BatchError> {
+    if *inflatable_bytes == 0 {
+        return Err(BatchError::InflatesTooFar(MAX_REQUEST_INFLATED_BYTES));
+    }
+    let first_turn = shard.budgets.inflating_little.take(1).await;
+    let mut validation = Validation::begin(bytes.clone(), rules)?;
+    let checked = match run(shard, &mut validation, LITTLE_INFLATED_BYTES).await {
+        Some(checked) => checked,
+        None => {
+            drop(first_turn);
+            let _turn = match shard.budgets.inflating.take(1).now_or_never() {
+                Some(turn) => turn,
+                None => {
+                    drop(validation);
+                    let turn = shard.budgets.inflating.take(1).await;
+                    validation = Validation::begin(bytes, rules)?;
+                    turn
+                }
+            };
+            run(shard, &mut validation, usize::MAX).await.expect("it has no limit")
         }
     };
     *inflatable_bytes = inflatable_bytes.saturating_sub(validation.inflated_bytes());
-    checked.inspect(|batch| warn_if_expired(topic, batch.header().max_timestamp, now))
+    checked
+}
+
+/// `None` as soon as it has decompressed more than `max_inflated_bytes`.
+async fn run<E: Env>(
+    shard: &Shard<E>,
+    validation: &mut Validation,
+    max_inflated_bytes: usize,
+) -> Option<Result<ValidBatch, BatchError>> {
+    while validation.inflated_bytes() <= max_inflated_bytes {
+        match validation.step() {
+            Ok(Step::Unfinished) => shard.env.yield_if_needed().await,
+            Ok(Step::Valid(batch)) => return Some(Ok(batch)),
+            Err(error) => return Some(Err(error)),
+        }
+    }
+    None
 }
 
 /// Seconds sent as milliseconds make data vanish within minutes, and nothing else would say why.

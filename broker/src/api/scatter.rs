@@ -13,13 +13,14 @@ use crate::shard::Shard;
 /// `work` gets one shard's items, and how many shards are involved. It returns a result for each.
 pub(super) async fn scatter<E: Env, Item: Send + 'static, T: Send + 'static>(
     shard: &Shard<E>,
-    items: Vec<Item>,
+    items: impl IntoIterator<Item = Item, IntoIter: ExactSizeIterator>,
     partition_of: fn(&Item) -> PartitionId,
     work: impl AsyncFnOnce(Rc<Shard<E>>, Vec<Item>, usize) -> Vec<Result<T, Refusal>>
     + Clone
     + Send
     + 'static,
 ) -> Vec<Outcome<T>> {
+    let items = items.into_iter();
     let mut by_owner = BTreeMap::<usize, Vec<Item>>::new();
     let mut owners = Vec::with_capacity(items.len());
     let mut named = FxHashSet::default();

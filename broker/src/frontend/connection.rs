@@ -12,13 +12,15 @@ use futures::future::{Either, select};
 
 use super::feed::Feed;
 use super::inbox::{Arrival, Inbox};
-use super::outbox::Outbox;
+use super::outbox::{Outbox, owed_for_write};
 use crate::api::{self, Caller, Wishes};
 use crate::runtime::Env;
 use crate::shard::Shard;
 
 /// The connection is not read while this many of its requests wait for their replies.
 const MAX_OWED_REPLIES: usize = 16_384;
+/// The task that answers a request other than a write.
+const TASK_BYTES: usize = 2 << 10;
 
 struct Connection<E: Env> {
     shard: Rc<Shard<E>>,
@@ -61,7 +63,7 @@ impl<E: Env> Connection<E> {
         let (mut inbox, outbox, shard) =
             (Inbox::new(frame_size), self.outbox.clone(), self.shard.clone());
         loop {
-            let may_read = || outbox.has_room() && outbox.owed_replies() < MAX_OWED_REPLIES;
+            let may_read = || outbox.may_take_request() && outbox.owed_replies() < MAX_OWED_REPLIES;
             outbox.changed.until_true(|| may_read() || !outbox.is_open()).await;
             let arrival = {
                 let (closed, next) = (pin!(outbox.closed()), pin!(inbox.next(&shard, socket)));
@@ -71,8 +73,10 @@ impl<E: Env> Connection<E> {
                 }
             };
             match arrival {
-                Arrival::Frame(frame, _budget) => {
-                    self.handle(ClientMessage::decode(frame, shard.env.wall_clock())?).await?;
+                Arrival::Frame(frame, _hold) => {
+                    let size = frame.len();
+                    self.handle(ClientMessage::decode(frame, shard.env.wall_clock())?, size)
+                        .await?;
                 }
                 Arrival::Idle if self.feed.as_ref().is_some_and(|feed| !feed.is_empty()) => {}
                 Arrival::Idle | Arrival::Closed => return Ok(()),
@@ -81,14 +85,14 @@ impl<E: Env> Connection<E> {
         }
     }
 
-    async fn handle(&mut self, message: ClientMessage) -> Result<(), Refusal> {
+    async fn handle(&mut self, message: ClientMessage, frame_bytes: usize) -> Result<(), Refusal> {
         match message {
             ClientMessage::Request { correlation, request, format } => {
-                self.start(correlation, request, format).await;
+                self.start(correlation, request, format, frame_bytes).await;
             }
             ClientMessage::Subscribe(subscriptions) => {
                 self.caller.authorize(Permission::Read)?;
-                self.feed().subscribe(subscriptions).await;
+                Box::pin(self.feed().subscribe(subscriptions)).await;
             }
             ClientMessage::Unsubscribe(partitions) => self.feed().unsubscribe(&partitions),
             ClientMessage::Credit { bytes } => self.feed().add_credit(bytes),
@@ -100,19 +104,32 @@ impl<E: Env> Connection<E> {
         self.feed.get_or_insert_with(|| Feed::start(self.shard.clone(), self.outbox.clone()))
     }
 
-    async fn start(&self, correlation: u32, request: Request, format: RecordFormat) {
+    async fn start(
+        &self,
+        correlation: u32,
+        request: Request,
+        format: RecordFormat,
+        frame_bytes: usize,
+    ) {
         let unanswered =
             matches!(&request, Request::Produce(produce) if produce.acks == Acks::None);
         let outbox = self.outbox.clone();
-        outbox.owe_reply();
+        let owed_bytes = match &request {
+            Request::Produce(produce) => owed_for_write(produce.batches.len()),
+            _ => TASK_BYTES + 2 * frame_bytes,
+        };
+        outbox.owe_reply(owed_bytes);
         let reply = move |response| {
             if unanswered {
                 // Closing is the only way left to tell such a producer that it is losing records.
                 first_refusal(response).into_iter().for_each(|refusal| outbox.say_goodbye(refusal));
-                return outbox.pay_reply(None);
+                return outbox.pay_reply(owed_bytes, None);
             }
 
-            outbox.pay_reply(Some(&ServerMessage::Reply { correlation, response, format }));
+            outbox.pay_reply(
+                owed_bytes,
+                Some(&ServerMessage::Reply { correlation, response, format }),
+            );
         };
         let wishes = Wishes { uncompressed: format == RecordFormat::Plain, patience: None };
         api::dispatch(&self.shard, &self.caller, request, wishes, reply).await;

@@ -15,6 +15,8 @@ use chiplog_storage::Priority;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outbox::Outbox;
+use super::pool::Use;
+use crate::api::read_within_budget;
 use crate::runtime::Env;
 use crate::shard::{Shard, Watcher};
 
@@ -28,6 +30,12 @@ struct Position {
     /// A subscription ends with the epoch that it began in.
     epochs: ReaderEpochs,
     token: u32,
+}
+
+type Read = Result<(Fetched, Offset), Refusal>;
+
+fn size_bytes(read: &Read) -> usize {
+    read.iter().flat_map(|(fetched, _)| &fetched.batches).map(|batch| batch.len()).sum()
 }
 
 #[derive(Default)]
@@ -79,6 +87,7 @@ impl<E: Env> Feed<E> {
     /// Each gets a first push at once, credit or not: its bounds, or why it cannot be read.
     pub(super) async fn subscribe(self: &Rc<Self>, subscriptions: Vec<Subscription>) {
         for some in subscriptions.chunks(MAX_PUSH_PARTITIONS) {
+            self.shard.budgets.connections.until_not_overdrawn().await;
             let greet = |&Subscription { partition, offset, epochs, token }| {
                 let replica = self.shard.replica(partition);
                 let leader = replica.as_ref().ok().map(|replica| replica.leader_epoch());
@@ -134,39 +143,57 @@ impl<E: Env> Feed<E> {
     }
 
     async fn push_live(&self) {
+        let mut granted = None;
         while let Some(first) = self.next_in(|queues| &mut queues.live).await {
-            let (mut pushes, mut next) = (Vec::new(), Some(first));
+            let (mut pushes, mut next, mut lacking_bytes) = (Vec::new(), Some(first), None);
             let credit_at_end = self.credit_bytes.get() - self.room_bytes() as i64;
             while let Some(id) = next.take() {
-                pushes.extend(self.read_live(id));
+                match self.read_live(id, granted.take().unwrap_or(0)) {
+                    Ok(pushed) => pushes.extend(pushed),
+                    Err(size) => {
+                        self.queues.borrow_mut().live.push_front(id);
+                        lacking_bytes = Some(size);
+                        break;
+                    }
+                }
                 if self.credit_bytes.get() > credit_at_end && pushes.len() < MAX_PUSH_PARTITIONS {
                     next = self.queues.borrow_mut().live.pop_front();
                 }
             }
             if !pushes.is_empty() {
                 self.outbox.send(&ServerMessage::Push(pushes));
+            } else if let Some(size) = lacking_bytes {
+                drop(self.shard.budgets.connections.take(Use::reply(size), size).await);
+                granted = Some(size);
+                continue;
             }
             self.shard.env.yield_if_needed().await;
         }
     }
 
-    fn read_live(&self, id: PartitionId) -> Option<Pushed> {
+    /// The error is the size of a push that there is no memory for.
+    fn read_live(&self, id: PartitionId, granted_bytes: usize) -> Result<Option<Pushed>, usize> {
         let Some(position) = self.position(id) else {
             self.queues.borrow_mut().busy.remove(&id);
-            return None;
+            return Ok(None);
         };
+        let most = if granted_bytes > 0 { granted_bytes } else { MAX_PUSH_BYTES };
         let replica = self.shard.replica(id);
         let read = replica.and_then(|replica| {
-            replica.read_cached(position.offset, position.epochs, self.room_bytes(), true)
+            replica.read_cached(position.offset, position.epochs, self.room_bytes().min(most), true)
         });
         let Some(read) = read.transpose() else {
             self.queues.borrow_mut().behind.push_back(id);
             self.outbox.changed.notify();
-            return None;
+            return Ok(None);
         };
+        let size = size_bytes(&read);
+        if size > granted_bytes && !self.shard.budgets.connections.admits_reply(size) {
+            return Err(size);
+        }
         self.queues.borrow_mut().busy.remove(&id);
         let has_news = !read.as_ref().is_ok_and(|(fetched, _)| fetched.batches.is_empty());
-        has_news.then(|| self.pushed(id, position, read))
+        Ok(has_news.then(|| self.pushed(id, position, read)))
     }
 
     async fn push_behind(&self) {
@@ -178,9 +205,13 @@ impl<E: Env> Feed<E> {
             // Half is reserved for this read, and live partitions keep the other half meanwhile.
             let room = self.room_bytes().min(self.credit_bytes.get() as usize / 2);
             self.credit_bytes.set(self.credit_bytes.get() - room as i64);
-            let read = async {
-                self.shard.replica(id)?.read(position.offset, position.epochs, room, true).await
-            }
+            let read = Box::pin(read_within_budget(&self.shard, room, async |room| {
+                let read = match self.shard.replica(id) {
+                    Ok(replica) => replica.read(position.offset, position.epochs, room, true).await,
+                    Err(refusal) => Err(refusal),
+                };
+                (size_bytes(&read), read)
+            }))
             .await;
             self.add_credit(room as u32);
 
@@ -195,16 +226,10 @@ impl<E: Env> Feed<E> {
     }
 
     /// Takes note of a read that is about to be sent.
-    fn pushed(
-        &self,
-        id: PartitionId,
-        from: Position,
-        read: Result<(Fetched, Offset), Refusal>,
-    ) -> Pushed {
+    fn pushed(&self, id: PartitionId, from: Position, read: Read) -> Pushed {
         match &read {
             Ok((fetched, next)) => {
-                let size_bytes: usize = fetched.batches.iter().map(|batch| batch.len()).sum();
-                self.credit_bytes.set(self.credit_bytes.get() - size_bytes as i64);
+                self.credit_bytes.set(self.credit_bytes.get() - size_bytes(&read) as i64);
                 self.queues.borrow_mut().positions.insert(id, Position { offset: *next, ..from });
                 if *next < fetched.high_watermark {
                     self.partition_changed(id);

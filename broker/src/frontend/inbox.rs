@@ -1,29 +1,27 @@
-//! Cuts what a socket delivers into frames. A length prefix alone takes no memory: a large frame
-//! gets its share of the budget once a full read of it is here, and must then keep arriving.
+//! Cuts what a socket delivers into frames. A length prefix alone takes no memory. A frame that one
+//! read does not complete gets all of its size from the pool, and must then keep arriving.
 
 use std::future::poll_fn;
-use std::task::{Poll, ready};
+use std::task::Poll;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
 use chiplog_core::{ErrorCode, Refusal};
 use chiplog_net::WireError;
-use chiplog_storage::Permit;
 
-use super::READ_BYTES;
+use super::pace::{Pace, report_closing};
+use super::pool::{Hold, Use};
+use super::{FREE_BYTES, READ_BYTES};
 use crate::runtime::{Env, Socket, within};
 use crate::shard::Shard;
 
 /// For the next byte, in the middle of a frame.
 const STALL_PATIENCE: Duration = Duration::from_secs(10);
-/// A frame that holds budget which others wait for must arrive this fast, after the grace.
-const MIN_BYTES_PER_SECOND: usize = 1 << 20;
 const GRACE: Duration = Duration::from_secs(2);
-const RECHECK_AFTER: Duration = Duration::from_millis(500);
 
 pub(super) enum Arrival {
-    /// A large frame comes with its share of the shard's budget.
-    Frame(Bytes, Option<Permit>),
+    /// With the frame's memory, unless it shares that with frames that follow.
+    Frame(Bytes, Option<Hold>),
     /// Nothing for `connections.max.idle.ms`.
     Idle,
     Closed,
@@ -34,66 +32,118 @@ type FrameSize = fn(&[u8], usize) -> Result<Option<usize>, WireError>;
 
 pub(super) struct Inbox {
     buffered: BytesMut,
+    /// For the allocation behind `buffered`, unless that is small.
+    hold: Option<Hold>,
     frame_size: FrameSize,
+}
+
+/// A frame that has its memory, and lacks some of its bytes.
+struct Partial {
+    bytes: Vec<u8>,
+    hold: Hold,
+}
+
+impl Partial {
+    fn missing_bytes(&self) -> usize {
+        self.hold.bytes() - self.bytes.len()
+    }
 }
 
 impl Inbox {
     pub(super) fn new(frame_size: FrameSize) -> Self {
-        Self { buffered: BytesMut::new(), frame_size }
+        Self { buffered: BytesMut::new(), hold: None, frame_size }
     }
 
+    /// Once this has been cancelled, the inbox is of no more use.
     pub(super) async fn next<E: Env>(
         &mut self,
         shard: &Shard<E>,
         socket: &E::Socket,
     ) -> Result<Arrival, Refusal> {
-        let settings = &shard.node.settings;
-        let (mut permit, mut permitted_at, mut stalled) = (None, Duration::ZERO, Duration::ZERO);
+        let (settings, pool) = (&shard.node.settings, &shard.budgets.connections);
+        let (mut partial, mut pace) = (None::<Partial>, Pace::default());
         loop {
-            let size = (self.frame_size)(&self.buffered, settings.max_request_bytes)?;
-            match size {
-                Some(size) if self.buffered.len() >= size => {
-                    let frame = self.buffered.split_to(size).freeze();
-                    if self.buffered.is_empty() || permit.is_some() {
-                        self.buffered = BytesMut::from(&self.buffered[..]);
-                    }
-                    return Ok(Arrival::Frame(frame, permit));
+            if let Some(whole) = partial.take_if(|partial| partial.missing_bytes() == 0) {
+                return Ok(Arrival::Frame(whole.bytes.into(), Some(whole.hold)));
+            }
+            match (self.frame_size)(&self.buffered, settings.max_request_bytes)? {
+                Some(size) if self.buffered.len() >= size => return Ok(self.cut(size)),
+                Some(size) if self.buffered.len() >= FREE_BYTES => {
+                    let hold = pool.take(Use::frame(size), size).await;
+                    let mut bytes = Vec::with_capacity(size);
+                    bytes.extend_from_slice(&std::mem::take(&mut self.buffered));
+                    (partial, self.hold) = (Some(Partial { bytes, hold }), None);
                 }
-                Some(size) if permit.is_none() && self.buffered.len() >= READ_BYTES => {
-                    permit = Some(shard.budgets.large_frames.take(size).await);
-                    permitted_at = shard.env.now();
-                    self.buffered.reserve(size + READ_BYTES - self.buffered.len());
-                }
+                _ if self.hold.take().is_some() => self.buffered = self.buffered[..].into(),
                 _ => {}
             }
-            let between_frames = self.buffered.is_empty();
-            let patience = if between_frames { settings.connection_idle } else { RECHECK_AFTER };
-            match within(&shard.env, patience, self.read(shard, socket)).await {
-                Some(false) => return Ok(Arrival::Closed),
-                Some(true) => stalled = Duration::ZERO,
+            let between_frames = self.buffered.is_empty() && partial.is_none();
+            let held_bytes = partial.as_ref().map_or(self.buffered.len(), |it| it.hold.bytes());
+            let patience = match between_frames {
+                true => settings.connection_idle,
+                false => Pace::recheck_after(pool, held_bytes),
+            };
+            let mut waiting_since = None;
+            let read = poll_fn(|context| {
+                let read = self.poll_read(shard, socket, partial.as_mut(), context);
+                if read.is_pending() && !between_frames {
+                    waiting_since.get_or_insert_with(|| shard.env.now());
+                }
+                read
+            });
+            let count = match within(&shard.env, patience, read).await {
+                Some(0) => return Ok(Arrival::Closed),
                 None if between_frames => return Ok(Arrival::Idle),
-                None => stalled += patience,
-            }
-            let allowed =
-                GRACE + Duration::from_secs((self.buffered.len() / MIN_BYTES_PER_SECOND) as u64);
-            let is_in_the_way = permit.is_some()
-                && shard.budgets.large_frames.has_waiters()
-                && shard.env.now() - permitted_at > allowed;
-            if stalled >= STALL_PATIENCE || is_in_the_way {
+                count => count.unwrap_or(0),
+            };
+            // Beyond the patience, it was the shard that was late.
+            let waited = waiting_since.map(|since| (shard.env.now() - since).min(patience));
+            pace.note(waited.unwrap_or_default(), count);
+            let is_in_the_way = partial.as_mut().is_some_and(|partial| {
+                partial.missing_bytes() > 0 && pace.is_in_the_way(&mut partial.hold, GRACE)
+            });
+            if is_in_the_way || pace.silent() >= STALL_PATIENCE {
+                report_closing(shard, socket, "is too slow to finish a frame", held_bytes);
                 return Err(Refusal::new(ErrorCode::RequestTimedOut, "a frame arrived too slowly"));
             }
             shard.env.yield_if_needed().await;
         }
     }
 
-    /// Returns whether the connection is still open.
-    async fn read<E: Env>(&mut self, shard: &Shard<E>, socket: &E::Socket) -> bool {
-        poll_fn(|context| {
-            let buffer = &mut shard.scratch.borrow_mut().read_buffer;
-            let count = ready!(socket.poll_read(context, buffer)).unwrap_or(0);
-            self.buffered.extend_from_slice(&buffer[..count]);
-            Poll::Ready(count > 0)
-        })
-        .await
+    fn cut(&mut self, size: usize) -> Arrival {
+        if self.buffered.len() == size {
+            return Arrival::Frame(std::mem::take(&mut self.buffered).freeze(), self.hold.take());
+        }
+        Arrival::Frame(self.buffered.split_to(size).freeze(), None)
+    }
+
+    /// 0 once the connection has ended.
+    fn poll_read<E: Env>(
+        &mut self,
+        shard: &Shard<E>,
+        socket: &E::Socket,
+        partial: Option<&mut Partial>,
+        context: &mut std::task::Context<'_>,
+    ) -> Poll<usize> {
+        let pool = &shard.budgets.connections;
+        let missing_bytes = partial.as_ref().map_or(0, |partial| partial.missing_bytes());
+        // Reads shrink as more connections have frames to work through.
+        let unparsed_bytes = (pool.spare_bytes(Use::Unparsed) / 8).max(FREE_BYTES);
+        let most = (missing_bytes + unparsed_bytes - self.buffered.len()).min(READ_BYTES);
+        let buffer = &mut shard.scratch.borrow_mut().read_buffer[..most];
+        let count = std::task::ready!(socket.poll_read(context, buffer)).unwrap_or(0);
+
+        let (own, rest) = buffer[..count].split_at(count.min(missing_bytes));
+        partial.into_iter().for_each(|partial| partial.bytes.extend_from_slice(own));
+        if !rest.is_empty() {
+            // Anew, since growing would leave it larger than what is counted.
+            let start = std::mem::take(&mut self.buffered);
+            self.buffered = BytesMut::with_capacity(start.len() + rest.len());
+            self.buffered.extend_from_slice(&start);
+            self.buffered.extend_from_slice(rest);
+            let size = self.buffered.len();
+            self.hold = (size > FREE_BYTES).then(|| pool.note(Use::Unparsed, size));
+        }
+        Poll::Ready(count)
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! `accept` reads a preamble and hands the socket to the shard that it names. There `connection`
 //! takes frames from `inbox` and dispatches them, `feed` pushes what was subscribed to, and both
-//! write through `outbox`.
+//! write through `outbox`. What they hold counts against `pool`, and `pace` closes slow clients.
 
 mod accept;
 mod connection;
@@ -10,24 +10,34 @@ mod feed;
 mod inbox;
 mod kafka;
 mod outbox;
+mod pace;
+mod pool;
 
+use chiplog_net::SendQueue;
 use chiplog_net::native::Encoder;
 
 #[cfg(feature = "sim")]
 pub(crate) use accept::read_preamble;
 pub(crate) use accept::{Admissions, accept_for_ever};
+pub(crate) use pool::{Pool, Use};
 
 /// The most that one read from a socket takes.
 const READ_BYTES: usize = 256 << 10;
+/// What a connection may hold each way however full the pool is, so that small requests never wait.
+const FREE_BYTES: usize = 1 << 10;
 
 /// Buffers that a shard's connections share, so that an idle one holds none.
 pub(crate) struct Scratch {
     read_buffer: Box<[u8]>,
     encoder: Encoder,
+    /// Empty, with their allocations.
+    spare_queues: Vec<SendQueue>,
+    reports: pace::Reports,
 }
 
 impl Default for Scratch {
     fn default() -> Self {
-        Self { read_buffer: vec![0; READ_BYTES].into(), encoder: Encoder::default() }
+        let (encoder, spare_queues, reports) = Default::default();
+        Self { read_buffer: vec![0; READ_BYTES].into(), encoder, spare_queues, reports }
     }
 }

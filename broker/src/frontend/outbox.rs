@@ -13,13 +13,24 @@ use chiplog_net::SendQueue;
 use chiplog_net::native::ServerMessage;
 use chiplog_storage::Signal;
 
+use super::FREE_BYTES;
+use super::pace::{Pace, report_closing};
+use super::pool::{Hold, Use};
 use crate::runtime::{Env, Socket, within};
 use crate::shard::Shard;
 
 const FULL_BYTES: usize = 1 << 20;
+const MAX_SPARE_QUEUES: usize = 64;
+/// What is remembered of a write until its ack, and of each of its partitions.
+const OWED_WRITE_BYTES: usize = 512;
+const OWED_PART_BYTES: usize = 192;
 const SLICES_PER_WRITE: usize = 64;
 /// A client that reads nothing for this long is cut off, if the shard needs the memory.
 const STALL_PATIENCE: Duration = Duration::from_secs(5);
+
+pub(super) fn owed_for_write(parts: usize) -> usize {
+    OWED_WRITE_BYTES + parts * OWED_PART_BYTES
+}
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Phase {
@@ -34,8 +45,11 @@ enum Phase {
 pub(super) struct Outbox<E: Env> {
     shard: Rc<Shard<E>>,
     queue: RefCell<SendQueue>,
+    /// The most that the queue has held since it was empty, as what is half sent is not freed.
+    unsent: RefCell<Hold>,
     phase: Cell<Phase>,
     owed_replies: Cell<usize>,
+    owed: RefCell<Hold>,
     has_work: Signal,
     /// There may be room again, or the phase has changed.
     pub(super) changed: Signal,
@@ -45,7 +59,10 @@ pub(super) struct Outbox<E: Env> {
 impl<E: Env> Outbox<E> {
     pub(super) fn new(shard: Rc<Shard<E>>) -> Self {
         let (queue, owed_replies, has_work, changed, ended) = Default::default();
-        Self { shard, queue, phase: Cell::new(Phase::Open), owed_replies, has_work, changed, ended }
+        let nothing = |purpose| RefCell::new(shard.budgets.connections.note(purpose, 0));
+        let (unsent, owed) = (nothing(Use::SmallReply), nothing(Use::Owed));
+        let phase = Cell::new(Phase::Open);
+        Self { shard, queue, unsent, phase, owed_replies, owed, has_work, changed, ended }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -58,20 +75,33 @@ impl<E: Env> Outbox<E> {
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.queue.borrow().len() < FULL_BYTES
+        let full = if self.shard.budgets.connections.is_calm() { FULL_BYTES } else { FREE_BYTES };
+        self.queue.borrow().len() < full
+    }
+
+    /// When memory is short, a connection has one request open at a time.
+    pub(super) fn may_take_request(&self) -> bool {
+        let pool = &self.shard.budgets.connections;
+        self.has_room()
+            && (pool.is_calm() || self.owed_replies() == 0 || pool.spare_bytes(Use::Owed) > 0)
     }
 
     pub(super) fn owed_replies(&self) -> usize {
         self.owed_replies.get()
     }
 
-    pub(super) fn owe_reply(&self) {
+    /// `bytes` is what the broker remembers until then.
+    pub(super) fn owe_reply(&self, bytes: usize) {
         self.owed_replies.set(self.owed_replies.get() + 1);
+        let total = self.owed.borrow().bytes() + bytes;
+        self.owed.borrow_mut().set(Use::Owed, total);
     }
 
     /// `None` for a request that gets no reply.
-    pub(super) fn pay_reply(&self, reply: Option<&ServerMessage>) {
+    pub(super) fn pay_reply(&self, owed_bytes: usize, reply: Option<&ServerMessage>) {
         self.owed_replies.set(self.owed_replies.get() - 1);
+        let total = self.owed.borrow().bytes() - owed_bytes;
+        self.owed.borrow_mut().set(Use::Owed, total);
         match reply {
             Some(reply) => self.send(reply),
             None => {
@@ -116,10 +146,20 @@ impl<E: Env> Outbox<E> {
     }
 
     fn change_queue(&self, change: impl FnOnce(&mut SendQueue)) {
-        let (mut queue, unsent) = (self.queue.borrow_mut(), &self.shard.budgets.unsent_bytes);
-        let others = unsent.get() - queue.len();
+        let (mut queue, mut unsent) = (self.queue.borrow_mut(), self.unsent.borrow_mut());
+        if queue.is_empty() {
+            *queue = self.shard.scratch.borrow_mut().spare_queues.pop().unwrap_or_default();
+        }
         change(&mut queue);
-        unsent.set(others + queue.len());
+        let held_bytes = if queue.is_empty() { 0 } else { queue.len().max(unsent.bytes()) };
+        unsent.set(Use::reply(held_bytes), held_bytes);
+        if queue.is_empty() {
+            let (spare, mut scratch) =
+                (std::mem::take(&mut *queue), self.shard.scratch.borrow_mut());
+            if scratch.spare_queues.len() < MAX_SPARE_QUEUES {
+                scratch.spare_queues.push(spare);
+            }
+        }
     }
 
     /// Returns when the connection is to be closed.
@@ -130,36 +170,56 @@ impl<E: Env> Outbox<E> {
             Phase::Finishing if self.owed_replies.get() > 0 => None,
             _ => Some(false),
         };
+        let mut pace = Pace::default();
         while self.has_work.until(more_to_write).await
-            && let Some(written) = self.write_some(socket).await
+            && let Some(written) = self.write_some(socket, &mut pace).await
         {
             self.change_queue(|queue| queue.advance(written));
+            if self.queue.borrow().is_empty() {
+                pace = Pace::default();
+            }
             self.changed.notify();
             self.shard.env.yield_if_needed().await;
         }
         self.enter(Phase::Closed);
-        self.change_queue(|queue| *queue = SendQueue::default());
+        self.change_queue(|queue| queue.advance(queue.len()));
     }
 
-    async fn write_some(&self, socket: &E::Socket) -> Option<usize> {
-        let mut stalled = Duration::ZERO;
+    /// `None` if the connection has ended, or is to be cut off.
+    async fn write_some(&self, socket: &E::Socket, pace: &mut Pace) -> Option<usize> {
+        let Shard { env, budgets, node, .. } = &*self.shard;
         loop {
+            let (held_bytes, mut waiting_since) = (self.unsent.borrow().bytes(), None);
             let write = poll_fn(|context| {
                 let (queue, mut slices) =
                     (self.queue.borrow(), [IoSlice::new(&[]); SLICES_PER_WRITE]);
                 let count = queue.chunks_vectored(&mut slices);
-                socket.poll_write(context, &slices[..count])
+                let write = socket.poll_write(context, &slices[..count]);
+                if write.is_pending() {
+                    waiting_since.get_or_insert_with(|| env.now());
+                }
+                write
             });
-            if let Some(written) = within(&self.shard.env, STALL_PATIENCE, write).await {
-                return written.ok();
-            }
-            stalled += STALL_PATIENCE;
-            if !self.is_open()
-                || self.shard.budgets.too_much_is_unsent()
-                || stalled >= self.shard.node.settings.connection_idle
+            let patience = Pace::recheck_after(&budgets.connections, held_bytes);
+            let written = within(env, patience, write).await.transpose().ok()?;
+            // Beyond the patience, it was the shard that was late.
+            let waited = waiting_since.map(|since| (env.now() - since).min(patience));
+            pace.note(waited.unwrap_or_default(), written.unwrap_or(0));
+
+            let has_stalled = pace.silent() >= STALL_PATIENCE
+                && (!self.is_open()
+                    || budgets.too_much_is_unsent()
+                    || pace.silent() >= node.settings.connection_idle);
+            let is_done = written == Some(self.queue.borrow().len());
+            if has_stalled
+                || (!is_done && pace.is_in_the_way(&mut self.unsent.borrow_mut(), STALL_PATIENCE))
             {
-                tracing::warn!("closing a connection whose client has stopped reading");
+                report_closing(&self.shard, socket, "is too slow to read its replies", held_bytes);
+                socket.discard_unsent();
                 return None;
+            }
+            if written.is_some() {
+                return written;
             }
         }
     }

@@ -2,6 +2,7 @@
 
 mod cgroup;
 mod connections;
+mod heap;
 mod io_uring;
 mod plan;
 mod settings;
@@ -14,6 +15,7 @@ use chiplog_core::Timestamp;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 pub(crate) use self::connections::{connection_limit, connection_shortfall};
+pub(crate) use self::heap::keep_heap_within;
 pub use self::io_uring::check_io_uring;
 pub use self::plan::{Plan, plan};
 pub use self::settings::load_settings;

@@ -43,6 +43,7 @@ impl Broker {
         host::check_io_uring()?;
         let plan = host::plan(&settings)?;
         let shard_count = plan.cpus.len();
+        host::keep_heap_within(shard_count * plan.shard_memory_bytes)?;
         let directories = Directories::open(&settings)?;
         let listeners = settings.client_listeners().map(|(_, listener)| host::bind(&listener.bind));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;

@@ -51,6 +51,14 @@ pub trait Socket: 'static {
     /// Empty if the connection has ended.
     fn peer_host(&self) -> String;
 
+    /// For the log: with the port, where there is one.
+    fn peer_name(&self) -> String {
+        self.peer_host()
+    }
+
+    /// Has closing reset the connection, so that the kernel does not keep what nobody will read.
+    fn discard_unsent(&self) {}
+
     fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>>;
 
     fn poll_write(

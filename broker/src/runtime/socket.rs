@@ -4,9 +4,11 @@
 
 use std::cell::RefCell;
 use std::io::{self, IoSlice};
+use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use chiplog_core::metadata::Address;
 use futures::{AsyncRead, AsyncWrite};
@@ -71,6 +73,17 @@ impl Socket for NativeSocket {
             .peer_addr()
             .map(|peer| peer.ip().to_canonical().to_string())
             .unwrap_or_default()
+    }
+
+    fn peer_name(&self) -> String {
+        let canonical = |peer: SocketAddr| SocketAddr::new(peer.ip().to_canonical(), peer.port());
+        self.0.borrow().peer_addr().map(|peer| canonical(peer).to_string()).unwrap_or_default()
+    }
+
+    fn discard_unsent(&self) {
+        let stream = self.0.borrow();
+        // If this fails, the kernel gives up by itself, later.
+        let _ = rustix::net::sockopt::set_socket_linger(descriptor(&stream), Some(Duration::ZERO));
     }
 
     fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {

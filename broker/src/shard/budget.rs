@@ -1,9 +1,11 @@
 //! How a shard's memory and the process's descriptors are shared out.
 
-use std::cell::Cell;
+use std::rc::Rc;
 
 use chiplog_core::settings::BrokerSettings;
 use chiplog_storage::{Options, Slots};
+
+use crate::frontend::Pool;
 
 /// For the segment files of the whole broker. More saves little, since writes come in bulk.
 const OPEN_SEGMENT_FILES: u64 = 900;
@@ -14,7 +16,8 @@ const MIN_OPEN_FILES_PER_STORE: usize = 16;
 /// For one shard.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Limits {
-    large_frame_bytes: usize,
+    connection_bytes: usize,
+    max_frame_bytes: usize,
     forwarded_bytes: usize,
     unsent_bytes: usize,
     storage_bytes: usize,
@@ -38,7 +41,8 @@ impl Limits {
         let segment_files =
             OPEN_SEGMENT_FILES.max(shard_count as u64 * 128).min(open_file_limit / 4);
         Self {
-            large_frame_bytes,
+            connection_bytes: large_frame_bytes + rest / 8,
+            max_frame_bytes: settings.max_request_bytes,
             forwarded_bytes: rest / 16,
             unsent_bytes: rest / 16,
             storage_bytes: rest / 16 * 13,
@@ -65,37 +69,34 @@ impl Limits {
 
 /// What clients may make a shard hold. A connection that must wait for one is not read meanwhile.
 pub(crate) struct Budgets {
-    /// Frames that take more than one read to arrive.
-    pub(crate) large_frames: Slots,
+    /// Frames, open requests and replies.
+    pub(crate) connections: Rc<Pool>,
     /// Batches that went to another shard, until it has appended them.
     pub(crate) forwarded: Slots,
-    /// One batch at a time is decompressed to be checked.
+    /// One batch at a time is decompressed to be checked, for as long as it stays small.
+    pub(crate) inflating_little: Slots,
+    /// And one that does not, so that those cannot hold up the others.
     pub(crate) inflating: Slots,
-    /// Fetches, from before they read until their replies count as unsent.
-    pub(crate) fetching: Slots,
     /// One fetch at a time has its batches decompressed for it.
     pub(crate) unpacking: Slots,
-    /// Replies that clients have not read yet.
-    pub(crate) unsent_bytes: Cell<usize>,
     max_unsent_bytes: usize,
 }
 
 impl Budgets {
     pub(super) fn new(limits: &Limits) -> Self {
         Self {
-            large_frames: Slots::new(limits.large_frame_bytes),
+            connections: Pool::new(limits.connection_bytes, limits.max_frame_bytes),
             forwarded: Slots::new(limits.forwarded_bytes),
             inflating: Slots::new(1),
-            fetching: Slots::new(limits.unsent_bytes),
+            inflating_little: Slots::new(1),
             unpacking: Slots::new(1),
-            unsent_bytes: Cell::new(0),
             max_unsent_bytes: limits.unsent_bytes,
         }
     }
 
     /// Reads are then kept small, and clients that have stopped reading are cut off.
     pub(crate) fn too_much_is_unsent(&self) -> bool {
-        self.unsent_bytes.get() > self.max_unsent_bytes
+        self.connections.reply_bytes() > self.max_unsent_bytes
     }
 
     /// How many bytes of records one reply may hold.

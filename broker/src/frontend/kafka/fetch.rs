@@ -22,6 +22,14 @@ const LONGEST_WAIT: Duration = Duration::from_secs(30);
 /// What is there but too little is read again no more often than this.
 const REREAD_AFTER: Duration = Duration::from_millis(5);
 
+/// What is kept of a request while it waits.
+struct Terms {
+    min_bytes: usize,
+    max_bytes: u32,
+    rack: String,
+    wait: Duration,
+}
+
 struct Read {
     id: PartitionId,
     result: Result<Fetched, Failure>,
@@ -58,19 +66,21 @@ impl<E: Env> Connection<E> {
             };
         let wait = millis(request.max_wait_ms).min(LONGEST_WAIT);
         let wait = if accepted.unknown.is_empty() { wait } else { Duration::ZERO };
-        let reads = self.gather(fetches, &request, wait).await;
+        let terms = Terms {
+            min_bytes: request.min_bytes.max(0) as usize,
+            max_bytes: request.max_bytes.max(0) as u32,
+            rack: request.rack_id.to_string(),
+            wait,
+        };
+        self.let_go_of(request);
+        let reads = self.gather(fetches, &terms).await;
         self.assemble(fetches, accepted, reads, version)
     }
 
     /// The latest read of each partition that was due or has changed.
-    async fn gather(
-        &self,
-        fetches: &mut Fetches,
-        request: &FetchRequest,
-        wait: Duration,
-    ) -> Vec<Read> {
+    async fn gather(&self, fetches: &mut Fetches, terms: &Terms) -> Vec<Read> {
         let env = &self.shard.env;
-        let (deadline, mut settled) = (env.now() + wait, Vec::<Read>::new());
+        let (deadline, mut settled) = (env.now() + terms.wait, Vec::<Read>::new());
         loop {
             let mut due = std::mem::take(&mut fetches.due);
             due.extend(fetches.interest.take_changed());
@@ -78,27 +88,28 @@ impl<E: Env> Connection<E> {
             due.retain(|id| fetches.wanted.contains_key(id) && distinct.insert(*id));
             fetches.interest.watch(&self.shard, due.iter().copied());
 
-            let reads = self.read(fetches, due, request).await;
+            let reads = self.read(fetches, due, terms).await;
             let size_bytes: usize = reads.iter().map(Read::size_bytes).sum();
             let is_final = |read: &Read| read.result.is_err() || read.preferred.is_some();
-            let is_enough = size_bytes >= request.min_bytes.max(0) as usize
+            let is_enough = size_bytes >= terms.min_bytes
                 || reads.iter().any(is_final)
                 || reads.iter().any(Read::was_cut_short);
             // Those with records are read again with the rest, so that together they keep to the limit.
             fetches.due =
                 reads.iter().filter(|read| read.size_bytes() > 0).map(|read| read.id).collect();
-            settled.extend(reads);
             if is_enough || env.now() >= deadline {
+                settled.extend(reads);
                 break;
             }
+            // No record is kept during the wait, where no budget would count it.
+            settled.extend(reads.into_iter().filter(|read| read.size_bytes() == 0));
             if size_bytes > 0 {
                 env.sleep(REREAD_AFTER.min(deadline.saturating_sub(env.now()))).await;
             }
             let left = deadline.saturating_sub(env.now());
-            if within(env, left, fetches.interest.any_change()).await.is_none() {
+            if within(env, left, fetches.interest.any_change()).await.is_none() && size_bytes == 0 {
                 break;
             }
-            settled.retain(|read| read.size_bytes() == 0);
             if settled.len() > 2 * fetches.wanted.len() {
                 settled = latest(settled);
             }
@@ -106,17 +117,12 @@ impl<E: Env> Connection<E> {
         latest(settled)
     }
 
-    async fn read(
-        &self,
-        fetches: &Fetches,
-        ids: Vec<PartitionId>,
-        request: &FetchRequest,
-    ) -> Vec<Read> {
+    async fn read(&self, fetches: &Fetches, ids: Vec<PartitionId>, terms: &Terms) -> Vec<Read> {
         if ids.is_empty() {
             return Vec::new();
         }
         let partitions = ids.iter().map(|id| fetches.wanted[id].read).collect();
-        let max_bytes = request.max_bytes.max(0) as u32;
+        let max_bytes = terms.max_bytes;
         let results: Vec<_> =
             match self.ask(Request::Fetch(request::FetchRequest { max_bytes, partitions })).await {
                 Response::Fetch(outcomes) => {
@@ -128,7 +134,7 @@ impl<E: Env> Connection<E> {
         let read = |(id, mut result): (_, Result<Fetched, Failure>)| {
             // Only once the leader has found the offset good, since a follower never says that it is not.
             let preferred = result.as_mut().ok().and_then(|fetched| {
-                self.follower_in(&view, id, &request.rack_id).inspect(|_| fetched.batches.clear())
+                self.follower_in(&view, id, &terms.rack).inspect(|_| fetched.batches.clear())
             });
             Read { id, result, preferred }
         };

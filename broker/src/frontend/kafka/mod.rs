@@ -20,6 +20,7 @@ mod replies;
 mod session;
 mod topics;
 
+use std::cell::Cell;
 use std::pin::pin;
 use std::rc::Rc;
 
@@ -28,32 +29,37 @@ use chiplog_core::request::{Request, Response};
 use chiplog_net::kafka::messages::RequestHeader;
 use chiplog_net::kafka::{self, Body, Incoming};
 use chiplog_storage::Priority;
-use futures::channel::oneshot;
 use futures::future::{Either, select};
 
-use self::replies::Replies;
+use self::replies::{Replies, Turn};
 use self::session::Fetches;
 use super::inbox::{Arrival, Inbox};
 use super::outbox::Outbox;
+use super::pool::Hold;
 use crate::api::{self, Caller, Wishes};
 use crate::runtime::Env;
 use crate::shard::Shard;
-
-/// For a fetch whose frame holds a share of the budget that large writes need.
-const LARGE_FETCH_WAIT_MS: i32 = 500;
 
 struct Connection<E: Env> {
     shard: Rc<Shard<E>>,
     caller: Rc<Caller>,
     outbox: Rc<Outbox<E>>,
     replies: Rc<Replies<E>>,
+    /// For the frame that is being handled. A request that waits for long lets go of both.
+    frame_hold: Cell<Option<Hold>>,
 }
 
 /// Returns when the connection has closed.
 pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller: Caller) {
     let (socket, outbox) = (Rc::new(socket), Rc::new(Outbox::new(shard.clone())));
     let (caller, replies) = (Rc::new(caller), Rc::new(Replies::new(outbox.clone())));
-    let connection = Connection { shard: shard.clone(), caller, outbox: outbox.clone(), replies };
+    let connection = Connection {
+        shard: shard.clone(),
+        caller,
+        outbox: outbox.clone(),
+        replies,
+        frame_hold: Cell::new(None),
+    };
     let read_half = socket.clone();
     shard.env.spawn(Priority::Live, async move {
         if let Err(refusal) = connection.read_all(&read_half).await {
@@ -70,59 +76,72 @@ impl<E: Env> Connection<E> {
         let (mut inbox, mut fetches) = (Inbox::new(kafka::frame_size), Fetches::default());
         let Self { shard, outbox, .. } = self;
         loop {
-            let may_read = || outbox.has_room() && !self.replies.is_full();
+            let may_read = || outbox.may_take_request() && !self.replies.is_full();
             outbox.changed.until_true(|| may_read() || !outbox.is_open()).await;
             let arrival = match select(pin!(outbox.closed()), pin!(inbox.next(shard, socket))).await
             {
                 Either::Left(_) => Arrival::Closed,
                 Either::Right((arrival, _)) => arrival?,
             };
-            let Arrival::Frame(frame, budget) = arrival else { return Ok(()) };
+            let Arrival::Frame(frame, hold) = arrival else { return Ok(()) };
+            self.frame_hold.set(hold);
             match kafka::decode(frame)? {
-                Incoming::Request(header, mut body) => {
-                    if let (Body::Fetch(request), Some(_)) = (&mut *body, &budget) {
-                        request.max_wait_ms = request.max_wait_ms.min(LARGE_FETCH_WAIT_MS);
-                    }
-                    self.handle(header, *body, &mut fetches).await;
-                }
+                Incoming::Request(header, body) => self.handle(header, body, &mut fetches).await,
                 Incoming::NewerApiVersions { correlation } => {
                     self.replies
                         .take_turn(correlation, 0, 0)
                         .reply(cluster::try_an_older_version());
                 }
             }
+            self.frame_hold.set(None);
             shard.env.yield_if_needed().await;
         }
     }
 
-    async fn handle(&self, header: RequestHeader, body: Body, fetches: &mut Fetches) {
-        let (version, client_id) =
-            (header.request_api_version, header.client_id.as_deref().unwrap_or_default());
-        let parts = match &body {
+    /// Handlers are boxed, or every idle connection would have the size of the largest.
+    async fn handle(&self, header: RequestHeader, body: Box<Body>, fetches: &mut Fetches) {
+        let (correlation, version) = (header.correlation_id, header.request_api_version);
+        let client_id = match *body {
+            Body::Produce(_) | Body::Fetch(_) => String::new(),
+            _ => header.client_id.as_deref().unwrap_or_default().to_owned(),
+        };
+        // It is a slice of the frame.
+        drop(header);
+        let parts = match &*body {
             Body::Produce(request) => {
-                request.topic_data.iter().map(|topic| 1 + topic.partition_data.len()).sum()
+                let parts = request.topic_data.iter().map(|topic| 1 + topic.partition_data.len());
+                parts.sum::<usize>().max(1)
             }
             _ => {
                 self.outbox.changed.until_true(|| self.outbox.owed_replies() == 0).await;
                 0
             }
         };
-        let turn = self.replies.take_turn(header.correlation_id, version, parts);
-        match body {
+        let turn = self.replies.take_turn(correlation, version, parts);
+        match *body {
             Body::Produce(request) => self.produce(request, turn).await,
             Body::Fetch(request) => {
-                let reply = self.fetch(fetches, request, version).await;
+                let reply = Box::pin(self.fetch(fetches, request, version)).await;
                 turn.reply_with(move |queue| {
-                    reply.encode(header.correlation_id, version, queue);
+                    reply.encode(correlation, version, queue);
                     Ok(())
                 });
             }
+            Body::Metadata(request) => turn.reply(Box::pin(self.metadata(request, version)).await),
+            other => Box::pin(self.handle_other(other, &client_id, turn)).await,
+        }
+    }
+
+    async fn handle_other(&self, body: Body, client_id: &str, turn: Turn<E>) {
+        self.shard.budgets.connections.until_not_overdrawn().await;
+        let version = turn.version;
+        match body {
+            Body::Produce(_) | Body::Fetch(_) | Body::Metadata(_) => unreachable!("handled before"),
             Body::ListOffsets(request) => turn.reply(self.list_offsets(request, version).await),
             Body::OffsetForLeaderEpoch(request) => turn.reply(self.epoch_ends(request).await),
             Body::DeleteRecords(request) => turn.reply(self.delete_records(request).await),
             Body::InitProducerId(request) => turn.reply(self.init_producer(request).await),
             Body::ApiVersions(_) => turn.reply(cluster::api_versions()),
-            Body::Metadata(request) => turn.reply(self.metadata(request, version).await),
             Body::DescribeTopicPartitions(request) => {
                 turn.reply(self.topic_partitions(request).await)
             }
@@ -162,10 +181,13 @@ impl<E: Env> Connection<E> {
         }
     }
 
+    /// Before a long wait, in which the frame's memory would be of use to nobody.
+    fn let_go_of<R>(&self, request: R) {
+        drop(request);
+        self.frame_hold.set(None);
+    }
+
     async fn ask(&self, request: Request) -> Response {
-        let (reply, response) = oneshot::channel();
-        let reply = |response| drop(reply.send(response));
-        api::dispatch(&self.shard, &self.caller, request, Wishes::default(), reply).await;
-        response.await.expect("every request is answered")
+        Box::pin(api::answer(&self.shard, &self.caller, request, Wishes::default())).await
     }
 }

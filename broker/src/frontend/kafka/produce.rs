@@ -44,11 +44,12 @@ impl<E: Env> Connection<E> {
                 .and_then(|_| batch(&view, name, index, records.unwrap_or_default(), version))
         }));
         // Copies, since a slice would keep the whole frame alive until the ack.
-        let asked: Vec<(TopicName, Vec<i32>)> = (request.topic_data.into_iter())
+        let asked: Vec<(TopicName, Vec<i32>)> = (request.topic_data.iter())
             .map(|topic| {
                 (text(&topic.name).into(), topic.partition_data.iter().map(|p| p.index).collect())
             })
             .collect();
+        drop(request);
 
         let (acks, shard, caller) =
             (acks.unwrap_or_default(), self.shard.clone(), self.caller.clone());

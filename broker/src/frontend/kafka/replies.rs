@@ -12,13 +12,19 @@ use chiplog_net::kafka::protocol::{Encodable, HeaderVersion};
 use chiplog_net::{SendQueue, WireError};
 
 use super::gaps::Gaps;
-use crate::frontend::outbox::Outbox;
+use crate::frontend::outbox::{Outbox, owed_for_write};
 use crate::runtime::Env;
 
 const MAX_WAITING: usize = 16_384;
+const IDLE_WAITING: usize = 8;
 const MAX_WAITING_PARTS: usize = 65_536;
 
 type Write = Box<dyn FnOnce(&mut SendQueue) -> Result<(), WireError>>;
+
+/// Only writes overlap, so only they add up.
+fn owed_bytes(parts: usize) -> usize {
+    if parts == 0 { 0 } else { owed_for_write(parts) }
+}
 
 pub(super) struct Replies<E: Env> {
     outbox: Rc<Outbox<E>>,
@@ -62,7 +68,7 @@ impl<E: Env> Replies<E> {
         parts: usize,
     ) -> Turn<E> {
         self.waiting_parts.update(|count| count + parts);
-        self.outbox.owe_reply();
+        self.outbox.owe_reply(owed_bytes(parts));
         let mut waiting = self.waiting.borrow_mut();
         let number = self.sent_count.get() + waiting.len();
         waiting.push_back((parts, None));
@@ -109,7 +115,10 @@ impl<E: Env> Turn<E> {
                 tracing::warn!("closing a connection whose reply cannot be encoded: {error}");
                 outbox.hang_up();
             }
-            outbox.pay_reply(None);
+            outbox.pay_reply(owed_bytes(parts), None);
+        }
+        if waiting.is_empty() {
+            waiting.shrink_to(IDLE_WAITING);
         }
     }
 }

@@ -54,7 +54,9 @@ impl<E: Env> Connection<E> {
         };
         let reply = JoinGroupResponse::default()
             .with_protocol_name((version < FIRST_WITH_NULL_PROTOCOL).then(Default::default));
-        let joined = match self.ask_classic(&request.group_id, ClassicAction::Join(join)).await {
+        let (group, asked_id) = (request.group_id.to_string(), request.member_id.to_string());
+        self.let_go_of(request);
+        let joined = match self.ask_classic(&group, ClassicAction::Join(join)).await {
             Ok(GroupReply::Joined(joined)) => joined,
             Ok(GroupReply::Invited(id)) => {
                 return reply
@@ -62,7 +64,7 @@ impl<E: Env> Connection<E> {
                     .with_error_code(ResponseError::MemberIdRequired.code());
             }
             refused => {
-                return reply.with_member_id(request.member_id).with_error_code(code(&refused));
+                return reply.with_member_id(asked_id.into()).with_error_code(code(&refused));
             }
         };
         let members = joined.members.into_iter().map(|(id, instance, subscription)| {
@@ -94,12 +96,14 @@ impl<E: Env> Connection<E> {
             .map(|it| (it.member_id.to_string(), Bytes::copy_from_slice(&it.assignment)));
         let sync = SyncRequest {
             member: member(&request.member_id, &request.group_instance_id, request.generation_id),
-            protocol_type: request.protocol_type.map(|name| name.to_string()),
-            protocol: request.protocol_name.map(|name| name.to_string()),
+            protocol_type: request.protocol_type.as_ref().map(|name| name.to_string()),
+            protocol: request.protocol_name.as_ref().map(|name| name.to_string()),
             assignments: assignments.collect(),
         };
         let reply = SyncGroupResponse::default();
-        match self.ask_classic(&request.group_id, ClassicAction::Sync(sync)).await {
+        let group = request.group_id.to_string();
+        self.let_go_of(request);
+        match self.ask_classic(&group, ClassicAction::Sync(sync)).await {
             Ok(GroupReply::Synced(synced)) => (reply.with_assignment(synced.assignment))
                 .with_protocol_type(Some(synced.protocol_type.into()))
                 .with_protocol_name(Some(synced.protocol.into())),

@@ -1,0 +1,84 @@
+//! Decides when a client that is slow to finish a frame, or to read a reply, loses its connection.
+//!
+//! Only time spent waiting on its socket counts against a client, never time in which it waits for
+//! the broker. Bytes that it moves pay that time back.
+
+use std::time::Duration;
+
+use super::FREE_BYTES;
+use super::pool::{Hold, Pool};
+use crate::runtime::{Env, Socket};
+use crate::shard::Shard;
+
+const MIN_BYTES_PER_SECOND: u64 = 512 << 10;
+/// A client that is this far behind is closed if it is one of many that keep others waiting.
+const OVERDUE_AFTER: Duration = Duration::from_millis(200);
+const REPORTS_PER_SECOND: usize = 10;
+
+#[derive(Default)]
+pub(super) struct Pace {
+    behind: Duration,
+    silent: Duration,
+}
+
+impl Pace {
+    /// How long to wait on the socket before looking again.
+    pub(super) fn recheck_after(pool: &Pool, held_bytes: usize) -> Duration {
+        Duration::from_millis(match held_bytes {
+            ..=FREE_BYTES => 2500,
+            _ if pool.is_calm() => 500,
+            _ => 100,
+        })
+    }
+
+    pub(super) fn note(&mut self, waited: Duration, moved_bytes: usize) {
+        let earned = Duration::from_micros(moved_bytes as u64 * 1_000_000 / MIN_BYTES_PER_SECOND);
+        self.behind = (self.behind + waited).saturating_sub(earned);
+        self.silent = if moved_bytes == 0 { self.silent + waited } else { Duration::ZERO };
+    }
+
+    /// For how long not a byte has moved.
+    pub(super) fn silent(&self) -> Duration {
+        self.silent
+    }
+
+    /// `grace` is how far behind a lone slow client may be while its memory is wanted.
+    pub(super) fn is_in_the_way(&self, hold: &mut Hold, grace: Duration) -> bool {
+        let is_overdue = self.behind >= OVERDUE_AFTER && hold.bytes() > FREE_BYTES;
+        hold.mark_overdue(is_overdue);
+        is_overdue && hold.is_wanted() && (self.behind >= grace || hold.is_among_many_overdue())
+    }
+}
+
+/// Keeps thousands of closings from flooding the log.
+#[derive(Default)]
+pub(super) struct Reports {
+    second: u64,
+    count: usize,
+    unreported: usize,
+}
+
+pub(super) fn report_closing<E: Env>(
+    shard: &Shard<E>,
+    socket: &E::Socket,
+    fault: &str,
+    held_bytes: usize,
+) {
+    let (reports, second) = (&mut shard.scratch.borrow_mut().reports, shard.env.now().as_secs());
+    if std::mem::replace(&mut reports.second, second) != second {
+        reports.count = 0;
+    }
+    reports.count += 1;
+    if reports.count > REPORTS_PER_SECOND {
+        reports.unreported += 1;
+        return;
+    }
+    let others = match std::mem::take(&mut reports.unreported) {
+        0 => String::new(),
+        count => format!(" ({count} more were closed since the last such line)"),
+    };
+    let peer = socket.peer_name();
+    tracing::warn!(
+        "closing the connection from {peer}: it holds {held_bytes} bytes and {fault}{others}"
+    );
+}
