@@ -2,7 +2,7 @@
 //!
 //! A record's value may look like a batch, and a batch's checksum leaves out its offset. So a
 //! sound-looking batch counts only if something else says that it belongs there: the index, the
-//! damaged batch's own header, or an unbroken run of batches from it to a point of the index.
+//! damaged batches' own headers, or an unbroken run of batches from it to a point of the index.
 
 use std::ops::Range;
 
@@ -121,13 +121,21 @@ impl<'a, S: SegmentBytes> Prober<'a, S> {
         }
     }
 
-    /// Where the damaged batch says that the next begins, if a sound one does.
+    /// The first sound batch to which the headers of damaged ones lead, from `damaged` on.
     async fn claimed_successor(&mut self, damaged: Point, anchor: Point) -> Result<Option<Point>> {
-        let bytes = self.read(damaged.position, HEADER_BYTES).await?;
-        let Ok(header) = BatchHeader::parse(&bytes) else { return Ok(None) };
-        let next = damaged.after(&BatchHeader { base_offset: damaged.offset, ..header });
-        let fits = next.position < anchor.position && next.offset > damaged.offset;
-        Ok((fits && self.batch_at(next).await?.is_ok()).then_some(next))
+        let mut at = damaged;
+        while let Ok(header) = BatchHeader::parse(&self.read(at.position, HEADER_BYTES).await?)
+            && (at == damaged || header.base_offset == at.offset)
+        {
+            let next = at.after(&BatchHeader { base_offset: at.offset, ..header });
+            if next.position >= anchor.position || next.offset <= at.offset {
+                break;
+            } else if self.batch_at(next).await?.is_ok() {
+                return Ok(Some(next));
+            }
+            at = next;
+        }
+        Ok(None)
     }
 
     /// The first batch after `damaged` from which sound ones lead to `anchor`, or else `anchor`.

@@ -162,8 +162,15 @@ fn batches_that_decompress_far_do_not_hold_up_one_that_does_not() {
         };
         let (dense, mut crowd) = (compress(&[0; 100_000], 100), crowd(&world, 8).await);
         let request = produce_request(Acks::All, &vec![(partition, dense); 2]);
+        // Simulated work takes no time, so only requests that arrive together compete.
+        world.sim.pause();
         join_all(crowd.iter_mut().map(|client| client.begin(request.clone()))).await;
-        let ahead = good.produce(partition, compress(b"x", 1)).await.unwrap().base_offset;
+        let resume = async {
+            world.sleep_ms(100).await;
+            world.sim.resume();
+        };
+        let (produced, ()) = join(good.produce(partition, compress(b"x", 1)), resume).await;
+        let ahead = produced.unwrap().base_offset;
         assert!(ahead.0 < 400, "it waited for {ahead} records");
         for client in &mut crowd {
             assert_acked(client).await;

@@ -11,9 +11,9 @@ mod survey;
 #[cfg(test)]
 mod tests;
 
-use std::cell::OnceCell;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use chiplog_core::settings::{BrokerSettings, Voter};
 use chiplog_core::{BrokerId, ClusterId, DirectoryId};
@@ -42,7 +42,7 @@ struct Directory {
     /// This start has made it.
     was_missing: bool,
     /// Why it is offline.
-    fault: OnceCell<String>,
+    fault: OnceLock<String>,
     _lock: Option<File>,
 }
 
@@ -70,7 +70,7 @@ impl Directories {
             let known = found.identity.filter(|_| keeps_ids);
             let id = known.map_or_else(|| DirectoryId(host::random()), |known| known.id);
             let fault = lock.as_ref().err().or(found.fault.as_ref());
-            let fault = fault.map_or_else(OnceCell::new, |fault| fault.to_string().into());
+            let fault = fault.map_or_else(OnceLock::new, |fault| fault.to_string().into());
             Directory { found, id, was_missing, fault, _lock: lock.ok() }
         });
         Ok(Self { node_id: settings.node_id, has_peers: has_peers(settings), all: all.collect() })

@@ -49,6 +49,10 @@ impl Follower {
         self.progress.map(|(_, progress)| progress.durable_end)
     }
 
+    fn start(&self) -> Option<Offset> {
+        self.progress.map(|(_, progress)| progress.start)
+    }
+
     /// It is outside the ISR, and will be proposed once it has caught up.
     fn is_applying(&self) -> bool {
         self.connected && !self.in_isr && !self.is_set_aside
@@ -214,8 +218,10 @@ impl Leader {
         log.durable_end == log.end && counted.all(|f| f.durable_end() == Some(log.end))
     }
 
+    /// Whether no replica that could be elected still has records before `start`.
     pub fn has_trimmed_everywhere(&self, start: Offset) -> bool {
-        self.isr_followers().all(|f| f.progress.is_some_and(|(_, theirs)| theirs.start >= start))
+        let mut members = self.followers.iter().filter(|f| self.counts(f) || f.is_eligible);
+        members.all(|follower| follower.start() >= Some(start))
     }
 
     /// How far every replica has compacted, in the ISR or not. One that is away may hold the very
@@ -314,6 +320,7 @@ impl Leader {
     ) -> Option<Wish> {
         let has_caught_up = |f: &&Follower| {
             f.durable_end() >= Some(log.high_watermark.max(self.epoch_start))
+                && f.start() >= Some(log.start)
                 && self.lag(f, log, now) <= self.max_lag / 2
         };
         let outside = self.followers.iter().filter(|follower| follower.is_applying());

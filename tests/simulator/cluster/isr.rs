@@ -246,3 +246,21 @@ fn s10_a_follower_with_a_full_disk_leaves_the_isr_and_returns_once_there_is_room
         cluster.assert_converges(p).await;
     });
 }
+
+#[test]
+fn t2_a_trim_is_acknowledged_only_once_no_replica_that_lacks_it_can_be_elected() {
+    on_three(&[], async |cluster, p| {
+        cluster.write(p, "secret").await;
+        cluster.write(p, "kept").await;
+        cluster.kill(2);
+        cluster.kill(3);
+        cluster.await_isr(p, &[1]).await;
+        assert_eq!(cluster.try_trim(p, 1).await, Err(ErrorCode::NotEnoughReplicasAfterAppend));
+        assert_eq!(cluster.bounds(1, p).unwrap().start.0, 1);
+
+        cluster.launch(2);
+        cluster.await_isr(p, &[1, 2]).await;
+        assert_eq!(cluster.bounds(2, p).unwrap().start.0, 1);
+        cluster.trim(p, 1).await;
+    });
+}

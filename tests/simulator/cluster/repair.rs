@@ -72,8 +72,13 @@ impl Cluster {
     }
 
     async fn await_mending(&self, id: PartitionId, brokers: &[i32]) {
-        self.until(&format!("{brokers:?} are mending"), || self.mending_replicas(id) == brokers)
-            .await;
+        // A mend can be over between two looks of `until`.
+        let marked = async {
+            while self.mending_replicas(id) != brokers {
+                self.quorum.next_change().await;
+            }
+        };
+        self.within_ms(120_000, marked).await.expect("the marks are as expected");
     }
 
     async fn segment_files(&self, broker: i32, directory: &str) -> Vec<PathBuf> {
@@ -331,7 +336,11 @@ fn s3_a_compacted_replica_mends_from_one_that_has_compacted_further_or_less_far(
             cluster.stop(1).await;
             cluster.stop(2).await;
             cluster.start(2).await;
-            assert!(cluster.read_from_leader(p, 0).await.unwrap() == values(0..4));
+            let numbers = async |offset| -> Vec<usize> {
+                let values = cluster.read_from_leader(p, offset).await.unwrap();
+                values.iter().map(|value| value.parse().unwrap()).collect()
+            };
+            assert_eq!(numbers(0).await, [0, 1, 2, 3]);
         });
     }
 }

@@ -131,13 +131,17 @@ impl Cluster {
         code(self.connect(from, None).await.unwrap().find(id, OffsetTarget::End).await)
     }
 
-    pub async fn trim(&self, id: PartitionId, before: i64) {
+    pub async fn try_trim(&self, id: PartitionId, before: i64) -> Result<Offset, ErrorCode> {
         let mut client = self.connect(self.serving_leader(id).await, None).await.unwrap();
         let trim = TrimPartition { partition: id, before: Some(Offset(before)) };
-        let Response::Trim(outcomes) = client.call(Request::Trim(vec![trim])).await else {
+        let Response::Trim(mut outcomes) = client.call(Request::Trim(vec![trim])).await else {
             panic!()
         };
-        assert_eq!(outcomes[0].result, Ok(Offset(before)));
+        code(outcomes.remove(0).result)
+    }
+
+    pub async fn trim(&self, id: PartitionId, before: i64) {
+        assert_eq!(self.try_trim(id, before).await, Ok(Offset(before)));
     }
 
     pub async fn alter(&self, through: i32, topic: &str, key: &str, value: &str) {

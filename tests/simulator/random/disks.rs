@@ -136,7 +136,9 @@ impl FaultyDisk {
         files.retain(|path| disk.contents(path).is_some_and(|bytes| !bytes.is_empty()));
         let Some(path) = self.any(&files) else { return false };
         disk.tamper(&path, |bytes| {
-            let at = self.host.below(bytes.len() as u64) as usize;
+            // Most of a young journal has never been written.
+            let used = bytes.iter().rposition(|byte| *byte != 0).map_or(bytes.len(), |at| at + 1);
+            let at = self.host.below(used as u64) as usize;
             let block = at - at % BLOCK as usize;
             let how = self.host.below(5);
             tracing::info!("{path:?} rots at byte {at}, in way {how}");
@@ -144,7 +146,7 @@ impl FaultyDisk {
                 0 => bytes.truncate(block),
                 1 => bytes[block..].iter_mut().take(BLOCK as usize).for_each(|byte| *byte = 0),
                 // In the first header of a block.
-                2 => bytes[block + at % 61] ^= 1 << (at % 8),
+                2 => bytes[block + (at - block) % 61] ^= 1 << (at % 8),
                 _ => bytes[at] ^= 1 << (at % 8),
             }
         });

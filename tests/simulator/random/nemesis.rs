@@ -39,6 +39,8 @@ strikes! {
     CrashInCall,
     CrashInRecovery,
     CrashSeveral,
+    /// All but one go down for long. That one may have fallen behind, or crashed too.
+    LeaveAlone,
     /// SIGTERM, and perhaps a crash before it is done.
     Stop,
     Pause,
@@ -98,9 +100,8 @@ impl<'a> Nemesis<'a> {
                 cluster.sleep_ms(run.below(3000)).await;
                 self.heal(None);
             } else if run.one_in(4) {
-                // The longest outlast an election's patience.
                 self.heal(Some(run.any_broker()));
-                cluster.sleep_ms(run.below(run.any(&[3000, 3000, 3000, 16_000]))).await;
+                cluster.sleep_ms(run.below(3000)).await;
             }
         }
         self.heal(None);
@@ -148,6 +149,7 @@ impl<'a> Nemesis<'a> {
                 let all = run.one_in(2);
                 cluster.ids().filter(|_| all || run.one_in(2)).for_each(|id| self.crash(id));
             }
+            Strike::LeaveAlone => self.leave_alone(id).await,
             Strike::Stop if cluster.broker(id).is_some() => {
                 host.resume();
                 cluster.within_ms(run.below(run.any(&[20, 20_000])), cluster.try_stop(id)).await;
@@ -193,6 +195,10 @@ impl<'a> Nemesis<'a> {
                 if disk.rot(strike == Strike::RotJournal).await {
                     run.watch.note_rot(id);
                 }
+                // Only a start reads a journal, and it may soon be overwritten.
+                if strike == Strike::RotJournal && !run.one_in(4) {
+                    self.restart(id);
+                }
             }
             Strike::Wipe => {
                 self.crash(id);
@@ -201,6 +207,21 @@ impl<'a> Nemesis<'a> {
                 self.revive(id);
             }
         }
+    }
+
+    async fn leave_alone(&self, id: i32) {
+        let (run, cluster) = (self.run, self.run.cluster);
+        if run.one_in(2) {
+            cluster.network.isolate(&host_name(id));
+            cluster.sleep_ms(run.below(4000)).await;
+        }
+        cluster.ids().filter(|other| *other != id).for_each(|other| self.crash(other));
+        cluster.network.heal_all();
+        if run.one_in(2) {
+            self.restart(id);
+        }
+        // The longer outlasts an election's patience.
+        cluster.sleep_ms(run.any(&[3000, 13_000])).await;
     }
 
     /// A second broker's loss before the first is mended could cost records by any rules.

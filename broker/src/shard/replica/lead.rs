@@ -241,7 +241,7 @@ impl<E: Env> Replica<E> {
         }
     }
 
-    /// Returns the new start, once the whole ISR has it on disk.
+    /// Returns the new start, once every replica that could be elected has it on disk.
     pub(crate) async fn trim(
         &self,
         shard: &Shard<E>,
@@ -254,8 +254,13 @@ impl<E: Env> Replica<E> {
         }
         let start = self.store.trim(self.log, before.unwrap_or(log.high_watermark)).await?;
         self.announce_marks();
-        let outcome = || match self.as_leader(|rules| rules.has_trimmed_everywhere(start)) {
-            Ok(done) if self.epoch.get() == epoch => done.then_some(Ok(start)),
+        let judge = |rules: &Leader| match rules.has_trimmed_everywhere(start) {
+            true => Some(Ok(start)),
+            false => (rules.is_below_minimum())
+                .then(|| Err(rules.too_few_replicas(ErrorCode::NotEnoughReplicasAfterAppend))),
+        };
+        let outcome = || match self.as_leader(judge) {
+            Ok(outcome) if self.epoch.get() == epoch => outcome,
             _ => Some(Err(self.not_leader())),
         };
         let trimmed =

@@ -114,7 +114,10 @@ impl<E: Env> Replica<E> {
             return;
         }
         match &mut *self.role.borrow_mut() {
-            Role::Leader(leading) => leading.rules.update(partition, topic.settings.replica_lag),
+            Role::Leader(leading) => {
+                leading.rules.update(partition, topic.settings.replica_lag);
+                self.agenda.followers_trimmed.notify();
+            }
             Role::Follower(following) => {
                 following.in_isr = partition.roles.isr.contains(&shard.node.settings.node_id);
                 self.watchers.tell(self.id);
