@@ -95,7 +95,7 @@ fn describe(log: &StoredLog, Damage { error, lost }: &Damage) -> String {
 fn advice(topic: &str) -> String {
     format!(
         "to go on, start the broker: it serves the rest of {topic}, and copies those records from \
-         any replica that has them. If none does, restore the file, or give up only those offsets: \
+         any replica that has them. If none does, mend those bytes from a copy of this file, or give up only those offsets: \
          chiplog topic alter {topic} --config unsafe.skip.damaged.records=true"
     )
 }

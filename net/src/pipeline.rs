@@ -119,8 +119,8 @@ pub struct Wanted {
 pub enum Supplied {
     /// They follow the message, from the one that holds the offset.
     Batches,
-    /// Its own copy is damaged too, and is sound again from this offset.
-    DamagedUntil(Offset),
+    /// Its own copy is damaged or trimmed, and is sound from this offset on.
+    LacksUntil(Offset),
     /// Its log has no such record.
     Lacks,
     /// It cannot tell at present.

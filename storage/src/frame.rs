@@ -209,7 +209,10 @@ impl<'a, D: Disk> FrameReader<'a, D> {
                 let in_file = (position + bytes.len() as u64) % self.ring_bytes;
                 let wanted = READ_BYTES.min(self.ring_bytes - in_file) as usize;
                 let before = bytes.len();
-                self.file.read(in_file, wanted, &mut bytes).await?;
+                match self.file.read(in_file, wanted, &mut bytes).await {
+                    Err(error) if error.is_unreadable() => return Err(self.damage(in_file, error)),
+                    read => read?,
+                }
                 if bytes.len() - before < wanted {
                     break;
                 }

@@ -36,16 +36,16 @@ impl Recovered {
             let file = open_required(disk, lane.manifest_path()).await?;
             manifest.read(&file, lane.manifest_salt).await
         };
-        let damage = only_damage(read_manifest.await)?;
+        let mut damage = only_damage(read_manifest.await)?;
 
         let mut logs = BTreeMap::new();
-        for (id, state) in &manifest.logs {
-            let damaged = |why: String| Error::damaged(&lane.manifest_path(), 0, why);
-            let state: LogState =
-                postcard::from_bytes(state).map_err(|error| damaged(error.to_string()))?;
-            state.check().map_err(|why| damaged(why.into()))?;
-            logs.insert(*id, state);
-        }
+        manifest.logs.retain(|id, state| match decode_state(state) {
+            Ok(state) => logs.insert(*id, state).is_none(),
+            Err(why) => {
+                damage.get_or_insert_with(|| Error::damaged(&lane.manifest_path(), 0, why));
+                false
+            }
+        });
         let (next_log, head) = (manifest.mark.next_log, manifest.mark.replay_from);
         let mut recovered = Self {
             manifest,
@@ -130,6 +130,12 @@ impl Recovered {
         }
         log.apply(entry.version, &entry.change).map(|()| true)
     }
+}
+
+fn decode_state(bytes: &[u8]) -> std::result::Result<LogState, String> {
+    let state: LogState = postcard::from_bytes(bytes).map_err(|error| error.to_string())?;
+    state.check()?;
+    Ok(state)
 }
 
 pub(crate) async fn open_required<D: Disk>(disk: &D, path: PathBuf) -> Result<File<D>> {

@@ -68,10 +68,6 @@ impl Slots {
         Self(Rc::new(SlotsInner { total, taken, queue, freed }))
     }
 
-    pub fn has_waiters(&self) -> bool {
-        self.0.queue.try_lock().is_none()
-    }
-
     /// Asking for more than there are waits for all of them.
     pub async fn take(&self, count: usize) -> Permit {
         let SlotsInner { total, taken, queue, freed } = &*self.0;

@@ -21,7 +21,7 @@ use crate::shard::Shard;
 /// One request creates no more than this; asking again creates the next ones.
 const MAX_AUTO_CREATED: usize = 100;
 /// What a topic, or a partition, takes in a reply, roughly.
-const ITEM_BYTES: usize = 80;
+pub(crate) const METADATA_ITEM_BYTES: usize = 80;
 
 pub(super) async fn describe<E: Env>(
     shard: &Shard<E>,
@@ -59,7 +59,7 @@ pub(super) async fn describe<E: Env>(
 }
 
 fn reply_bytes(view: &View, names: Option<&[String]>) -> usize {
-    let size = |name: &str, partitions: usize| name.len() + (1 + partitions) * ITEM_BYTES;
+    let size = |name: &str, partitions: usize| name.len() + (1 + partitions) * METADATA_ITEM_BYTES;
     let partitions_of = |name| view.topic_named(name).map_or(0, |topic| topic.partitions.len());
     match names {
         Some(names) => names.iter().map(|name| size(name, partitions_of(name))).sum(),

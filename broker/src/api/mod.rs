@@ -16,13 +16,13 @@ use std::time::Duration;
 use chiplog_core::Refusal;
 use chiplog_core::controller::Command;
 use chiplog_core::metadata::{Address, Broker, Protocol};
-use chiplog_core::request::{Permission, Principal, Request, Response};
+use chiplog_core::request::{GroupAction, Permission, Principal, Request, Response};
 use chiplog_storage::{Priority, Slots};
 
 pub(crate) use answers::Answer;
 pub(crate) use fetch::read_within_budget;
 pub(crate) use log_dirs::{LogDir, log_dirs};
-pub(crate) use metadata::{delete_by_id, rehearse};
+pub(crate) use metadata::{METADATA_ITEM_BYTES, delete_by_id, rehearse};
 pub(crate) use offsets::{EpochLookup, epoch_ends};
 
 use crate::runtime::Env;
@@ -104,12 +104,21 @@ pub(crate) async fn dispatch<E: Env>(
     }
     let (place, caller) = (caller.open_requests.take(1).await, caller.clone());
     shard.spawn(Priority::Live, async move |shard| {
-        if !matches!(request, Request::Fetch(_) | Request::Metadata(_)) {
+        if may_overdraw(&request) {
             shard.budgets.connections.until_not_overdrawn().await;
         }
         reply(answer(&shard, &caller, request, wishes).await);
         drop(place);
     });
+}
+
+/// A fetch and `Metadata` wait for their reply's memory themselves, and a heartbeat's is small.
+fn may_overdraw(request: &Request) -> bool {
+    match request {
+        Request::Fetch(_) | Request::Metadata(_) => false,
+        Request::Group(request) => !matches!(request.action, GroupAction::Beat(_)),
+        _ => true,
+    }
 }
 
 /// Anything but a write. The reply must be queued before the next await, since it was made when

@@ -9,7 +9,7 @@ use chiplog_core::batch::{
     BatchError, BatchHeader, Compression, MAX_INFLATED_BYTES, Rules, Step, ValidBatch, Validation,
 };
 use chiplog_core::controller::check_not_internal;
-use chiplog_core::request::{Acks, Outcome, ProduceRequest, Produced};
+use chiplog_core::request::{Acks, Outcome, ProduceBatch, ProduceRequest, Produced};
 use chiplog_core::{PartitionId, Refusal, Timestamp};
 use chiplog_storage::Priority;
 use futures::FutureExt;
@@ -26,11 +26,20 @@ const LITTLE_INFLATED_BYTES: usize = 2 << 20;
 /// A larger request is forwarded in parts, or all of it would be held twice.
 const MAX_FORWARDED_BYTES: usize = 2 << 20;
 
-/// One request's batches for one other shard.
+/// Some of one request's batches for one other shard.
 #[derive(Default)]
-struct Forwarded {
-    batches: Vec<(PartitionId, ValidBatch)>,
-    answers: Vec<Answer<Produced>>,
+struct Parcel {
+    batches: Vec<(Rc<LocalTopic>, ProduceBatch, Answer<Produced>)>,
+    size_bytes: usize,
+}
+
+/// One request on its way. Checking a batch copies it, so that waits until the copy has room.
+struct Write<'a, E: Env> {
+    shard: &'a Rc<Shard<E>>,
+    acks: Acks,
+    patience: Duration,
+    now: Timestamp,
+    inflatable_bytes: usize,
 }
 
 pub(super) async fn handle<E: Env>(
@@ -40,40 +49,82 @@ pub(super) async fn handle<E: Env>(
     reply: impl FnOnce(Vec<Outcome<Produced>>) + 'static,
 ) {
     let answers = Answers::new(request.batches.len(), reply);
-    let acks = request.acks;
-    let mut elsewhere = BTreeMap::<usize, Forwarded>::new();
-    let mut inflatable_bytes = MAX_REQUEST_INFLATED_BYTES;
-    let (now, mut copied_bytes) = (shard.env.wall_clock(), 0);
+    let (acks, now) = (request.acks, shard.env.wall_clock());
+    let mut write =
+        Write { shard, acks, patience, now, inflatable_bytes: MAX_REQUEST_INFLATED_BYTES };
+    let mut elsewhere = BTreeMap::<usize, Parcel>::new();
     for batch in request.batches {
-        let (id, answer) = (batch.partition, answers.expect(batch.partition));
-        let checked = async {
-            let (topic, owner) = shard.locate(id)?;
-            check_not_internal(&topic.topic.name)?;
-            let valid = validate(shard, &topic, batch.bytes, now, &mut inflatable_bytes).await?;
-            Ok::<_, Refusal>((valid, owner))
-        };
-        match checked.await {
-            Ok((batch, owner)) if owner == shard.index => {
-                append(shard, id, batch, acks, patience, answer).await
-            }
-            Ok((batch, owner)) => {
-                let forwarded = elsewhere.entry(owner).or_default();
-                copied_bytes += batch.header().size_bytes;
-                forwarded.batches.push((id, batch));
-                forwarded.answers.push(answer);
+        let answer = answers.expect(batch.partition);
+        let located = shard.locate(batch.partition).and_then(|(topic, owner)| {
+            check_not_internal(&topic.topic.name).map(|()| (topic, owner))
+        });
+        match located {
+            Ok((topic, owner)) if owner == shard.index => write.store(&topic, batch, answer).await,
+            Ok((topic, owner)) => {
+                let parcel = elsewhere.entry(owner).or_default();
+                parcel.size_bytes += batch.bytes.len();
+                parcel.batches.push((topic, batch, answer));
+                if parcel.size_bytes > MAX_FORWARDED_BYTES {
+                    write.forward(owner, std::mem::take(parcel)).await;
+                }
             }
             Err(refusal) => answer.give(Err(refusal)),
         }
-        if copied_bytes > MAX_FORWARDED_BYTES {
-            copied_bytes = 0;
-            while let Some((owner, forwarded)) = elsewhere.pop_first() {
-                forward(shard, owner, acks, patience, forwarded).await;
-            }
-        }
         shard.env.yield_if_needed().await;
     }
-    while let Some((owner, forwarded)) = elsewhere.pop_first() {
-        forward(shard, owner, acks, patience, forwarded).await;
+    for (owner, parcel) in elsewhere.into_iter().filter(|(_, it)| !it.batches.is_empty()) {
+        write.forward(owner, parcel).await;
+    }
+}
+
+impl<E: Env> Write<'_, E> {
+    async fn check(&mut self, topic: &LocalTopic, bytes: Bytes) -> Result<ValidBatch, Refusal> {
+        Ok(validate(self.shard, topic, bytes, self.now, &mut self.inflatable_bytes).await?)
+    }
+
+    async fn store(&mut self, topic: &LocalTopic, batch: ProduceBatch, answer: Answer<Produced>) {
+        let Self { shard, acks, patience, .. } = *self;
+        await_room(shard, batch.partition).await;
+        match self.check(topic, batch.bytes).await {
+            Ok(valid) => append(shard, batch.partition, valid, acks, patience, answer).await,
+            Err(refusal) => answer.give(Err(refusal)),
+        }
+    }
+
+    async fn forward(&mut self, owner: usize, parcel: Parcel) {
+        let Self { shard, acks, patience, .. } = *self;
+        let room = shard.budgets.forwarded.take(parcel.size_bytes).await;
+        let (mut batches, mut answers) = (Vec::new(), Vec::new());
+        for (topic, ProduceBatch { partition, bytes }, answer) in parcel.batches {
+            match self.check(&topic, bytes).await {
+                Ok(valid) => {
+                    batches.push((partition, valid));
+                    answers.push(answer);
+                }
+                Err(refusal) => answer.give(Err(refusal)),
+            }
+            shard.env.yield_if_needed().await;
+        }
+        if batches.is_empty() {
+            return;
+        }
+        let ((reply, outcomes), (done, appended)) = (oneshot::channel(), oneshot::channel());
+        shard.node.router.send_in_order(owner, async move |owner| {
+            let answers = Answers::new(batches.len(), |outcomes| drop(reply.send(outcomes)));
+            for (id, batch) in batches {
+                append(&owner, id, batch, acks, patience, answers.expect(id)).await;
+                owner.env.yield_if_needed().await;
+            }
+            let _ = done.send(());
+        });
+        shard.env.spawn(Priority::Live, async move {
+            // Not at the ack, or one stalled follower would hold up every forwarded write.
+            let _ = appended.await;
+            drop(room);
+            for (answer, outcome) in answers.into_iter().zip(outcomes.await.unwrap_or_default()) {
+                answer.give(outcome.result);
+            }
+        });
     }
 }
 
@@ -174,6 +225,12 @@ fn warn_if_expired(topic: &LocalTopic, newest: Timestamp, now: Timestamp) {
     }
 }
 
+async fn await_room<E: Env>(shard: &Shard<E>, id: PartitionId) {
+    if let Some(replica) = shard.held_replica(id) {
+        replica.store.room().await;
+    }
+}
+
 async fn append<E: Env>(
     shard: &Shard<E>,
     id: PartitionId,
@@ -182,41 +239,10 @@ async fn append<E: Env>(
     patience: Duration,
     answer: Answer<Produced>,
 ) {
-    if let Ok(replica) = shard.replica(id) {
-        replica.store.room().await;
-    }
+    await_room(shard, id).await;
     // Looked up again, since the partition may have gone during that wait.
     match shard.replica(id) {
         Ok(replica) => replica.append(shard, batch, acks, patience, answer),
         Err(refusal) => answer.give(Err(refusal)),
     }
-}
-
-async fn forward<E: Env>(
-    shard: &Rc<Shard<E>>,
-    owner: usize,
-    acks: Acks,
-    patience: Duration,
-    forwarded: Forwarded,
-) {
-    let Forwarded { batches, answers } = forwarded;
-    let size_bytes = batches.iter().map(|(_, batch)| batch.header().size_bytes).sum();
-    let room = shard.budgets.forwarded.take(size_bytes).await;
-    let ((reply, outcomes), (done, appended)) = (oneshot::channel(), oneshot::channel());
-    shard.node.router.send_in_order(owner, async move |owner| {
-        let answers = Answers::new(batches.len(), |outcomes| drop(reply.send(outcomes)));
-        for (id, batch) in batches {
-            append(&owner, id, batch, acks, patience, answers.expect(id)).await;
-            owner.env.yield_if_needed().await;
-        }
-        let _ = done.send(());
-    });
-    shard.env.spawn(Priority::Live, async move {
-        // Not at the ack, or one stalled follower would hold up every forwarded write.
-        let _ = appended.await;
-        drop(room);
-        for (answer, outcome) in answers.into_iter().zip(outcomes.await.unwrap_or_default()) {
-            answer.give(outcome.result);
-        }
-    });
 }

@@ -232,6 +232,9 @@ fn claim(path: &Path) -> Result<File, Error> {
     if is_stamped(path) {
         let identity = path.join(identity::FILE);
         File::options().write(true).open(&identity).doing("open", &identity)?;
+    } else {
+        let access = rustix::fs::access(path, rustix::fs::Access::WRITE_OK);
+        access.map_err(std::io::Error::from).doing("write to", path)?;
     }
     Ok(lock)
 }

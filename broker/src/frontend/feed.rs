@@ -146,9 +146,11 @@ impl<E: Env> Feed<E> {
         let mut granted = None;
         while let Some(first) = self.next_in(|queues| &mut queues.live).await {
             let (mut pushes, mut next, mut lacking_bytes) = (Vec::new(), Some(first), None);
-            let credit_at_end = self.credit_bytes.get() - self.room_bytes() as i64;
+            let credit_at_start = self.credit_bytes.get();
+            let credit_at_end = credit_at_start - self.room_bytes() as i64;
             while let Some(id) = next.take() {
-                match self.read_live(id, granted.take().unwrap_or(0)) {
+                let taken_bytes = (credit_at_start - self.credit_bytes.get()) as usize;
+                match self.read_live(id, taken_bytes, granted.take().unwrap_or(0)) {
                     Ok(pushed) => pushes.extend(pushed),
                     Err(size) => {
                         self.queues.borrow_mut().live.push_front(id);
@@ -171,8 +173,13 @@ impl<E: Env> Feed<E> {
         }
     }
 
-    /// The error is the size of a push that there is no memory for.
-    fn read_live(&self, id: PartitionId, granted_bytes: usize) -> Result<Option<Pushed>, usize> {
+    /// The error is the size of a push that there is no memory for, beside the frame's `taken_bytes`.
+    fn read_live(
+        &self,
+        id: PartitionId,
+        taken_bytes: usize,
+        granted_bytes: usize,
+    ) -> Result<Option<Pushed>, usize> {
         let Some(position) = self.position(id) else {
             self.queues.borrow_mut().busy.remove(&id);
             return Ok(None);
@@ -188,7 +195,8 @@ impl<E: Env> Feed<E> {
             return Ok(None);
         };
         let size = size_bytes(&read);
-        if size > granted_bytes && !self.shard.budgets.connections.admits_reply(size) {
+        if size > granted_bytes && !self.shard.budgets.connections.admits_reply(taken_bytes + size)
+        {
             return Err(size);
         }
         self.queues.borrow_mut().busy.remove(&id);

@@ -17,6 +17,8 @@ use crate::shard::Shard;
 
 /// For the next byte, in the middle of a frame.
 const STALL_PATIENCE: Duration = Duration::from_secs(10);
+/// Smaller frames can keep a huge one waiting. By now its client has given it up.
+const HUGE_FRAME_PATIENCE: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(2);
 
 pub(super) enum Arrival {
@@ -49,6 +51,18 @@ impl Partial {
     }
 }
 
+async fn take_memory<E: Env>(shard: &Shard<E>, frame_bytes: usize) -> Result<Hold, Refusal> {
+    let purpose = Use::frame(frame_bytes);
+    let take = shard.budgets.connections.take(purpose, frame_bytes);
+    if purpose != Use::HugeFrame {
+        return Ok(take.await);
+    }
+    within(&shard.env, HUGE_FRAME_PATIENCE, take).await.ok_or_else(|| {
+        let message = format!("the broker has no memory for a frame of {frame_bytes} bytes");
+        Refusal::new(ErrorCode::RequestTimedOut, message)
+    })
+}
+
 impl Inbox {
     pub(super) fn new(frame_size: FrameSize) -> Self {
         Self { buffered: BytesMut::new(), hold: None, frame_size }
@@ -63,13 +77,14 @@ impl Inbox {
         let (settings, pool) = (&shard.node.settings, &shard.budgets.connections);
         let (mut partial, mut pace) = (None::<Partial>, Pace::default());
         loop {
-            if let Some(whole) = partial.take_if(|partial| partial.missing_bytes() == 0) {
+            if let Some(mut whole) = partial.take_if(|partial| partial.missing_bytes() == 0) {
+                whole.hold.mark_overdue(false);
                 return Ok(Arrival::Frame(whole.bytes.into(), Some(whole.hold)));
             }
             match (self.frame_size)(&self.buffered, settings.max_request_bytes)? {
                 Some(size) if self.buffered.len() >= size => return Ok(self.cut(size)),
                 Some(size) if self.buffered.len() >= FREE_BYTES => {
-                    let hold = pool.take(Use::frame(size), size).await;
+                    let hold = take_memory(shard, size).await?;
                     let mut bytes = Vec::with_capacity(size);
                     bytes.extend_from_slice(&std::mem::take(&mut self.buffered));
                     (partial, self.hold) = (Some(Partial { bytes, hold }), None);

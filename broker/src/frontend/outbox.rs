@@ -150,7 +150,9 @@ impl<E: Env> Outbox<E> {
         if queue.is_empty() {
             *queue = self.shard.scratch.borrow_mut().spare_queues.pop().unwrap_or_default();
         }
+        let before = queue.len();
         change(&mut queue);
+        self.shard.budgets.unsent_bytes.update(|total| total - before + queue.len());
         let held_bytes = if queue.is_empty() { 0 } else { queue.len().max(unsent.bytes()) };
         unsent.set(Use::reply(held_bytes), held_bytes);
         if queue.is_empty() {

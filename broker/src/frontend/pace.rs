@@ -13,11 +13,14 @@ use crate::shard::Shard;
 const MIN_BYTES_PER_SECOND: u64 = 512 << 10;
 /// A client that is this far behind is closed if it is one of many that keep others waiting.
 const OVERDUE_AFTER: Duration = Duration::from_millis(200);
+/// What a fast client can save up, so that a round trip or a lost packet does not put it behind.
+const MAX_AHEAD: Duration = Duration::from_millis(500);
 const REPORTS_PER_SECOND: usize = 10;
 
 #[derive(Default)]
 pub(super) struct Pace {
     behind: Duration,
+    ahead: Duration,
     silent: Duration,
 }
 
@@ -33,7 +36,9 @@ impl Pace {
 
     pub(super) fn note(&mut self, waited: Duration, moved_bytes: usize) {
         let earned = Duration::from_micros(moved_bytes as u64 * 1_000_000 / MIN_BYTES_PER_SECOND);
-        self.behind = (self.behind + waited).saturating_sub(earned);
+        let (debt, credit) = (self.behind + waited, self.ahead + earned);
+        self.behind = debt.saturating_sub(credit);
+        self.ahead = credit.saturating_sub(debt).min(MAX_AHEAD);
         self.silent = if moved_bytes == 0 { self.silent + waited } else { Duration::ZERO };
     }
 
@@ -81,4 +86,22 @@ pub(super) fn report_closing<E: Env>(
     tracing::warn!(
         "closing the connection from {peer}: it holds {held_bytes} bytes and {fault}{others}"
     );
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_distant_client_stays_ahead_and_one_that_stops_falls_behind_whatever_it_has_sent() {
+        let (mut pace, round_trip) = (Pace::default(), Duration::from_millis(250));
+        for _ in 0..20 {
+            pace.note(Duration::ZERO, 256 << 10);
+            pace.note(round_trip, 0);
+            assert_eq!(pace.behind, Duration::ZERO);
+        }
+        pace.note(Duration::ZERO, 50 << 20);
+        pace.note(3 * round_trip, 1);
+        assert!(pace.behind >= OVERDUE_AFTER);
+    }
 }

@@ -148,11 +148,6 @@ impl Pool {
         share.own_bytes.saturating_sub(share.used_bytes.get())
     }
 
-    pub(crate) fn reply_bytes(&self) -> usize {
-        let replies = [Use::SmallReply, Use::MediumReply, Use::LargeReply];
-        replies.into_iter().map(|it| self.share(it).used_bytes.get()).sum()
-    }
-
     pub(crate) fn admits_reply(&self, bytes: usize) -> bool {
         bytes <= FREE_BYTES || self.admits(Use::reply(bytes), bytes)
     }
@@ -211,8 +206,10 @@ impl Pool {
         self.repaid.until_true(|| !self.is_overdrawn()).await;
     }
 
+    /// What is owed does not count, since those who wait for this hold it until they are answered.
     fn is_overdrawn(&self) -> bool {
-        self.borrowed_bytes.get() > self.common_bytes / 8 * 9
+        let borrowed = self.borrowed_bytes.get() - self.share(Use::Owed).borrowed_bytes();
+        borrowed > self.common_bytes / 8 * 9
     }
 
     fn count(&self, purpose: Use, old_bytes: usize, new_bytes: usize) {
@@ -232,7 +229,7 @@ impl Pool {
     }
 
     /// The oldest and the newest take turns, so that a crowd holds up a newcomer only briefly, and
-    /// nobody waits for ever. Of huge frames the smallest goes first.
+    /// nobody waits for ever. Of huge frames the smallest goes first, and `inbox` limits their wait.
     fn serve_next(self: &Rc<Self>, purpose: Use) -> Option<()> {
         let share = self.share(purpose);
         let mut line = share.line.borrow_mut();
@@ -289,7 +286,9 @@ impl Hold {
     pub(super) fn is_wanted(&self) -> bool {
         let (pool, share) = (&self.pool, self.pool.share(self.purpose));
         let others_wait = pool.waiter_count.get() > pool.share(Use::Reading).line.borrow().len();
-        share.has_waiters() || (share.borrowed_bytes() > 0 && (others_wait || pool.is_overdrawn()))
+        // One huge frame alone can put every other connection on short rations.
+        let is_short = pool.is_overdrawn() || (self.purpose == Use::HugeFrame && !pool.is_calm());
+        share.has_waiters() || (share.borrowed_bytes() > 0 && (others_wait || is_short))
     }
 
     /// Whether the shortage is the doing of overdue clients, and not just of many good ones.
@@ -361,6 +360,21 @@ mod tests {
         }
         assert_eq!(order, [0, 5, 2, 4, 3]);
         assert!(!holds[0].is_wanted());
+    }
+
+    #[test]
+    fn requests_do_not_wait_for_the_memory_that_they_hold_themselves() {
+        let pool = pool();
+        let _owed = pool.note(Use::Owed, 200 * MIB);
+        assert!(pool.until_not_overdrawn().now_or_never().is_some());
+        let _replies = pool.note(Use::LargeReply, 200 * MIB);
+        assert!(pool.until_not_overdrawn().now_or_never().is_none());
+    }
+
+    #[test]
+    fn a_frame_that_ends_the_calm_is_wanted_though_nobody_waits() {
+        assert!(!pool().note(Use::HugeFrame, 40 * MIB).is_wanted());
+        assert!(pool().note(Use::HugeFrame, 100 * MIB).is_wanted());
     }
 
     #[test]

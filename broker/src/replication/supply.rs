@@ -73,9 +73,11 @@ async fn look_up<E: Env>(shard: &Shard<E>, wanted: Wanted) -> (Supplied, Vec<Byt
             return (Supplied::Batches, read.batches);
         }
         (Err(Error::Damaged { .. }), Ok(true)) => match store.end_of_damage(log, offset) {
-            Some(until) => Supplied::DamagedUntil(until),
+            Some(until) => Supplied::LacksUntil(until),
             None => Supplied::Unknown,
         },
+        // What it has from there on must not be given up.
+        (Err(Error::OutOfRange { start, .. }), _) if offset < start => Supplied::LacksUntil(start),
         (Ok(_) | Err(Error::OutOfRange { .. }), Ok(_)) | (_, Ok(false)) => Supplied::Lacks,
         _ => Supplied::Unknown,
     };

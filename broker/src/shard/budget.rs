@@ -1,5 +1,6 @@
 //! How a shard's memory and the process's descriptors are shared out.
 
+use std::cell::Cell;
 use std::rc::Rc;
 
 use chiplog_core::settings::BrokerSettings;
@@ -79,6 +80,8 @@ pub(crate) struct Budgets {
     pub(crate) inflating: Slots,
     /// One fetch at a time has its batches decompressed for it.
     pub(crate) unpacking: Slots,
+    /// Less than the pool counts, which is what the queues have yet to free.
+    pub(crate) unsent_bytes: Cell<usize>,
     max_unsent_bytes: usize,
 }
 
@@ -90,13 +93,14 @@ impl Budgets {
             inflating: Slots::new(1),
             inflating_little: Slots::new(1),
             unpacking: Slots::new(1),
+            unsent_bytes: Cell::new(0),
             max_unsent_bytes: limits.unsent_bytes,
         }
     }
 
     /// Reads are then kept small, and clients that have stopped reading are cut off.
     pub(crate) fn too_much_is_unsent(&self) -> bool {
-        self.connections.reply_bytes() > self.max_unsent_bytes
+        self.unsent_bytes.get() > self.max_unsent_bytes
     }
 
     /// How many bytes of records one reply may hold.

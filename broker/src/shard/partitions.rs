@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::metadata::LocalTopic;
 use super::{Replica, Shard};
+use crate::directories;
 use crate::runtime::Env;
 
 /// A log, with the place of its store.
@@ -20,20 +21,25 @@ pub(super) struct Partitions<E: Env> {
     by_log: Vec<FxHashMap<LogId, Rc<Replica<E>>>>,
     /// Every log in every store, whether or not the metadata knows it.
     logs: FxHashMap<PartitionId, Location>,
+    /// Logs that are in a second store too, with its place. Nothing says which is the newer.
+    doubles: FxHashMap<PartitionId, usize>,
     failed_stores: Vec<bool>,
 }
 
 impl<E: Env> Partitions<E> {
     pub(super) fn new(stores: &[chiplog_storage::Result<Store<E>>]) -> Self {
-        let mut logs = FxHashMap::default();
+        let (mut logs, mut doubles) = (FxHashMap::default(), FxHashMap::default());
         for (place, store) in stores.iter().enumerate() {
-            let found = store.iter().flat_map(Store::logs);
-            logs.extend(found.map(|(id, name)| (name.partition, (place, id))));
+            for (id, LogName { partition, .. }) in store.iter().flat_map(Store::logs) {
+                let other = logs.insert(partition, (place, id));
+                doubles.extend(other.map(|(other, _)| (partition, other)));
+            }
         }
         Self {
             replicas: FxHashMap::default(),
             by_log: stores.iter().map(|_| FxHashMap::default()).collect(),
             logs,
+            doubles,
             failed_stores: stores.iter().map(Result::is_err).collect(),
         }
     }
@@ -146,6 +152,17 @@ impl<E: Env> Shard<E> {
             }
         };
         let store = self.stores[place].clone()?;
+        if let Some(other) = partitions.doubles.get(&id) {
+            let fault = format!(
+                "{}-{} is there and in {:?} too: take the one that was given up out of log.dirs",
+                local.topic.name,
+                id.index,
+                self.stores[*other].clone()?.log_dir()
+            );
+            let error = directories::offline(store.log_dir(), &fault);
+            tracing::error!("{error}");
+            return Err(error);
+        }
         let replica = Rc::new(Replica::new(id, store, log, local.clone(), self.agenda.clone()));
         partitions.logs.insert(id, (place, log));
         partitions.by_log[place].insert(log, replica.clone());

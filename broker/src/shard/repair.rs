@@ -73,7 +73,9 @@ impl<E: Env> Node<E> {
         let is_ours = |partition: &&Partition| partition.replicas.contains(&own);
         let could_go_on = |it: &Partition| it.replicas.len() > usize::from(it.roles.min_isr);
         let goes_on = |Partition { roles, .. }: &Partition| {
-            !roles.is_member(own) && roles.isr.iter().any(|id| !roles.mending.contains(id))
+            !roles.is_member(own)
+                && !roles.is_below_minimum()
+                && roles.isr.iter().any(|id| !roles.mending.contains(id))
         };
         let view = latest();
         if !damage.is_salvageable()

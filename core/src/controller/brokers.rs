@@ -12,8 +12,8 @@ pub const MAX_BROKERS: usize = 1000;
 pub fn check_directories(view: &View, profile: &Profile) -> Result<(), Vec<DirectoryId>> {
     let lost = lost_directories(view, profile);
     let has_no_other = |Partition { roles, .. }: &Partition| {
-        roles.is_member(profile.id)
-            && roles.members().all(|id| id == profile.id || roles.damaged.contains(&id))
+        let lacks_some = |id| roles.damaged.contains(&id) || roles.mending.contains(&id);
+        roles.is_member(profile.id) && roles.members().all(|id| id == profile.id || lacks_some(id))
     };
     match !lost.is_empty() && (view.brokers.len() == 1 || view.partitions().any(has_no_other)) {
         true => Err(lost),

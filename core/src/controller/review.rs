@@ -22,6 +22,8 @@ pub(super) struct Draft<'a> {
     is_forced: bool,
     /// Any other change of the partition withdraws an earlier one.
     successor: Option<BrokerId>,
+    /// Why the new leader may lack committed records.
+    risk: Option<&'static str>,
 }
 
 impl Draft<'_> {
@@ -98,8 +100,10 @@ impl Draft<'_> {
             {
                 // Its log is as long as it was, but it could supply no follower.
                 let rest = self.roles.isr.iter().copied().filter(|id| *id != leader && id != to);
+                let risk = (self.roles.crashed.contains(to))
+                    .then_some("the replica that had more is damaged, and this one has crashed");
                 self.roles.set_isr(rest.chain([*to]).collect());
-                (self.roles.leader, self.step) = (Some(*to), EpochStep::Next);
+                self.appoint(*to, risk);
             }
             Wish::HandOver(_) | Wish::GiveWay(_) => {}
         }
@@ -150,8 +154,8 @@ impl Draft<'_> {
         }
     }
 
-    /// Restores what must always hold. Returns why the new leader may lack committed records.
-    fn settle(&mut self, settings: &TopicSettings) -> Option<&'static str> {
+    /// Restores what must always hold.
+    fn settle(&mut self, settings: &TopicSettings) {
         self.roles.min_isr = settings.min_isr(self.partition.replicas.len());
         self.withdraw(|draft, id| draft.broker(id).is_none());
         if let Some(leader) = self.roles.leader.filter(|leader| self.is_stuck(*leader))
@@ -160,21 +164,24 @@ impl Draft<'_> {
             self.withdraw(|_, id| id == leader);
         }
         self.set_aside_the_mending();
-        if self.roles.leader.is_some() {
-            return None;
+        if self.roles.leader.is_none()
+            && let Some(elected) = self.election(settings).winner()
+        {
+            if !self.roles.isr.contains(&elected.leader) {
+                self.roles.set_isr(vec![elected.leader]);
+            }
+            self.appoint(elected.leader, elected.risk);
         }
-        let elected = self.election(settings).winner()?;
-        if !self.roles.isr.contains(&elected.leader) {
-            self.roles.set_isr(vec![elected.leader]);
-        }
-        if elected.risk.is_some() {
+    }
+
+    fn appoint(&mut self, leader: BrokerId, risk: Option<&'static str>) {
+        if risk.is_some() {
             // The others may hold commits that this leader lacks. If leadership could pass between
             // them on trust, those would come back and be lost again, with no epoch to say so.
             self.roles.crashed.clone_from(&self.roles.eligible);
         }
-        self.roles.leader = Some(elected.leader);
-        self.step = if elected.risk.is_some() { EpochStep::Lossy } else { EpochStep::Next };
-        elected.risk
+        (self.roles.leader, self.risk) = (Some(leader), risk.or(self.risk));
+        self.step = if self.risk.is_some() { EpochStep::Lossy } else { EpochStep::Next };
     }
 
     fn election(&self, settings: &TopicSettings) -> Election<'_> {
@@ -243,11 +250,13 @@ impl<'a> Review<'a> {
             must_change: false,
             is_forced: false,
             successor: None,
+            risk: None,
         };
         edit(&mut draft);
         let settings = self.settings.entry(id.topic);
         let settings = settings.or_insert_with(|| controller.settings.for_topic(&topic.configs));
-        if let Some(risk) = draft.settle(settings) {
+        draft.settle(settings);
+        if let Some(risk) = draft.risk {
             self.risks.entry((&topic.name, risk)).or_default().push(id.index);
         }
         if draft.must_change || draft.step != EpochStep::Same || draft.roles != partition.roles {

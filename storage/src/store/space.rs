@@ -34,6 +34,10 @@ impl Space {
         !self.refusing
     }
 
+    pub(super) fn has_headroom(&self, bytes: u64) -> bool {
+        bytes <= self.headroom_bytes
+    }
+
     fn ran_out(&self) -> bool {
         matches!(self.setback, Some(Error::DiskFull { .. }))
     }

@@ -267,3 +267,33 @@ fn s4_a_salvage_that_is_cut_short_anywhere_keeps_what_preceded_the_damage() {
         }
     }
 }
+
+#[test]
+fn s4_a_journal_with_an_unreadable_sector_can_be_salvaged() {
+    let log = Fixture::new(1);
+    log.append(5, 100);
+    log.sim.cut_power();
+    log.sim.disk().set_hook(|call| {
+        let is_bad = call.kind == CallKind::Read && call.path == Path::new(JOURNAL);
+        is_bad.then_some(Fault::Fail(libc::EIO))
+    });
+    assert!(Fixture::open(&log.sim).is_err_and(|error| error.is_salvageable()));
+}
+
+#[test]
+fn s10_a_mend_that_has_no_room_writes_nothing_and_goes_on_once_it_has() {
+    let (log, batches) = stored(1);
+    log.rot(1000);
+    log.scrub_and_survey();
+    let disk = log.sim.disk();
+    disk.set_capacity(disk.used_bytes() + OPTIONS.reserve_bytes + 20_000);
+    disk.set_hook(|call| {
+        assert_ne!(call.kind, CallKind::Write);
+        None
+    });
+    let mended = log.sim.run(log.store.mend(log.id, peer(&batches)));
+    assert!(matches!(mended, Err(Error::DiskFull { .. })));
+    disk.clear_hook();
+    disk.set_capacity(1 << 40);
+    assert_eq!(log.mend_from(&batches), []);
+}

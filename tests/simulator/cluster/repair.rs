@@ -12,6 +12,7 @@ use chiplog_storage::sim::{CallKind, Fault, seeds};
 use futures::future::join_all;
 
 use super::harness::{Cluster, on_cluster};
+use crate::world::records;
 
 const SCRUB: &[(&str, &str)] = &[("log.scrub.interval.ms", "500")];
 const NO_SCRUB: &[(&str, &str)] = &[("log.scrub.bytes.per.second", "0")];
@@ -336,11 +337,11 @@ fn s3_a_compacted_replica_mends_from_one_that_has_compacted_further_or_less_far(
             cluster.stop(1).await;
             cluster.stop(2).await;
             cluster.start(2).await;
-            let numbers = async |offset| -> Vec<usize> {
-                let values = cluster.read_from_leader(p, offset).await.unwrap();
-                values.iter().map(|value| value.parse().unwrap()).collect()
-            };
-            assert_eq!(numbers(0).await, [0, 1, 2, 3]);
+            let batches = cluster.broker(2).unwrap().batches(p).await.unwrap();
+            let (start_offset, high_watermark) = Default::default();
+            let stored = records(&Fetched { start_offset, high_watermark, batches });
+            let stored = stored.iter().map(|it| (it.offset.0, it.key.as_ref().unwrap()[0]));
+            assert_eq!(Vec::from_iter(stored), [(0, 0), (3, 1), (4, 2), (5, 3)]);
         });
     }
 }
@@ -446,4 +447,24 @@ fn s2_a_log_directory_that_fails_or_is_unreadable_at_the_start_takes_only_its_re
             assert_eq!(cluster.settled_values(on_b).await.last().unwrap(), "b");
         });
     }
+}
+
+#[test]
+fn d2_a_directory_that_returns_after_it_was_given_up_hides_no_newer_record() {
+    on_cluster(1, &[1], &[("log.dirs", "/a,/b")], async |cluster| {
+        let on_b = cluster.create("t", &[&[1], &[1]], &[]).await[1];
+        let restart_with = async |log_dirs: &[&str]| {
+            cluster.stop(1).await;
+            let log_dirs = log_dirs.iter().map(PathBuf::from).collect();
+            cluster.machine(1).settings.borrow_mut().log_dirs = log_dirs;
+            cluster.start(1).await;
+        };
+        cluster.write(on_b, "given up").await;
+        restart_with(&["/a"]).await;
+        assert_eq!(cluster.write(on_b, "newer").await, 0);
+        restart_with(&["/a", "/b"]).await;
+        assert_eq!(cluster.send(1, on_b, Acks::All, "x").await, Err(ErrorCode::StorageError));
+        restart_with(&["/a"]).await;
+        assert_eq!(cluster.settled_values(on_b).await, ["newer"]);
+    });
 }

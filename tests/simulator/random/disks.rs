@@ -25,6 +25,7 @@ struct Faults {
     /// Every call under it fails.
     dead_directory: RefCell<Option<PathBuf>>,
     has_failed: Cell<bool>,
+    has_failed_names: Cell<bool>,
     until_trip: Cell<Option<Countdown>>,
     tripped: Signal,
 }
@@ -46,6 +47,7 @@ impl Faults {
         if runs_out(&self.until_failure, call) || is_dead {
             tracing::debug!("failing {call:?}");
             self.has_failed.set(true);
+            self.has_failed_names.update(|has| has || call.kind == CallKind::SyncDir);
             return Some(Fault::Fail(EIO));
         }
         let longest_ms =
@@ -110,6 +112,12 @@ impl FaultyDisk {
             0 => drop(self.faults.dead_directory.replace(self.any(&self.log_dirs))),
             _ => self.faults.until_failure.set(Some(self.any_call())),
         }
+    }
+
+    /// Whether a directory's sync has failed since the last time. A file system that cannot commit
+    /// its names takes no more writes until it is mounted again, which drops them.
+    pub fn needs_mounting(&self) -> bool {
+        self.faults.has_failed_names.take()
     }
 
     /// Returns whether a call has failed since the last time.

@@ -256,7 +256,7 @@ impl<'a> Nemesis<'a> {
     fn crash(&self, id: i32) {
         let cluster = self.run.cluster;
         self.down.borrow_mut().insert(id);
-        match self.run.one_in(2) {
+        match !self.disk(id).needs_mounting() && self.run.one_in(2) {
             true => cluster.kill(id),
             false => cluster.cut_power(id),
         }

@@ -108,7 +108,11 @@ impl Producer {
                 let place = places.remove(&number).unwrap();
                 match answer {
                     Ok(base) => self.window.borrow_mut()[place].ack(run, subject, base, epoch),
-                    Err(ErrorCode::OutOfOrderSequence) if Some(place) == oldest => {
+                    // A deposed leader has missed batches. Real clients never go back to one.
+                    Err(ErrorCode::OutOfOrderSequence)
+                        if Some(place) == oldest
+                            && epoch == Some(run.partition(subject.id)?.leader_epoch) =>
+                    {
                         self.start_afresh(run, subject);
                         return None;
                     }
@@ -143,7 +147,7 @@ impl Producer {
 
     /// As a real producer must, once the partition has lost batches that it acknowledged.
     fn start_afresh(&self, run: &Run, subject: &Subject) {
-        let has_lost = run.last_loss(subject.id).is_some() || run.partition(subject.id).is_none();
+        let has_lost = run.last_loss(subject.id).is_some();
         assert!(has_lost, "{subject} refuses the next batch of producer {}", self.id.get());
         self.id.update(|id| ProducerId(id.0 + 1));
         self.sequence.take();

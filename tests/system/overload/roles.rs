@@ -118,6 +118,13 @@ impl Stage {
             let write = kafka(&kafka_produce(FLOODED, index, bytes));
             roles.push(self.in_kafka(&[], write.repeat(count).into()));
         }
+        // The frame outlives the first of these.
+        let batches = [900, 1].into_iter().zip(0..).map(|(count, index)| ProduceBatch {
+            partition: PartitionId { topic: self.flooded, index },
+            bytes: batch(&[1; 1000], count, Compression::None),
+        });
+        let write = ProduceRequest { acks: Acks::All, batches: batches.collect() };
+        roles.insert(0, self.in_native(None, &[], native_request(Request::Produce(write))));
         roles.into_iter().map(|role| Role { reads: true, pause: Duration::ZERO, ..role }).collect()
     }
 

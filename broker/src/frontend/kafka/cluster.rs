@@ -22,6 +22,8 @@ use chiplog_net::kafka::{APIS, Api, ResponseError};
 use super::Connection;
 use super::failure::{Failure, text, uuid};
 use super::partitions::refusal_in;
+use crate::api::METADATA_ITEM_BYTES;
+use crate::frontend::Use;
 use crate::runtime::Env;
 
 /// Kafka's sets of bits for every operation that there is on a topic, and on the cluster.
@@ -127,6 +129,11 @@ impl<E: Env> Connection<E> {
             Ok(found) => found,
             Err(why) => return MetadataResponse::default().with_error_code(why.code),
         };
+        // Others ask for memory while this yields.
+        let described = found.topics.iter().flat_map(|outcome| &outcome.result);
+        let items = found.topics.len() + described.map(|it| it.partitions.len()).sum::<usize>();
+        let size = items * METADATA_ITEM_BYTES;
+        let _hold = self.shard.budgets.connections.note(Use::reply(size), size);
 
         let partition = |(index, partition): (i32, &PartitionDescription)| {
             let part = MetadataResponsePartition::default().with_partition_index(index);

@@ -133,7 +133,13 @@ impl<E: Env> Connection<E> {
     }
 
     async fn handle_other(&self, body: Body, client_id: &str, turn: Turn<E>) {
-        self.shard.budgets.connections.until_not_overdrawn().await;
+        // These replies are small, and a member that missed them would lose its partitions.
+        if !matches!(
+            body,
+            Body::ApiVersions(_) | Body::Heartbeat(_) | Body::ConsumerGroupHeartbeat(_)
+        ) {
+            self.shard.budgets.connections.until_not_overdrawn().await;
+        }
         let version = turn.version;
         match body {
             Body::Produce(_) | Body::Fetch(_) | Body::Metadata(_) => unreachable!("handled before"),

@@ -135,7 +135,7 @@ impl<E: Env> Replica<E> {
                 partition = %self.name(),
                 offset = lacking[0].0,
                 fix = %format_args!(
-                    "restore the file, or give them up: chiplog topic alter {topic} --config unsafe.skip.damaged.records=true"
+                    "mend those bytes from a copy of the file, or give them up: chiplog topic alter {topic} --config unsafe.skip.damaged.records=true"
                 ),
                 "no replica has the damaged records"
             );
@@ -192,7 +192,7 @@ impl<E: Env> Replica<E> {
                     inquiry.last_supplier.set(Some(id));
                     return Supply::Batches(batches);
                 }
-                (Supplied::DamagedUntil(sound), _) => until = until.min(sound),
+                (Supplied::LacksUntil(sound), _) => until = until.min(sound),
                 (Supplied::Lacks, _) => {}
                 (Supplied::Unknown, _) => {
                     inquiry.is_incomplete.set(true);

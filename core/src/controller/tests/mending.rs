@@ -43,3 +43,23 @@ fn s3_a_leader_gives_way_only_to_a_member() {
     cluster.assert_roles(Some(2), &[2], &[1]);
     assert!(!cluster.is_lossy());
 }
+
+#[test]
+fn s3_giving_way_to_a_member_that_has_crashed_counts_as_a_possible_loss() {
+    let mut cluster = Cluster::with_partition(3, &[]);
+    cluster.drop_followers(&[3]);
+    cluster.restart(2, LastStop::Unclean);
+    cluster.propose(Wish::GiveWay(BrokerId(2)));
+    assert!(cluster.leader() == Some(2) && cluster.is_lossy());
+}
+
+#[test]
+fn s3_a_mending_replica_is_no_reason_to_let_the_other_copy_go() {
+    let mut cluster = Cluster::with_partition(3, &[]);
+    cluster.drop_followers(&[3]);
+    cluster.set_mending(2, true);
+    cluster.fence(&[1]);
+    assert!(cluster.restart_wiped(1, LastStop::Unclean).is_err());
+    cluster.set_mending(2, false);
+    cluster.restart_wiped(1, LastStop::Unclean).unwrap();
+}

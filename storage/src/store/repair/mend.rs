@@ -96,6 +96,7 @@ impl<P: Platform, S: AsyncFn(Offset, LeaderEpoch) -> Supply> Mend<'_, P, S> {
     async fn rewrite(mut self) -> Result<Option<Offset>> {
         let (store, place) = (self.store, self.place);
         let holes = store.surveyed_holes(place)?.ok_or(Error::Changed)?;
+        self.check_space().await?;
         self.seal().await?;
         let (merge, name) = store.with_segment(place, |log, segment| {
             let offsets = segment.base..log.state.end_of(segment).offset;
@@ -142,6 +143,16 @@ impl<P: Platform, S: AsyncFn(Offset, LeaderEpoch) -> Supply> Mend<'_, P, S> {
         self.store.state.borrow().check_open()?;
         let is_cut = self.store.with_segment(self.place, |log, _| log.cutting)?;
         if is_cut { Err(Error::Changed) } else { Ok(()) }
+    }
+
+    /// A draft that ate into the reserve would stop every partition's writes, at each attempt.
+    async fn check_space(&self) -> Result<()> {
+        let (store, size) = (self.store, self.store.with_segment(self.place, |_, it| it.size)?);
+        store.measure_space().await?;
+        match store.state.borrow().space.has_headroom(size) {
+            true => Ok(()),
+            false => Err(Error::DiskFull { path: store.log_dir.clone() }),
+        }
     }
 
     /// Makes it a segment that no append, and no write of an earlier one, will touch.
