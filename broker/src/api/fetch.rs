@@ -7,6 +7,7 @@ use chiplog_core::Refusal;
 use chiplog_core::batch::BatchError;
 use chiplog_core::request::{FetchPartition, FetchRequest, Fetched, Outcome};
 
+use super::Caller;
 use super::scatter::scatter;
 use crate::frontend::Use;
 use crate::runtime::Env;
@@ -17,45 +18,65 @@ const USUAL_MAX_BATCH_BYTES: usize = 1 << 20;
 /// In a reply, beside its records.
 const PARTITION_BYTES: usize = 64;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Source {
+    Cache,
+    Anywhere,
+    /// For a client that sees no batches.
+    Records,
+}
+
 pub(super) async fn handle<E: Env>(
     shard: &Shard<E>,
+    caller: &Caller,
     request: FetchRequest,
     uncompressed: bool,
 ) -> Vec<Outcome<Fetched>> {
     let wanted = shard.node.settings.max_fetch_bytes.min(request.max_bytes as usize);
-    read_within_budget(shard, wanted, async |max_bytes| {
-        let mut outcomes = read(shard, &request.partitions, max_bytes, uncompressed).await;
+    read_within_budget(shard, wanted, async |max_bytes, has_memory| {
+        let source = match (has_memory, uncompressed) {
+            _ if caller.has_left() => return Some((0, Vec::new())),
+            (false, true) => return None,
+            (false, false) => Source::Cache,
+            (true, false) => Source::Anywhere,
+            (true, true) => Source::Records,
+        };
+        let mut outcomes = read(shard, &request.partitions, max_bytes, source).await?;
         if uncompressed {
             Box::pin(inflate_all(shard, &mut outcomes)).await;
         }
         let batches = outcomes.iter().flat_map(|it| &it.result).flat_map(|it| &it.batches);
-        (batches.map(Bytes::len).sum::<usize>() + outcomes.len() * PARTITION_BYTES, outcomes)
+        Some((batches.map(Bytes::len).sum::<usize>() + outcomes.len() * PARTITION_BYTES, outcomes))
     })
     .await
 }
 
-/// `read` gets a limit, and returns a reply with its size. One that there is no memory for is
-/// dropped, and read again when there is, so that nothing is held during the wait.
+/// `read` gets a limit, and whether memory is set aside for it. It returns a reply with its size,
+/// or `None` if it needs that memory: live readers do not, and so pass any crowd of others. A reply
+/// that does not fit is dropped, and read again when it does, so that the wait holds nothing.
 pub(crate) async fn read_within_budget<E: Env, T>(
     shard: &Shard<E>,
     wanted_bytes: usize,
-    read: impl AsyncFn(usize) -> (usize, T),
+    read: impl AsyncFn(usize, bool) -> Option<(usize, T)>,
 ) -> T {
     let (budgets, pool) = (&shard.budgets, &shard.budgets.connections);
     let mut max_bytes = budgets.reply_bytes(wanted_bytes);
-    let mut hold = pool.take(Use::Reading, max_bytes.max(USUAL_MAX_BATCH_BYTES)).await;
+    let mut hold = pool.try_take(Use::Reading, max_bytes.max(USUAL_MAX_BATCH_BYTES));
     let mut granted_bytes = 0;
     loop {
         max_bytes = budgets.reply_bytes(max_bytes);
-        let (size, reply) = read(max_bytes).await;
-        if size <= granted_bytes || pool.admits_reply(size) {
-            return reply;
-        }
-        drop((reply, hold));
+        let size = match read(max_bytes, hold.is_some()).await {
+            Some((size, reply)) if size <= granted_bytes || pool.admits_reply(size) => {
+                return reply;
+            }
+            Some((size, _)) => size,
+            None => USUAL_MAX_BATCH_BYTES,
+        };
+        drop(hold);
         // Doubled from the second time on, so that a growing partition cannot keep it here.
         granted_bytes = size.max(2 * granted_bytes);
         max_bytes = max_bytes.min(size);
-        hold = pool.take(Use::reply(granted_bytes), granted_bytes).await;
+        hold = Some(pool.take(Use::reply(granted_bytes), granted_bytes).await);
     }
 }
 
@@ -89,17 +110,21 @@ async fn inflate<E: Env>(
     Ok(())
 }
 
+/// `None` if the cache is to be the source, and lacks something.
 async fn read<E: Env>(
     shard: &Shard<E>,
     partitions: &[FetchPartition],
     max_bytes: usize,
-    is_plain: bool,
-) -> Vec<Outcome<Fetched>> {
+    source: Source,
+) -> Option<Vec<Outcome<Fetched>>> {
     let read = async move |owner: Rc<Shard<E>>, partitions, shards: usize| {
-        read_all(&owner, partitions, max_bytes / shards, is_plain).await
+        read_all(&owner, partitions, max_bytes / shards, source).await
     };
-    let mut outcomes =
-        scatter(shard, partitions.iter().copied(), |wanted| wanted.partition, read).await;
+    let found = scatter(shard, partitions.iter().copied(), |wanted| wanted.partition, read).await;
+    let whole = |Outcome { partition, result }: Outcome<Option<Fetched>>| {
+        Some(Outcome { partition, result: result.transpose()? })
+    };
+    let mut outcomes = found.into_iter().map(whole).collect::<Option<Vec<_>>>()?;
 
     // Each shard may have gone over its share for one batch, and only the reply's first may.
     let mut taken_bytes = 0;
@@ -112,34 +137,38 @@ async fn read<E: Env>(
         let fitting = fetched.batches.iter().take_while(fits).count();
         fetched.batches.truncate(fitting);
     }
-    outcomes
+    Some(outcomes)
 }
 
 async fn read_all<E: Env>(
     shard: &Shard<E>,
     partitions: Vec<FetchPartition>,
     mut max_bytes: usize,
-    is_plain: bool,
-) -> Vec<Result<Fetched, Refusal>> {
+    source: Source,
+) -> Vec<Result<Option<Fetched>, Refusal>> {
     let (mut results, mut taken_bytes) = (Vec::with_capacity(partitions.len()), 0);
     for wanted in partitions {
         let room = max_bytes.saturating_sub(taken_bytes).min(wanted.max_bytes as usize);
         let read = async {
             let replica = shard.replica(wanted.partition)?;
             let (offset, epochs, is_first) = (wanted.offset, wanted.epochs, taken_bytes == 0);
-            match is_plain {
-                true => replica.read_records(shard, offset, epochs, room, is_first).await,
-                false => replica.read(offset, epochs, room, is_first).await,
+            match source {
+                Source::Cache => replica.read_cached(offset, epochs, room, is_first),
+                Source::Anywhere => replica.read(offset, epochs, room, is_first).await.map(Some),
+                Source::Records => {
+                    replica.read_records(shard, offset, epochs, room, is_first).await.map(Some)
+                }
             }
         };
-        let result = read.await.map(|(fetched, _)| fetched);
-        // Once the reply is too full for a batch, trying the disk for each other partition is waste.
-        let left_behind = |f: &Fetched| f.batches.is_empty() && wanted.offset < f.high_watermark;
-        if room < wanted.max_bytes as usize && result.as_ref().is_ok_and(left_behind) {
-            max_bytes = 0;
+        let result = read.await.map(|read| read.map(|(fetched, _)| fetched));
+        if let Ok(Some(Fetched { batches, high_watermark, .. })) = &result {
+            // Once the reply is too full for a batch, trying the disk for other partitions is waste.
+            let is_left_behind = batches.is_empty() && wanted.offset < *high_watermark;
+            if room < wanted.max_bytes as usize && is_left_behind {
+                max_bytes = 0;
+            }
+            taken_bytes += batches.iter().map(Bytes::len).sum::<usize>();
         }
-        taken_bytes +=
-            result.iter().flat_map(|f| &f.batches).map(|batch| batch.len()).sum::<usize>();
         results.push(result);
         shard.env.yield_if_needed().await;
     }

@@ -45,6 +45,9 @@ pub(super) async fn describe<E: Env>(
     if !pool.admits_reply(size) {
         drop(pool.take(Use::reply(size), size).await);
     }
+    if caller.has_left() {
+        return Response::Refused(Refusal::new(ErrorCode::RequestTimedOut, "the client has left"));
+    }
     let view = shard.topics.borrow().view.clone();
     let names = names.unwrap_or_else(|| view.topics().map(|topic| topic.name.clone()).collect());
     let describe_one = |name: String| {

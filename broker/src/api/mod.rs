@@ -10,6 +10,7 @@ mod offsets;
 mod produce;
 mod scatter;
 
+use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -52,6 +53,7 @@ pub(crate) struct Caller {
     /// As Kafka's tools show it.
     host: String,
     open_requests: Slots,
+    has_left: Cell<bool>,
 }
 
 impl Caller {
@@ -62,7 +64,17 @@ impl Caller {
             listener,
             host: format!("/{peer}"),
             open_requests: Slots::new(OPEN_REQUESTS),
+            has_left: Cell::new(false),
         }
+    }
+
+    /// Its requests that still wait for memory will then cost no work.
+    pub(crate) fn leave(&self) {
+        self.has_left.set(true);
+    }
+
+    fn has_left(&self) -> bool {
+        self.has_left.get()
     }
 
     /// What that broker advertises for a listener like this caller's.
@@ -135,7 +147,7 @@ pub(crate) async fn answer<E: Env>(
     match request {
         Request::Produce(_) => unreachable!("a write is dispatched"),
         Request::Fetch(request) => {
-            Response::Fetch(fetch::handle(shard, request, wishes.uncompressed).await)
+            Response::Fetch(fetch::handle(shard, caller, request, wishes.uncompressed).await)
         }
         Request::ListOffsets(lookups) => Response::ListOffsets(offsets::list(shard, lookups).await),
         Request::Trim(trims) => Response::Trim(offsets::trim(shard, trims).await),

@@ -4,7 +4,6 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use chiplog_core::Refusal;
-
 use chiplog_core::request::{Acks, Permission, Request, Response};
 use chiplog_net::native::{ClientMessage, Hello, RecordFormat, ServerMessage, VERSION, frame_size};
 use chiplog_storage::Priority;
@@ -46,8 +45,12 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller
         max_frame_bytes: shard.node.settings.max_request_bytes as u32,
     }));
     let caller = Rc::new(caller);
-    let mut connection =
-        Connection { shard: shard.clone(), caller, outbox: outbox.clone(), feed: None };
+    let mut connection = Connection {
+        shard: shard.clone(),
+        caller: caller.clone(),
+        outbox: outbox.clone(),
+        feed: None,
+    };
     let read_half = socket.clone();
     shard.env.spawn(Priority::Live, async move {
         match connection.read_all(&read_half).await {
@@ -56,6 +59,7 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller
         }
     });
     outbox.write_all(&socket).await;
+    caller.leave();
 }
 
 impl<E: Env> Connection<E> {

@@ -213,14 +213,16 @@ impl<E: Env> Feed<E> {
             // Half is reserved for this read, and live partitions keep the other half meanwhile.
             let room = self.room_bytes().min(self.credit_bytes.get() as usize / 2);
             self.credit_bytes.set(self.credit_bytes.get() - room as i64);
-            let read = Box::pin(read_within_budget(&self.shard, room, async |room| {
+            let read = Box::pin(read_within_budget(&self.shard, room, async |room, has_memory| {
                 let read = match self.shard.replica(id) {
+                    _ if !self.outbox.is_open() => return Some((0, None)),
+                    Ok(_) if !has_memory => return None,
                     Ok(replica) => replica.read(position.offset, position.epochs, room, true).await,
                     Err(refusal) => Err(refusal),
                 };
-                (size_bytes(&read), read)
-            }))
-            .await;
+                Some((size_bytes(&read), Some(read)))
+            }));
+            let Some(read) = read.await else { return };
             self.add_credit(room as u32);
 
             self.queues.borrow_mut().busy.remove(&id);

@@ -21,7 +21,7 @@ pub(crate) enum Use {
     Unparsed,
     /// What is remembered of a request until its reply.
     Owed,
-    /// Records on their way from the disk to a reply.
+    /// Records on their way from the disk to a reply. Nobody waits for it.
     Reading,
     SmallReply,
     MediumReply,
@@ -168,9 +168,8 @@ impl Pool {
             return true;
         }
         // Or the use with the smallest pieces would get all that comes free.
-        let is_rival = |it: &Use| {
-            ![purpose, Use::Reading, Use::HugeFrame].contains(it) && self.share(*it).has_waiters()
-        };
+        let is_rival =
+            |it: &Use| ![purpose, Use::HugeFrame].contains(it) && self.share(*it).has_waiters();
         let parts = match purpose {
             // Reads reserve far more than they usually bring, and must leave room for their replies.
             Use::Reading => 4,
@@ -186,10 +185,14 @@ impl Pool {
         Hold { pool: self.clone(), purpose, bytes, is_overdue: false }
     }
 
+    pub(crate) fn try_take(self: &Rc<Self>, purpose: Use, bytes: usize) -> Option<Hold> {
+        self.admits(purpose, bytes).then(|| self.note(purpose, bytes))
+    }
+
     /// It may be cancelled.
     pub(crate) async fn take(self: &Rc<Self>, purpose: Use, bytes: usize) -> Hold {
-        if self.admits(purpose, bytes) {
-            return self.note(purpose, bytes);
+        if let Some(hold) = self.try_take(purpose, bytes) {
+            return hold;
         }
         self.last_arrival.update(|count| count + 1);
         let ticket = (if purpose == Use::HugeFrame { bytes } else { 0 }, self.last_arrival.get());
@@ -285,7 +288,7 @@ impl Hold {
     /// Whether somebody waits who could use these bytes.
     pub(super) fn is_wanted(&self) -> bool {
         let (pool, share) = (&self.pool, self.pool.share(self.purpose));
-        let others_wait = pool.waiter_count.get() > pool.share(Use::Reading).line.borrow().len();
+        let others_wait = pool.waiter_count.get() > 0;
         // One huge frame alone can put every other connection on short rations.
         let is_short = pool.is_overdrawn() || (self.purpose == Use::HugeFrame && !pool.is_calm());
         share.has_waiters() || (share.borrowed_bytes() > 0 && (others_wait || is_short))

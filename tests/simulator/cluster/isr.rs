@@ -7,7 +7,7 @@ use chiplog_core::controller::Command;
 use chiplog_core::request::Acks;
 use chiplog_core::{BrokerId, ErrorCode};
 use chiplog_storage::Platform;
-use chiplog_storage::sim::Fault;
+use chiplog_storage::sim::{CallKind, Fault};
 use futures::future::select;
 
 use super::harness::{SHORT_LAG, on_cluster, on_three};
@@ -130,6 +130,21 @@ fn p1_no_ack_comes_until_every_member_has_synced_the_leader_too() {
             );
         });
     }
+}
+
+#[test]
+fn p1_a_report_of_one_sync_does_not_cover_what_arrived_during_it() {
+    on_three(&[], async |cluster, p| {
+        let slow = Fault::Stall(Duration::from_secs(1));
+        let disk = cluster.machine(2).host.disk();
+        disk.set_hook(move |call| (call.kind == CallKind::SyncedWrite).then_some(slow));
+        let mut first = cluster.append(1, p, "a").await;
+        cluster.sleep_ms(500).await;
+        let mut second = cluster.append(1, p, "b").await;
+        assert_eq!(first.answer().await, Ok(0));
+        assert_eq!(cluster.within_ms(500, second.answer()).await, None);
+        assert_eq!(second.answer().await, Ok(1));
+    });
 }
 
 #[test]

@@ -60,7 +60,7 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller
         replies,
         frame_hold: Cell::new(None),
     };
-    let read_half = socket.clone();
+    let (read_half, caller) = (socket.clone(), connection.caller.clone());
     shard.env.spawn(Priority::Live, async move {
         if let Err(refusal) = connection.read_all(&read_half).await {
             // The protocol has no way to say why.
@@ -69,6 +69,7 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller
         connection.outbox.finish();
     });
     outbox.write_all(&socket).await;
+    caller.leave();
 }
 
 impl<E: Env> Connection<E> {
