@@ -9,7 +9,7 @@ use chiplog_core::request::{FetchPartition, FetchRequest, Fetched, Outcome};
 
 use super::Caller;
 use super::scatter::scatter;
-use crate::frontend::Use;
+use crate::frontend::{Reader, Use};
 use crate::runtime::Env;
 use crate::shard::{MAX_REPLY_BYTES, Shard};
 
@@ -33,9 +33,9 @@ pub(super) async fn handle<E: Env>(
     uncompressed: bool,
 ) -> Vec<Outcome<Fetched>> {
     let wanted = shard.node.settings.max_fetch_bytes.min(request.max_bytes as usize);
-    read_within_budget(shard, wanted, async |max_bytes, has_memory| {
+    read_within_budget(shard, &caller.reader, wanted, async |max_bytes, has_memory| {
         let source = match (has_memory, uncompressed) {
-            _ if caller.has_left() => return Some((0, Vec::new())),
+            _ if caller.reader.has_left() => return Some((0, Vec::new())),
             (false, true) => return None,
             (false, false) => Source::Cache,
             (true, false) => Source::Anywhere,
@@ -56,6 +56,7 @@ pub(super) async fn handle<E: Env>(
 /// that does not fit is dropped, and read again when it does, so that the wait holds nothing.
 pub(crate) async fn read_within_budget<E: Env, T>(
     shard: &Shard<E>,
+    reader: &Reader,
     wanted_bytes: usize,
     read: impl AsyncFn(usize, bool) -> Option<(usize, T)>,
 ) -> T {
@@ -76,7 +77,7 @@ pub(crate) async fn read_within_budget<E: Env, T>(
         // Doubled from the second time on, so that a growing partition cannot keep it here.
         granted_bytes = size.max(2 * granted_bytes);
         max_bytes = max_bytes.min(size);
-        hold = Some(pool.take(Use::reply(granted_bytes), granted_bytes).await);
+        hold = Some(reader.take_memory(pool, granted_bytes).await);
     }
 }
 

@@ -14,7 +14,6 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Caller;
 use crate::control::ControlCall;
-use crate::frontend::Use;
 use crate::runtime::Env;
 use crate::shard::Shard;
 
@@ -43,9 +42,9 @@ pub(super) async fn describe<E: Env>(
     let size = reply_bytes(&shard.topics.borrow().view, names.as_deref());
     let pool = &shard.budgets.connections;
     if !pool.admits_reply(size) {
-        drop(pool.take(Use::reply(size), size).await);
+        drop(caller.reader.take_memory(pool, size).await);
     }
-    if caller.has_left() {
+    if caller.reader.has_left() {
         return Response::Refused(Refusal::new(ErrorCode::RequestTimedOut, "the client has left"));
     }
     let view = shard.topics.borrow().view.clone();

@@ -10,7 +10,6 @@ mod offsets;
 mod produce;
 mod scatter;
 
-use std::cell::Cell;
 use std::rc::Rc;
 use std::time::Duration;
 
@@ -26,6 +25,7 @@ pub(crate) use log_dirs::{LogDir, log_dirs};
 pub(crate) use metadata::{METADATA_ITEM_BYTES, delete_by_id, rehearse};
 pub(crate) use offsets::{EpochLookup, epoch_ends};
 
+use crate::frontend::Reader;
 use crate::runtime::Env;
 use crate::shard::Shard;
 
@@ -53,7 +53,7 @@ pub(crate) struct Caller {
     /// As Kafka's tools show it.
     host: String,
     open_requests: Slots,
-    has_left: Cell<bool>,
+    pub(crate) reader: Rc<Reader>,
 }
 
 impl Caller {
@@ -64,17 +64,8 @@ impl Caller {
             listener,
             host: format!("/{peer}"),
             open_requests: Slots::new(OPEN_REQUESTS),
-            has_left: Cell::new(false),
+            reader: Rc::default(),
         }
-    }
-
-    /// Its requests that still wait for memory will then cost no work.
-    pub(crate) fn leave(&self) {
-        self.has_left.set(true);
-    }
-
-    fn has_left(&self) -> bool {
-        self.has_left.get()
     }
 
     /// What that broker advertises for a listener like this caller's.

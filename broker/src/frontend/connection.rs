@@ -29,14 +29,15 @@ struct Connection<E: Env> {
 }
 
 pub(super) async fn turn_away<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, refusal: Refusal) {
-    let outbox = Outbox::new(shard);
+    let outbox = Outbox::new(shard, Rc::default());
     outbox.say_goodbye(refusal);
     outbox.write_all(&socket).await;
 }
 
 /// Returns when the connection has closed.
 pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller: Caller) {
-    let (socket, outbox) = (Rc::new(socket), Rc::new(Outbox::new(shard.clone())));
+    let (socket, outbox) =
+        (Rc::new(socket), Rc::new(Outbox::new(shard.clone(), caller.reader.clone())));
     outbox.send(&ServerMessage::Hello(Hello {
         version: VERSION,
         broker: shard.node.settings.node_id,
@@ -45,12 +46,8 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller
         max_frame_bytes: shard.node.settings.max_request_bytes as u32,
     }));
     let caller = Rc::new(caller);
-    let mut connection = Connection {
-        shard: shard.clone(),
-        caller: caller.clone(),
-        outbox: outbox.clone(),
-        feed: None,
-    };
+    let mut connection =
+        Connection { shard: shard.clone(), caller, outbox: outbox.clone(), feed: None };
     let read_half = socket.clone();
     shard.env.spawn(Priority::Live, async move {
         match connection.read_all(&read_half).await {
@@ -59,7 +56,6 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller
         }
     });
     outbox.write_all(&socket).await;
-    caller.leave();
 }
 
 impl<E: Env> Connection<E> {

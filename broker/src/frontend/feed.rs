@@ -15,7 +15,6 @@ use chiplog_storage::Priority;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outbox::Outbox;
-use super::pool::Use;
 use crate::api::read_within_budget;
 use crate::runtime::Env;
 use crate::shard::{Shard, Watcher};
@@ -165,7 +164,7 @@ impl<E: Env> Feed<E> {
             if !pushes.is_empty() {
                 self.outbox.send(&ServerMessage::Push(pushes));
             } else if let Some(size) = lacking_bytes {
-                drop(self.shard.budgets.connections.take(Use::reply(size), size).await);
+                drop(self.outbox.reader.take_memory(&self.shard.budgets.connections, size).await);
                 granted = Some(size);
                 continue;
             }
@@ -213,15 +212,22 @@ impl<E: Env> Feed<E> {
             // Half is reserved for this read, and live partitions keep the other half meanwhile.
             let room = self.room_bytes().min(self.credit_bytes.get() as usize / 2);
             self.credit_bytes.set(self.credit_bytes.get() - room as i64);
-            let read = Box::pin(read_within_budget(&self.shard, room, async |room, has_memory| {
-                let read = match self.shard.replica(id) {
-                    _ if !self.outbox.is_open() => return Some((0, None)),
-                    Ok(_) if !has_memory => return None,
-                    Ok(replica) => replica.read(position.offset, position.epochs, room, true).await,
-                    Err(refusal) => Err(refusal),
-                };
-                Some((size_bytes(&read), Some(read)))
-            }));
+            let read = Box::pin(read_within_budget(
+                &self.shard,
+                &self.outbox.reader,
+                room,
+                async |room, has_memory| {
+                    let read = match self.shard.replica(id) {
+                        _ if !self.outbox.is_open() => return Some((0, None)),
+                        Ok(_) if !has_memory => return None,
+                        Ok(replica) => {
+                            replica.read(position.offset, position.epochs, room, true).await
+                        }
+                        Err(refusal) => Err(refusal),
+                    };
+                    Some((size_bytes(&read), Some(read)))
+                },
+            ));
             let Some(read) = read.await else { return };
             self.add_credit(room as u32);
 

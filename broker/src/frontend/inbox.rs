@@ -37,6 +37,7 @@ pub(super) struct Inbox {
     /// For the allocation behind `buffered`, unless that is small.
     hold: Option<Hold>,
     frame_size: FrameSize,
+    largest_frame_bytes: usize,
 }
 
 /// A frame that has its memory, and lacks some of its bytes.
@@ -51,9 +52,13 @@ impl Partial {
     }
 }
 
-async fn take_memory<E: Env>(shard: &Shard<E>, frame_bytes: usize) -> Result<Hold, Refusal> {
+async fn take_memory<E: Env>(
+    shard: &Shard<E>,
+    frame_bytes: usize,
+    proven_bytes: usize,
+) -> Result<Hold, Refusal> {
     let purpose = Use::frame(frame_bytes);
-    let take = shard.budgets.connections.take(purpose, frame_bytes);
+    let take = shard.budgets.connections.take(purpose, frame_bytes, proven_bytes);
     if purpose != Use::HugeFrame {
         return Ok(take.await);
     }
@@ -65,7 +70,7 @@ async fn take_memory<E: Env>(shard: &Shard<E>, frame_bytes: usize) -> Result<Hol
 
 impl Inbox {
     pub(super) fn new(frame_size: FrameSize) -> Self {
-        Self { buffered: BytesMut::new(), hold: None, frame_size }
+        Self { buffered: BytesMut::new(), hold: None, frame_size, largest_frame_bytes: 0 }
     }
 
     /// Once this has been cancelled, the inbox is of no more use.
@@ -79,12 +84,13 @@ impl Inbox {
         loop {
             if let Some(mut whole) = partial.take_if(|partial| partial.missing_bytes() == 0) {
                 whole.hold.mark_overdue(false);
+                self.largest_frame_bytes = self.largest_frame_bytes.max(whole.bytes.len());
                 return Ok(Arrival::Frame(whole.bytes.into(), Some(whole.hold)));
             }
             match (self.frame_size)(&self.buffered, settings.max_request_bytes)? {
                 Some(size) if self.buffered.len() >= size => return Ok(self.cut(size)),
                 Some(size) if self.buffered.len() >= FREE_BYTES => {
-                    let hold = take_memory(shard, size).await?;
+                    let hold = take_memory(shard, size, self.largest_frame_bytes).await?;
                     let mut bytes = Vec::with_capacity(size);
                     bytes.extend_from_slice(&std::mem::take(&mut self.buffered));
                     (partial, self.hold) = (Some(Partial { bytes, hold }), None);
@@ -126,6 +132,7 @@ impl Inbox {
     }
 
     fn cut(&mut self, size: usize) -> Arrival {
+        self.largest_frame_bytes = self.largest_frame_bytes.max(size);
         if self.buffered.len() == size {
             return Arrival::Frame(std::mem::take(&mut self.buffered).freeze(), self.hold.take());
         }

@@ -9,6 +9,7 @@ mod connection;
 mod feed;
 mod inbox;
 mod kafka;
+mod line;
 mod outbox;
 mod pace;
 mod pool;
@@ -19,6 +20,7 @@ use chiplog_net::native::Encoder;
 #[cfg(feature = "sim")]
 pub(crate) use accept::read_preamble;
 pub(crate) use accept::{Admissions, accept_for_ever};
+pub(crate) use outbox::Reader;
 pub(crate) use pool::{Pool, Use};
 
 /// The most that one read from a socket takes.

@@ -15,12 +15,14 @@ use chiplog_storage::Signal;
 
 use super::FREE_BYTES;
 use super::pace::{Pace, report_closing};
-use super::pool::{Hold, Use};
+use super::pool::{Hold, Pool, Use};
 use crate::runtime::{Env, Socket, within};
 use crate::shard::Shard;
 
 const FULL_BYTES: usize = 1 << 20;
 const MAX_SPARE_QUEUES: usize = 64;
+/// Of what a connection's tasks take. The rest is within what a broker may exceed its memory by.
+const CONNECTION_BYTES: usize = 4 << 10;
 /// What is remembered of a write until its ack, and of each of its partitions.
 const OWED_WRITE_BYTES: usize = 512;
 const OWED_PART_BYTES: usize = 192;
@@ -42,8 +44,27 @@ enum Phase {
     Closed,
 }
 
+/// The client, as those see it who wait for memory to answer it.
+#[derive(Default)]
+pub(crate) struct Reader {
+    has_left: Cell<bool>,
+    largest_read_bytes: Cell<usize>,
+}
+
+impl Reader {
+    /// A reply would then be wasted work.
+    pub(crate) fn has_left(&self) -> bool {
+        self.has_left.get()
+    }
+
+    pub(crate) async fn take_memory(&self, pool: &Rc<Pool>, reply_bytes: usize) -> Hold {
+        pool.take(Use::reply(reply_bytes), reply_bytes, self.largest_read_bytes.get()).await
+    }
+}
+
 pub(super) struct Outbox<E: Env> {
     shard: Rc<Shard<E>>,
+    pub(super) reader: Rc<Reader>,
     queue: RefCell<SendQueue>,
     /// The most that the queue has held since it was empty, as what is half sent is not freed.
     unsent: RefCell<Hold>,
@@ -57,12 +78,12 @@ pub(super) struct Outbox<E: Env> {
 }
 
 impl<E: Env> Outbox<E> {
-    pub(super) fn new(shard: Rc<Shard<E>>) -> Self {
+    pub(super) fn new(shard: Rc<Shard<E>>, reader: Rc<Reader>) -> Self {
         let (queue, owed_replies, has_work, changed, ended) = Default::default();
-        let nothing = |purpose| RefCell::new(shard.budgets.connections.note(purpose, 0));
-        let (unsent, owed) = (nothing(Use::SmallReply), nothing(Use::Owed));
+        let hold = |purpose, bytes| RefCell::new(shard.budgets.connections.note(purpose, bytes));
+        let (unsent, owed) = (hold(Use::SmallReply, 0), hold(Use::Owed, CONNECTION_BYTES));
         let phase = Cell::new(Phase::Open);
-        Self { shard, queue, unsent, phase, owed_replies, owed, has_work, changed, ended }
+        Self { shard, reader, queue, unsent, phase, owed_replies, owed, has_work, changed, ended }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -176,14 +197,17 @@ impl<E: Env> Outbox<E> {
         while self.has_work.until(more_to_write).await
             && let Some(written) = self.write_some(socket, &mut pace).await
         {
+            let held_bytes = self.unsent.borrow().bytes();
             self.change_queue(|queue| queue.advance(written));
             if self.queue.borrow().is_empty() {
                 pace = Pace::default();
+                self.reader.largest_read_bytes.update(|most| most.max(held_bytes));
             }
             self.changed.notify();
             self.shard.env.yield_if_needed().await;
         }
         self.enter(Phase::Closed);
+        self.reader.has_left.set(true);
         self.change_queue(|queue| queue.advance(queue.len()));
     }
 

@@ -5,13 +5,13 @@
 //! does not fit waits in its use's line. `pace` closes the connections that keep a line waiting.
 
 use std::cell::{Cell, RefCell};
-use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use chiplog_storage::Signal;
 use futures::channel::oneshot;
 
 use super::FREE_BYTES;
+use super::line::{Line, Ticket};
 
 const MIN_UNIT_BYTES: usize = 256 << 10;
 
@@ -19,7 +19,7 @@ const MIN_UNIT_BYTES: usize = 256 << 10;
 pub(crate) enum Use {
     /// What a read brought before anyone knew what it was. It never borrows.
     Unparsed,
-    /// What is remembered of a request until its reply.
+    /// What is remembered of a connection, and of a request until its reply.
     Owed,
     /// Records on their way from the disk to a reply. Nobody waits for it.
     Reading,
@@ -74,17 +74,13 @@ impl Use {
     }
 }
 
-/// The size of a huge frame, or else 0, and the order of arrival.
-type Ticket = (usize, u64);
-
 #[derive(Default)]
 struct Share {
     own_bytes: usize,
     used_bytes: Cell<usize>,
     /// Of those, held by clients that have fallen behind.
     overdue_bytes: Cell<usize>,
-    line: RefCell<BTreeMap<Ticket, (usize, oneshot::Sender<Hold>)>>,
-    is_newests_turn: Cell<bool>,
+    line: RefCell<Line<(usize, oneshot::Sender<Hold>)>>,
 }
 
 impl Share {
@@ -102,7 +98,6 @@ pub(crate) struct Pool {
     common_bytes: usize,
     borrowed_bytes: Cell<usize>,
     waiter_count: Cell<usize>,
-    last_arrival: Cell<u64>,
     repaid: Signal,
 }
 
@@ -128,9 +123,9 @@ impl Pool {
         let common_bytes = (total_bytes.saturating_sub(all_units * unit_bytes))
             .max(max_frame_bytes.saturating_sub(huge_units * unit_bytes));
         let share = |it: Use| Share { own_bytes: it.own_units() * unit_bytes, ..Share::default() };
-        let (borrowed_bytes, waiter_count, last_arrival, repaid) = Default::default();
+        let (borrowed_bytes, waiter_count, repaid) = Default::default();
         let shares = Use::ALL.map(share);
-        Rc::new(Self { shares, common_bytes, borrowed_bytes, waiter_count, last_arrival, repaid })
+        Rc::new(Self { shares, common_bytes, borrowed_bytes, waiter_count, repaid })
     }
 
     fn share(&self, purpose: Use) -> &Share {
@@ -189,15 +184,23 @@ impl Pool {
         self.admits(purpose, bytes).then(|| self.note(purpose, bytes))
     }
 
-    /// It may be cancelled.
-    pub(crate) async fn take(self: &Rc<Self>, purpose: Use, bytes: usize) -> Hold {
+    /// `proven_bytes` is the most that the connection has got through in one piece before. It may
+    /// be cancelled.
+    pub(crate) async fn take(
+        self: &Rc<Self>,
+        purpose: Use,
+        bytes: usize,
+        proven_bytes: usize,
+    ) -> Hold {
         if let Some(hold) = self.try_take(purpose, bytes) {
             return hold;
         }
-        self.last_arrival.update(|count| count + 1);
-        let ticket = (if purpose == Use::HugeFrame { bytes } else { 0 }, self.last_arrival.get());
         let (grant, granted) = oneshot::channel();
-        self.share(purpose).line.borrow_mut().insert(ticket, (bytes, grant));
+        let line = &self.share(purpose).line;
+        let ticket = match purpose {
+            Use::HugeFrame => line.borrow_mut().join_by_size(bytes, (bytes, grant)),
+            _ => line.borrow_mut().join(proven_bytes >= bytes / 4, (bytes, grant)),
+        };
         self.waiter_count.update(|count| count + 1);
         let _place = Place(self, purpose, ticket);
         self.serve_lines();
@@ -231,16 +234,12 @@ impl Pool {
         }
     }
 
-    /// The oldest and the newest take turns, so that a crowd holds up a newcomer only briefly, and
-    /// nobody waits for ever. Of huge frames the smallest goes first, and `inbox` limits their wait.
     fn serve_next(self: &Rc<Self>, purpose: Use) -> Option<()> {
-        let share = self.share(purpose);
-        let mut line = share.line.borrow_mut();
-        let is_newests_turn = share.is_newests_turn.get() && purpose != Use::HugeFrame;
-        let next = if is_newests_turn { line.last_entry() } else { line.first_entry() };
-        let (bytes, grant) = next.filter(|next| self.fits(purpose, next.get().0))?.remove();
-        drop(line);
-        share.is_newests_turn.set(!is_newests_turn);
+        let fits = |(bytes, _): &(usize, _)| self.fits(purpose, *bytes);
+        if !self.share(purpose).line.borrow().next().is_some_and(fits) {
+            return None;
+        }
+        let (bytes, grant) = self.share(purpose).line.borrow_mut().take_next()?;
         self.waiter_count.update(|count| count - 1);
         drop(grant.send(self.note(purpose, bytes)));
         Some(())
@@ -250,7 +249,7 @@ impl Pool {
 impl Drop for Place<'_> {
     fn drop(&mut self) {
         let Self(pool, purpose, ticket) = self;
-        let left = pool.share(*purpose).line.borrow_mut().remove(ticket);
+        let left = pool.share(*purpose).line.borrow_mut().leave(*ticket);
         if left.is_some() {
             pool.waiter_count.update(|count| count - 1);
             pool.serve_lines();
@@ -322,11 +321,11 @@ mod tests {
     }
 
     fn fill(pool: &Rc<Pool>, purpose: Use, bytes: usize) -> Vec<Hold> {
-        std::iter::from_fn(|| pool.take(purpose, bytes).now_or_never()).collect()
+        std::iter::from_fn(|| pool.take(purpose, bytes, 0).now_or_never()).collect()
     }
 
     fn wait(pool: &Rc<Pool>, purpose: Use, bytes: usize) -> LocalBoxFuture<'_, Hold> {
-        let mut waiting = pool.take(purpose, bytes).boxed_local();
+        let mut waiting = pool.take(purpose, bytes, 0).boxed_local();
         assert!((&mut waiting).now_or_never().is_none());
         waiting
     }
@@ -348,7 +347,7 @@ mod tests {
     }
 
     #[test]
-    fn the_oldest_and_the_newest_take_turns_and_one_that_gives_up_is_forgotten() {
+    fn waiters_get_what_comes_free_in_turn_and_one_that_gives_up_is_forgotten() {
         let pool = pool();
         let mut holds = fill(&pool, Use::LargeFrame, MIB);
         let mut line: Vec<_> = (0..6).map(|n| (n, wait(&pool, Use::LargeFrame, MIB))).collect();
@@ -361,7 +360,7 @@ mod tests {
                 granted.map(|hold| (order.push(*n), holds.push(hold))).is_none()
             });
         }
-        assert_eq!(order, [0, 5, 2, 4, 3]);
+        assert_eq!(order, [0, 5, 4, 3, 2]);
         assert!(!holds[0].is_wanted());
     }
 

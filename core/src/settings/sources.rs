@@ -164,7 +164,7 @@ fn is_known(key: &str) -> bool {
 /// As [`quoted`], but bare where the text is plain.
 pub(super) fn printable(text: &str) -> String {
     let quoted = quoted(text);
-    if quoted.len() == text.len() + 2 && !text.is_empty() { text.to_owned() } else { quoted }
+    if quoted == format!("\"{text}\"") && !text.is_empty() { text.to_owned() } else { quoted }
 }
 
 /// The value that counts for each setting, of the type and within the limits that it declares.

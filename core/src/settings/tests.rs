@@ -148,6 +148,14 @@ fn near_misses_and_repeats_are_pointed_out() {
 }
 
 #[test]
+fn a_long_key_has_its_control_characters_escaped_at_any_length() {
+    for length in 250..280 {
+        let (_, notices) = resolve(&file(&format!("\\u007f{}=1", "k".repeat(length))));
+        assert!(!notices[0].contains(char::is_control), "{length}");
+    }
+}
+
+#[test]
 fn a_refusal_names_file_line_key_and_cause() {
     for (line, cause) in [
         ("journal.bytes=1", "from 16777216 to 4294967296"),

@@ -92,7 +92,9 @@ impl<P: Platform> Store<P> {
         // The last eighth of the journal is for retention, which must work on a full disk.
         let journal_limit = self.usable_journal_bytes() / 8 * 7;
         let within_budgets = self.journal.used_bytes() + state.staged_bytes < journal_limit
-            && state.flushable_bytes < self.options.unwritten_bytes;
+            && state.flushable_bytes < self.options.unwritten_bytes
+            // A batch that a checkpoint has written stays in memory until its commit.
+            && state.staged_bytes < self.options.unwritten_bytes / 4;
         within_budgets || state.space.ran_out() || state.check_open().is_err()
     }
 

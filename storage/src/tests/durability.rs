@@ -261,3 +261,15 @@ fn a_journal_of_no_whole_number_of_blocks_wraps_and_is_replayed() {
     let reopened = Fixture::open_with(&sim, request, OPTIONS).unwrap();
     assert_eq!(reopened.read_all().unwrap(), acked);
 }
+
+#[test]
+fn appends_that_await_their_commit_keep_to_a_share_of_memory() {
+    let log = Fixture::new(1);
+    let stall = Fault::Stall(Duration::from_secs(60));
+    log.sim.disk().set_hook(move |call| (call.kind == CallKind::SyncedWrite).then_some(stall));
+    let mut staged_bytes = 0;
+    while log.store.has_room_now() {
+        staged_bytes += log.stage(&[0], &[7; 1000]).unwrap().len() as u64;
+    }
+    assert!(staged_bytes.abs_diff(OPTIONS.unwritten_bytes / 4) < 3000, "{staged_bytes}");
+}

@@ -26,9 +26,6 @@ use chiplog_storage::sim::seeds;
 use self::branches::Counts;
 use crate::trace;
 
-/// Each of these found a fault. They are chosen by nothing else, so each fault has a scenario too.
-const FINDERS: &[u64] = &[];
-
 /// Whether it passed, and its trace.
 fn run_seed(seed: u64) -> (bool, String) {
     trace::keep(|| catch_unwind(|| run::run(seed)).is_ok())
@@ -62,11 +59,6 @@ fn run_all(seeds: impl Iterator<Item = u64> + Send) -> Counts {
 #[test]
 fn nothing_acknowledged_is_lost_through_random_faults() {
     run_all(seeds(100)).assert_all_reached();
-}
-
-#[test]
-fn the_seeds_that_once_failed_pass() {
-    run_all(FINDERS.iter().copied());
 }
 
 #[test]

@@ -18,6 +18,8 @@ use crate::harness::Broker;
 
 /// For one record, there and back. Only a failing test waits this long.
 const PATIENCE: Duration = Duration::from_secs(180);
+/// Kafka's `request.timeout.ms`. A new connection can be far back in a crowd, and then tries again.
+const REQUEST_PATIENCE: Duration = Duration::from_secs(30);
 const PAUSE: Duration = Duration::from_millis(100);
 pub const COUNT: u32 = 8;
 
@@ -71,7 +73,9 @@ impl GoodClient {
     async fn round(&mut self, broker: &Broker) {
         let value = self.value(self.acked.len());
         let offset = loop {
-            match self.try_round(broker, &value).await {
+            let tried =
+                tokio::time::timeout(REQUEST_PATIENCE, self.try_round(broker, &value)).await;
+            match tried.unwrap_or_else(|late| Err(late.into())) {
                 Ok(offset) => break offset,
                 Err(error) => eprintln!("tries again after \"{error}\": {self}"),
             }

@@ -51,7 +51,8 @@ struct Connection<E: Env> {
 
 /// Returns when the connection has closed.
 pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller: Caller) {
-    let (socket, outbox) = (Rc::new(socket), Rc::new(Outbox::new(shard.clone())));
+    let (socket, outbox) =
+        (Rc::new(socket), Rc::new(Outbox::new(shard.clone(), caller.reader.clone())));
     let (caller, replies) = (Rc::new(caller), Rc::new(Replies::new(outbox.clone())));
     let connection = Connection {
         shard: shard.clone(),
@@ -60,7 +61,7 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller
         replies,
         frame_hold: Cell::new(None),
     };
-    let (read_half, caller) = (socket.clone(), connection.caller.clone());
+    let read_half = socket.clone();
     shard.env.spawn(Priority::Live, async move {
         if let Err(refusal) = connection.read_all(&read_half).await {
             // The protocol has no way to say why.
@@ -69,7 +70,6 @@ pub(super) async fn serve<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, caller
         connection.outbox.finish();
     });
     outbox.write_all(&socket).await;
-    caller.leave();
 }
 
 impl<E: Env> Connection<E> {
