@@ -19,6 +19,8 @@ pub(super) struct Space {
     /// The measurement is out of date.
     pub(super) is_stale: bool,
     refusing: bool,
+    /// The log has said that the disk is full, and it has had no room since.
+    has_warned: bool,
     /// Why a write in the background failed and is waiting to be tried again.
     pub(super) setback: Option<Error>,
 }
@@ -130,7 +132,8 @@ impl<P: Platform> Store<P> {
         let mut state = self.state.borrow_mut();
         let promised = self.options.reserve_bytes + state.flushable_bytes;
         let headroom_bytes = free.saturating_sub(promised);
-        if headroom_bytes == 0 && state.space.headroom_bytes > 0 {
+        let is_full = headroom_bytes == 0;
+        if !std::mem::replace(&mut state.space.has_warned, is_full) && is_full {
             tracing::warn!("{}", Error::DiskFull { path: self.log_dir.clone() });
         }
         state.space.headroom_bytes = headroom_bytes;

@@ -138,6 +138,8 @@ class Disk:
         # XFS frees an unlinked file's blocks later, and a truncated one's at once.
         os.truncate(self._ballast, 0)
         self._ballast.unlink()
+        # Or a power cut would fill the disk again.
+        run("sync", "--file-system", self.mount)
 
 
 class Machines:

@@ -46,6 +46,8 @@ pub struct Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.sim.end_simulation();
+        // A killed broker's parts can keep each other alive, and with them megabytes for each seed.
+        self.machines.iter().for_each(|machine| machine.host.wipe_disk());
     }
 }
 
