@@ -39,6 +39,9 @@ impl Hole {
 pub(crate) trait SegmentBytes {
     /// All of `range`, with zeros for what cannot be read.
     async fn bytes(&self, range: Range<u64>) -> Result<Bytes>;
+
+    /// If the last read went past the end of the file: where the bytes that are in memory begin.
+    fn resumes_at(&self) -> Option<u64>;
 }
 
 /// The batch's own checksum leaves out its offset and epoch, so those are held against what the
@@ -151,6 +154,8 @@ impl<'a, S: SegmentBytes> Prober<'a, S> {
             });
             let Some(candidate) = candidate else {
                 position += (bytes.len() - HEADER_BYTES + 1) as u64;
+                // A missing file would otherwise be a gigabyte of zeros to search.
+                position = position.max(self.source.resumes_at().unwrap_or(0));
                 continue;
             };
             let mut at = candidate;

@@ -172,4 +172,8 @@ impl<D: Disk> SegmentBytes for Source<'_, D> {
         self.flaw.set(flaw);
         Ok(bytes)
     }
+
+    fn resumes_at(&self) -> Option<u64> {
+        self.flaw.get().filter(|flaw| flaw.is_end).map(|_| self.segment.written())
+    }
 }

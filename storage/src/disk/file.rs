@@ -11,6 +11,8 @@ use crate::error::{Context, Error, Result};
 pub(crate) struct Flaw {
     pub(crate) position: u64,
     pub(crate) what: &'static str,
+    /// It has no later byte either.
+    pub(crate) is_end: bool,
 }
 
 pub(crate) struct File<D: Disk> {
@@ -76,7 +78,11 @@ impl<D: Disk> File<D> {
             match self.read(position, step as usize, out).await {
                 Ok(()) if out.len() < in_out(end) => {
                     let position = position + (out.len() - in_out(position)) as u64;
-                    flaw.get_or_insert(Flaw { position, what: "the file ends early" });
+                    flaw.get_or_insert(Flaw {
+                        position,
+                        what: "the file ends early",
+                        is_end: true,
+                    });
                 }
                 Ok(()) => {}
                 Err(error) if error.is_unreadable() => {
@@ -84,7 +90,11 @@ impl<D: Disk> File<D> {
                     if std::mem::replace(&mut step, BLOCK) > BLOCK {
                         continue;
                     }
-                    flaw.get_or_insert(Flaw { position, what: "the disk cannot read it" });
+                    flaw.get_or_insert(Flaw {
+                        position,
+                        what: "the disk cannot read it",
+                        is_end: false,
+                    });
                 }
                 Err(error) => return Err(error),
             }
@@ -110,11 +120,12 @@ impl<D: Disk> File<D> {
 impl Flaw {
     /// For a file that could not be opened. Any other error is passed on.
     pub(crate) fn of_open(error: Error) -> Result<Self> {
-        match error {
-            _ if error.is_not_found() => Ok(Self { position: 0, what: "the file is missing" }),
-            _ if error.is_unreadable() => Ok(Self { position: 0, what: "the disk cannot open it" }),
-            _ => Err(error),
-        }
+        let what = match error {
+            _ if error.is_not_found() => "the file is missing",
+            _ if error.is_unreadable() => "the disk cannot open it",
+            _ => return Err(error),
+        };
+        Ok(Self { position: 0, what, is_end: true })
     }
 }
 

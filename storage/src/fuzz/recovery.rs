@@ -169,3 +169,12 @@ fn a_checkpoint_with_no_segment_or_no_place_in_the_journal_is_damage() {
     log.segments.clear();
     assert!(!is_accepted(&log, REPLAY_FROM));
 }
+
+#[test]
+fn a_missing_segment_is_not_searched_for_batches() {
+    let mut log = LogState::new(log_name(), 5);
+    log.segments[0].size = 1 << 50;
+    let mark = Mark { replay_from: Cursor::unchained(REPLAY_FROM), ..Mark::default() };
+    let logs = vec![(LogId(7), Some(log.encode()))];
+    assert!(check_manifest(&input_of(&[encode(&Checkpoint { logs, mark })])));
+}

@@ -230,4 +230,9 @@ impl<P: Platform> SegmentBytes for Scan<'_, P> {
         self.flaw.set(flaw);
         Ok(bytes)
     }
+
+    fn resumes_at(&self) -> Option<u64> {
+        self.flaw.get().filter(|flaw| flaw.is_end)?;
+        self.store.with_segment(self.place, |_, segment| segment.written()).ok()
+    }
 }
