@@ -25,7 +25,7 @@ struct Faults {
     /// Every call under it fails.
     dead_directory: RefCell<Option<PathBuf>>,
     has_failed: Cell<bool>,
-    has_failed_names: Cell<bool>,
+    has_failed_sync: Cell<bool>,
     until_trip: Cell<Option<Countdown>>,
     tripped: Signal,
 }
@@ -47,7 +47,8 @@ impl Faults {
         if runs_out(&self.until_failure, call) || is_dead {
             tracing::debug!("failing {call:?}");
             self.has_failed.set(true);
-            self.has_failed_names.update(|has| has || call.kind == CallKind::SyncDir);
+            self.has_failed_sync
+                .update(|has| has || matches!(call.kind, CallKind::Sync | CallKind::SyncDir));
             return Some(Fault::Fail(EIO));
         }
         let longest_ms =
@@ -114,10 +115,10 @@ impl FaultyDisk {
         }
     }
 
-    /// Whether a directory's sync has failed since the last time. A file system that cannot commit
-    /// its names takes no more writes until it is mounted again, which drops them.
+    /// Whether a sync has failed since the last time. A file system that cannot commit names or
+    /// lengths takes no more writes until it is mounted again, which drops them.
     pub fn needs_mounting(&self) -> bool {
-        self.faults.has_failed_names.take()
+        self.faults.has_failed_sync.take()
     }
 
     /// Returns whether a call has failed since the last time.

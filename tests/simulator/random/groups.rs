@@ -1,6 +1,6 @@
 //! Groups whose offsets are committed and deleted, and one whose members share a topic.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeSet;
 use std::time::Duration;
 
@@ -29,6 +29,8 @@ pub struct Groups {
     log: PartitionId,
     models: RefCell<[Model; GROUPS]>,
     shares: RefCell<[BTreeSet<PartitionId>; MEMBERS]>,
+    /// It stays so, since a member that has stopped no longer gives up its share.
+    is_settled: Cell<bool>,
 }
 
 impl Groups {
@@ -43,8 +45,8 @@ impl Groups {
             cluster.alter(1, OFFSETS_TOPIC, key, value).await;
         }
         let topic = cluster.quorum.view().topic_named(OFFSETS_TOPIC).unwrap().id;
-        let (models, shares) = Default::default();
-        Some(Self { log: PartitionId { topic, index: 0 }, models, shares })
+        let (models, shares, is_settled) = Default::default();
+        Some(Self { log: PartitionId { topic, index: 0 }, models, shares, is_settled })
     }
 
     pub async fn exercise(&self, run: &Run<'_>) {
@@ -115,7 +117,7 @@ impl Groups {
             owned.sort();
             owned.into_iter().eq(0..topic.replicas.len())
         };
-        while !(run.is_calm() && is_shared()) {
+        while !self.is_settled.get() {
             let beat = GroupAction::Beat(Beat {
                 member: member.clone(),
                 rebalance_timeout: Some(Duration::from_secs(5)),
@@ -149,6 +151,7 @@ impl Groups {
                 None => {}
             }
             run.pause(1500).await;
+            self.is_settled.update(|was| was || (run.is_calm() && is_shared()));
         }
     }
 }

@@ -161,18 +161,18 @@ impl History {
     }
 }
 
-/// Records 0 to 3 of one producer share a key. The first two are acked, and the last is refused.
+/// Records 0 to 4 of one producer share a key. The first two are acked, and the last is refused.
 fn verdict(kind: Kind, start: i64, log: &[(i64, Serial)]) -> Verdict {
     let (mut history, key) = (History::new(kind), Bytes::from("k"));
-    let values = [Some("a".into()), None, Some("c".into()), Some("d".into())];
+    let values = [Some("a".into()), None, Some("c".into()), Some("d".into()), Some("e".into())];
     let headers = values.clone().map(|value| history.send(key.clone(), value, Some(1)).1);
     (0..2).for_each(|serial| history.ack(serial, Offset(serial as i64), None));
-    history.refuse(3);
+    history.refuse(4);
     let record = |&(offset, serial): &(i64, Serial)| Record {
         offset: Offset(offset),
         timestamp: Default::default(),
         key: Some(key.clone()),
-        value: values[serial % 4].clone(),
+        value: values[serial % 5].clone(),
         headers: headers.get(serial).into_iter().cloned().collect(),
     };
     history.judge(&[(Offset(start), log.iter().map(record).collect())], None)
@@ -189,9 +189,9 @@ fn the_checks_find_each_anomaly() {
         (Kind::Plain, 1, &[(1, 1)], "starts at"),
         (Kind::Plain, 0, &[(0, 0), (1, 2)], "share offset"),
         (Kind::Plain, 0, &[(0, 0), (1, 1), (2, 1)], "doubled"),
-        (Kind::Plain, 0, &[(0, 0), (1, 1), (2, 3)], "refused"),
-        (Kind::Plain, 0, &[(0, 0), (1, 1), (2, 4)], "never sent"),
-        (Kind::Expiring, -1, &[(-1, 2), (0, 0), (1, 1)], "out of order"),
+        (Kind::Plain, 0, &[(0, 0), (1, 1), (2, 4)], "refused"),
+        (Kind::Plain, 0, &[(0, 0), (1, 1), (2, 5)], "never sent"),
+        (Kind::Plain, 0, &[(0, 0), (1, 1), (2, 3), (3, 2)], "out of order"),
     ] {
         let found = verdict(kind, start, log).unwrap_err();
         assert!(found.contains(anomaly), "{found}");

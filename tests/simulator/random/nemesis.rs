@@ -190,7 +190,10 @@ impl<'a> Nemesis<'a> {
             }
             Strike::StallDisk => disk.stall(),
             Strike::FillDisk => disk.fill(),
-            Strike::FailDisk => disk.fail(),
+            Strike::FailDisk => {
+                disk.fail();
+                run.watch.note_failed_disk(id);
+            }
             Strike::RotSegment | Strike::RotJournal => {
                 if disk.rot(strike == Strike::RotJournal).await {
                     run.watch.note_rot(id);

@@ -115,7 +115,7 @@ impl Consumer<'_> {
     /// A reader may be told that its place is wrong only if the log's start has passed it.
     async fn explain(&mut self, broker: i32, epoch: LeaderEpoch, code: ErrorCode) -> Option<()> {
         let (run, subject) = (self.run, self.subject);
-        let is_damage = code == ErrorCode::CorruptMessage && run.watch.has_rotted(broker);
+        let is_damage = code == ErrorCode::CorruptMessage && run.watch.may_meet_damage(broker);
         let is_excused =
             run.partition(subject.id).is_none() || run.last_loss(subject.id) != self.last_loss;
         if code.is_retriable() || is_damage || is_excused {

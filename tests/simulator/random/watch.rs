@@ -26,6 +26,7 @@ struct Known {
 pub struct Watch {
     known: RefCell<BTreeMap<PartitionId, Known>>,
     rotted: RefCell<BTreeSet<i32>>,
+    failed_disks: RefCell<BTreeSet<i32>>,
 }
 
 /// A running broker's replica.
@@ -45,7 +46,16 @@ impl Watch {
         self.rotted.borrow_mut().insert(broker);
     }
 
-    pub fn has_rotted(&self, broker: i32) -> bool {
+    pub fn note_failed_disk(&self, broker: i32) {
+        self.failed_disks.borrow_mut().insert(broker);
+    }
+
+    /// What a disk refuses to read counts as damage too.
+    pub fn may_meet_damage(&self, broker: i32) -> bool {
+        self.has_rotted(broker) || self.failed_disks.borrow().contains(&broker)
+    }
+
+    fn has_rotted(&self, broker: i32) -> bool {
         self.rotted.borrow().contains(&broker)
     }
 
