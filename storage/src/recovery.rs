@@ -59,6 +59,7 @@ impl Recovered {
         let journal_damage = only_damage(recovered.replay(disk, lane).await)?;
         recovered.damage = recovered.damage.or(journal_damage);
         for log in recovered.logs.values_mut() {
+            log.is_set_back |= recovered.damage.is_some();
             if log.disposal.is_none() && lane.deleted_topics.contains(&log.name.partition.topic) {
                 let removal = Change::Remove(Disposal::Delete);
                 log.apply(log.version + 1, &removal).expect("any log can be removed");

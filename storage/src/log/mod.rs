@@ -52,6 +52,8 @@ pub(crate) struct LogState {
     pub(crate) epochs: EpochTable,
     pub(crate) producers: ProducerTable,
     pub(crate) compacted: Compacted,
+    /// Damage has set it back to an earlier state, and nothing has been appended since.
+    pub(crate) is_set_back: bool,
     /// The directory may hold files of segments that are gone.
     pub(crate) needs_sweep: bool,
     pub(crate) disposal: Option<Disposal>,
@@ -70,6 +72,7 @@ impl LogState {
             epochs: EpochTable::default(),
             producers: ProducerTable::default(),
             compacted: Compacted::default(),
+            is_set_back: false,
             needs_sweep: false,
             disposal: None,
         }
@@ -177,6 +180,7 @@ impl LogState {
         self.epochs.observe(header.leader_epoch, header.base_offset);
         self.producers.observe(&header, stamp.now);
         self.end = header.end_offset();
+        self.is_set_back = false;
         Ok(())
     }
 
@@ -207,6 +211,7 @@ impl LogState {
         self.epochs = EpochTable::default();
         self.producers = ProducerTable::default();
         self.compacted = Compacted::default();
+        self.is_set_back = false;
         self.needs_sweep = true;
     }
 

@@ -5,6 +5,8 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use super::*;
+use crate::disk::{BLOCK, File, Open};
+use crate::frame::{Cursor, Frame, FrameReader, Salt};
 use crate::sim::{CallKind, Fault};
 use crate::{Disposal, Error};
 
@@ -129,6 +131,20 @@ fn s6_earlier_laps_and_frames_inside_records_are_never_replayed() {
             assert_eq!(log.read_all().unwrap(), batches);
         }
     }
+}
+
+#[test]
+fn s6_a_whole_frame_of_the_lap_before_ends_the_chain() {
+    let sim = Sim::new(1);
+    sim.run(async {
+        let file = File::open(sim.disk(), "/ring".into(), Open::Create).await.unwrap();
+        let (frame, next_lap) = Frame::holding(&"old").seal(Salt(1), Cursor::default(), 0);
+        file.write(0, &[&frame]).await.unwrap();
+        for (from, is_read) in [(Cursor::default(), true), (next_lap, false)] {
+            let content = FrameReader::in_ring(&file, Salt(1), BLOCK, from).next().await.unwrap();
+            assert_eq!(content.is_some(), is_read, "from {from:?}");
+        }
+    });
 }
 
 #[test]

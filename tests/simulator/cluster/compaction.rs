@@ -1,6 +1,7 @@
 //! Compacted topics, with replicas that are away or new, and readers that meet gaps.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use bytes::Bytes;
 use chiplog_core::batch::{BatchBuilder, BatchHeader, Compression, ProducerStamp, Record};
@@ -127,6 +128,37 @@ fn k1_a_follower_that_was_away_while_keys_were_deleted_does_not_bring_them_back(
         for broker in cluster.ids() {
             assert_eq!(cluster.keys(broker, p).await, "c2 d3 e5 f7 g8", "on broker {broker}");
         }
+    });
+}
+
+#[test]
+fn k1_a_replica_that_damage_sets_back_does_not_bring_deleted_keys_back() {
+    for by_operator in [false, true] {
+        set_back_past_a_tombstone(by_operator);
+    }
+}
+
+fn set_back_past_a_tombstone(by_operator: bool) {
+    on_compacted(&[], async |cluster, p| {
+        cluster.put(p, &["a b"]).await;
+        cluster.stop(3).await;
+        let (disk, manifest) =
+            (cluster.machine(3).host.disk(), Path::new("/data/journal/1-0.manifest"));
+        let sound_bytes = disk.contents(manifest).unwrap().len();
+        cluster.start(3).await;
+        cluster.put(p, &["-a", "c", "d"]).await;
+        cluster.let_compact().await;
+        assert_eq!(cluster.keys(1, p).await, "b1 c3 d4");
+
+        cluster.stop(3).await;
+        disk.tamper(manifest, |bytes| bytes.truncate(sound_bytes));
+        let journal = manifest.with_extension("journal");
+        disk.tamper(&journal, |bytes| bytes.truncate(0));
+        cluster.machine(3).settings.borrow_mut().accept_data_loss = by_operator;
+        cluster.start(3).await;
+        cluster.await_isr(p, &[1, 2, 3]).await;
+        cluster.let_compact().await;
+        assert_eq!(cluster.keys(3, p).await, "b1 c3 d4");
     });
 }
 

@@ -84,10 +84,19 @@ impl Watch {
         let mut known = self.known.borrow_mut();
         let (known, may_have_lost) =
             (known.entry(id).or_default(), run.last_loss(id).is_some() || run.skips_syncs(id));
+        // Only a compacted replica that has lost its end may drop its log, to copy it again.
+        let may_start_over = |seen: &Seen| {
+            let (own, log) = (seen.broker.session().broker, seen.log);
+            log.end == log.start
+                && (view.topic(id.topic).unwrap().configs.get("cleanup.policy"))
+                    .is_some_and(|policy| policy.contains("compact"))
+                && !partition.roles.isr.contains(&own)
+                && self.may_meet_damage(own.0)
+        };
         for seen in &replicas {
             let mut verdict = known.check_leader(seen, partition);
             if !may_have_lost {
-                verdict = verdict.and_then(|()| known.check_commits(seen));
+                verdict = verdict.and_then(|()| known.check_commits(seen, may_start_over(seen)));
             }
             verdict.unwrap_or_else(|why| seen.fail(&view, why, known));
         }
@@ -122,10 +131,10 @@ impl Known {
         require(covers, "commits without a replica that the controller could elect")
     }
 
-    fn check_commits(&mut self, seen: &Seen) -> Verdict {
+    fn check_commits(&mut self, seen: &Seen, may_start_over: bool) -> Verdict {
         let own = seen.log.high_watermark;
         let before = self.high_watermarks.insert(seen.broker.session(), own);
-        require(before <= Some(own), "has lowered its high watermark")?;
+        require(before <= Some(own) || may_start_over, "has lowered its high watermark")?;
         if own > self.committed.0 {
             require(self.agrees_with(seen), "has committed another history")?;
             self.committed = (own, seen.epoch_before(own));

@@ -175,6 +175,9 @@ impl<E: Env> Replica<E> {
         if from != self.bounds()?.end {
             return Err(Setback::Misfit);
         }
+        if is_compacted && from < high_watermark && self.store.is_set_back(self.log)? {
+            return self.copy_again(shard);
+        }
         self.compacted_everywhere.set(compacted_everywhere);
         self.leader_compacts.set(is_compacted);
         // First as well, since a full disk needs the trim before it can take a batch.
@@ -287,6 +290,18 @@ impl<E: Env> Replica<E> {
         );
         self.cut(shard, async move |replica| {
             replica.store.restart(replica.log, offset, producers).await
+        });
+        Ok(())
+    }
+
+    /// The others have dropped tombstones on this replica's word that it had compacted past them,
+    /// and it may now hold the records that those deleted.
+    fn copy_again(self: &Rc<Self>, shard: &Rc<Shard<E>>) -> Result<(), Setback> {
+        let start = self.bounds()?.start;
+        let producers = Box::new(self.store.producers_below(self.log, start)?);
+        tracing::info!("{} is compacted and has lost its end, so it is copied again", self.name());
+        self.cut(shard, async move |replica| {
+            replica.store.restart(replica.log, start, producers).await
         });
         Ok(())
     }

@@ -37,6 +37,11 @@ impl<P: Platform> Store<P> {
         Ok(self.state.borrow().log(id)?.state.compacted.up_to)
     }
 
+    /// Whether it may once have been longer, and compacted further, than it is now.
+    pub fn is_set_back(&self, id: LogId) -> Result<bool> {
+        Ok(self.state.borrow().log(id)?.state.is_set_back)
+    }
+
     /// Makes one pass, if one is due. It ends with [`Error::Changed`] if the log is cut, a segment
     /// that it needs is dropped, or `is_wanted` turns false.
     pub async fn compact(
