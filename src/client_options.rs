@@ -1,8 +1,5 @@
 //! The flags that all client commands share, and Kafka's client properties behind them.
 
-use std::fmt::Display;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 use std::time::Duration;
@@ -12,11 +9,11 @@ use chiplog_client::{Acks, Client, ClientBuilder, Compression, Position};
 use chiplog_core::settings::properties;
 
 use crate::failure::Failure;
+use crate::text_file::{in_file, read_text};
 use crate::{output, values};
 
 const DEFAULT_BOOTSTRAP: &str = "127.0.0.1:9192";
 const DEFAULT_KAFKA_BOOTSTRAP: &str = "127.0.0.1:9092";
-const MAX_FILE_BYTES: usize = 1 << 20;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Client options")]
@@ -82,16 +79,7 @@ impl ClientOptions {
 
 /// Each entry's place, key and value.
 fn read_file(path: &Path) -> Result<Vec<(String, String, String)>, Failure> {
-    let in_file =
-        |problem: &dyn Display| Failure::usage(format_args!("{}: {problem}", path.display()));
-    let mut bytes = Vec::new();
-    let read = File::open(path)
-        .and_then(|file| file.take(MAX_FILE_BYTES as u64 + 1).read_to_end(&mut bytes));
-    if read.map_err(|error| in_file(&error))? > MAX_FILE_BYTES {
-        return Err(in_file(&"a properties file may have 1 MiB at most"));
-    }
-    let entries =
-        properties::decode(&bytes).and_then(properties::parse).map_err(|error| in_file(&error))?;
+    let entries = properties::parse(&read_text(path)?).map_err(|error| in_file(path, error))?;
     let place = |line| format!("{}: line {line}", path.display());
     Ok(entries.into_iter().map(|entry| (place(entry.line), entry.key, entry.value)).collect())
 }

@@ -13,6 +13,7 @@ mod log;
 mod output;
 mod produce;
 mod serve;
+mod text_file;
 mod topic;
 mod values;
 

@@ -29,6 +29,11 @@ pub(crate) fn duration(text: &str) -> Result<Duration, &'static str> {
     humantime::parse_duration(text).map_err(|_| "give a number with its unit, such as 5ms or 30s")
 }
 
+pub(crate) fn size(text: &str) -> Result<u64, &'static str> {
+    let size = text.parse::<bytesize::ByteSize>();
+    size.map(|size| size.as_u64()).map_err(|_| "give a size, such as 500MB or 2GiB")
+}
+
 /// A bare number is an offset.
 pub(crate) fn position(text: &str) -> Result<Position, String> {
     match (&*text.to_ascii_lowercase(), text.parse()) {

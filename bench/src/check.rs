@@ -1,5 +1,7 @@
 //! Finds records that were lost, doubled or reordered.
 
+use std::collections::BTreeMap;
+
 use crate::payload::Stamp;
 
 /// A set of one producer's sequence numbers, at a bit each.
@@ -78,19 +80,23 @@ impl Checker {
     }
 }
 
-/// `acked` holds each producer's number and what it was promised. With no consumer, none is lost.
-pub(crate) fn judge(acked: &[(usize, Sequences)], checkers: &[Checker]) -> Faults {
-    let mut faults = Faults::default();
-    for checker in checkers {
+/// `acked` holds each producer's number and what it was promised, which each group must have read.
+/// With no consumer, none is lost.
+pub(crate) fn judge(acked: &[(usize, Sequences)], checkers: &[(usize, Checker)]) -> Faults {
+    let (mut faults, mut groups) = (Faults::default(), BTreeMap::<_, Vec<_>>::new());
+    for (group, checker) in checkers {
         faults.duplicated += checker.duplicated;
         faults.reordered += checker.reordered;
+        groups.entry(group).or_default().push(checker);
     }
-    for (producer, acked) in acked.iter().filter(|_| !checkers.is_empty()) {
-        let mut seen = Sequences::default();
-        for checker in checkers {
-            faults.duplicated += seen.absorb(&checker.seen[*producer]);
+    for members in groups.values() {
+        for (producer, acked) in acked {
+            let mut seen = Sequences::default();
+            for checker in members {
+                faults.duplicated += seen.absorb(&checker.seen[*producer]);
+            }
+            faults.lost += acked.count_missing_from(&seen);
         }
-        faults.lost += acked.count_missing_from(&seen);
     }
     faults
 }
@@ -101,6 +107,10 @@ mod tests {
 
     /// Each consumer reads these partitions and sequences of run 1, where 0 to 3 were acked.
     fn faults(consumers: &[&[(u32, u64)]]) -> (u64, u64, u64) {
+        faults_in(&[0, 0], consumers)
+    }
+
+    fn faults_in(groups: &[usize], consumers: &[&[(u32, u64)]]) -> (u64, u64, u64) {
         let value = |run: u64, sequence: u64| {
             [&run.to_le_bytes()[..], &[0; 4], &sequence.to_le_bytes(), &[0; 8]].concat()
         };
@@ -113,7 +123,7 @@ mod tests {
             }
             checker
         };
-        let checkers: Vec<_> = consumers.iter().map(check).collect();
+        let checkers: Vec<_> = groups.iter().copied().zip(consumers.iter().map(check)).collect();
         let faults = judge(&[(0, Sequences(vec![0b1111]))], &checkers);
         (faults.lost, faults.duplicated, faults.reordered)
     }
@@ -121,6 +131,13 @@ mod tests {
     #[test]
     fn partitions_may_overtake_each_other_and_an_unacked_record_may_arrive() {
         assert_eq!(faults(&[&[(1, 1), (1, 3), (0, 0), (0, 2), (0, 70)]]), (0, 0, 0));
+    }
+
+    #[test]
+    fn each_group_must_read_everything_once() {
+        let all: &[_] = &[(0, 0), (0, 1), (0, 2), (0, 3)];
+        assert_eq!(faults_in(&[0, 1], &[all, all]), (0, 0, 0));
+        assert_eq!(faults_in(&[0, 1], &[all, &all[1..]]), (1, 0, 0));
     }
 
     #[test]

@@ -7,23 +7,33 @@
 //! This crate is internal. Its API may change in any release.
 #![expect(clippy::disallowed_methods, reason = "it measures real time, and is never simulated")]
 
+mod backlog;
 mod check;
+mod commits;
 pub mod compare;
+mod crew;
 pub mod groups;
+mod histogram_text;
 mod kafka;
+mod merge;
 mod meter;
 mod native;
 mod pacing;
 mod payload;
 mod report;
 mod run;
+mod search;
 mod target;
+mod topics;
+mod watch;
 mod worker;
 mod workload;
 
 pub use kafka::{KafkaError, KafkaOptions};
+pub use merge::merge;
 pub use report::{Lags, Progress, Report};
 pub use run::run;
+pub use search::find_rate;
 pub use target::Target;
 pub use workload::{Rate, Spread, Workload};
 

@@ -10,10 +10,15 @@ use std::time::{Duration, SystemTime};
 use hdrhistogram::Histogram;
 use hdrhistogram::serialization::V2DeflateSerializer;
 use hdrhistogram::serialization::interval_log::{IntervalLogWriterBuilder, Tag};
+use serde::{Deserialize, Serialize};
 
 use crate::pacing::Timeline;
 
 const MAX_LAG_NS: u64 = 3_600_000_000_000;
+
+pub(crate) fn new_histogram() -> Histogram<u64> {
+    Histogram::new_with_max(MAX_LAG_NS, 3).expect("the bounds are valid")
+}
 
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counts {
@@ -21,20 +26,23 @@ pub(crate) struct Counts {
     pub(crate) unsent: u64,
     pub(crate) acked: u64,
     pub(crate) consumed: u64,
+    pub(crate) commits: u64,
     /// Acked between the warm-up and the end.
     pub(crate) acked_while_measuring: u64,
 }
 
 /// The lags, in nanoseconds, of records that were due after the warm-up.
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Histograms {
+    #[serde(with = "crate::histogram_text")]
     pub(crate) ack: Histogram<u64>,
+    #[serde(with = "crate::histogram_text", rename = "commit_lag")]
     pub(crate) commit: Histogram<u64>,
 }
 
 impl Default for Histograms {
     fn default() -> Self {
-        let new = || Histogram::new_with_max(MAX_LAG_NS, 3).expect("the bounds are valid");
-        Self { ack: new(), commit: new() }
+        Self { ack: new_histogram(), commit: new_histogram() }
     }
 }
 
@@ -61,13 +69,13 @@ impl Meter {
     }
 
     /// Records that were never sent are at least this late. Leaving them out would hide a stall.
-    pub(crate) fn give_up(&mut self, due_ns: u64, count: u64, is_read: bool, timeline: &Timeline) {
+    pub(crate) fn give_up(&mut self, due_ns: u64, count: u64, readings: u64, timeline: &Timeline) {
         self.counts.unsent += count;
         if timeline.is_measured(due_ns) {
             let lag_ns = timeline.now_ns().saturating_sub(due_ns);
             self.uncollected.ack.saturating_record_n(lag_ns, count);
-            if is_read {
-                self.uncollected.commit.saturating_record_n(lag_ns, count);
+            if readings > 0 {
+                self.uncollected.commit.saturating_record_n(lag_ns, count.saturating_mul(readings));
             }
         }
     }
@@ -99,6 +107,7 @@ impl Meters {
             unsent: sum.unsent + each.unsent,
             acked: sum.acked + each.acked,
             consumed: sum.consumed + each.consumed,
+            commits: sum.commits + each.commits,
             acked_while_measuring: sum.acked_while_measuring + each.acked_while_measuring,
         })
     }

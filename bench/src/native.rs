@@ -8,17 +8,17 @@ use chiplog_client::{
     Client, ClientBuilder, ConsumedRecord, Consumer, Delivery, Error, ErrorKind, NewTopic,
     Position, Producer, Record, TopicInfo,
 };
-use tokio::task::JoinSet;
 use tokio::task::coop::unconstrained;
 use tokio::time::timeout;
 
 use crate::check::{Checker, Sequences};
+use crate::crew::Findings;
 use crate::pacing::{Pacer, Timeline};
 use crate::payload::{Destination, Payloads, Stamp};
-use crate::run::{Findings, Run};
-use crate::worker::{self, POLL_TIME, STRAGGLER_TIME, Stragglers};
+use crate::run::Run;
+use crate::worker::{self, POLL_TIME, STRAGGLER_TIME, Stragglers, Tasks};
 use crate::workload::TopicSpec;
-use crate::{BenchError, Rate, Workload};
+use crate::{BenchError, Rate, Target, Workload};
 
 type Result<T> = std::result::Result<T, BenchError>;
 
@@ -46,16 +46,20 @@ pub(crate) async fn work(
     thread: usize,
     ready: impl FnOnce(),
 ) -> Result<Findings> {
-    let (client, workload) = (client.connect().await?, &run.workload);
-    let mut tasks = JoinSet::new();
-    for index in (0..workload.producers).filter(|it| workload.thread_of_producer(*it) == thread) {
-        let producer = start_producer(&client, workload).await?;
-        producer.prepare(&run.topic).await?;
+    let (target, client) = (Target::Native(client.clone()), client.connect().await?);
+    let mut tasks = Tasks::new();
+    for index in run.workload.producers_on(thread) {
+        let producer = start_producer(&client, &run.workload).await?;
+        for (topic, _) in run.topics.all() {
+            producer.prepare(topic).await?;
+        }
         tasks.spawn(produce(run.clone(), thread, index, producer));
     }
-    for index in (0..workload.consumers).filter(|it| workload.thread_of_consumer(*it) == thread) {
+    for index in run.workload.consumers_on(thread) {
         let consumer = start_consumer(&client, &run, index).await?;
-        tasks.spawn(consume(run.clone(), thread, client.clone(), consumer));
+        let consume = consume(run.clone(), (thread, index), client.clone(), consumer);
+        worker::spawn_consumer(&mut tasks, (run.clone(), &target), (thread, index), consume)
+            .await?;
     }
     ready();
     worker::gather(&run, tasks).await
@@ -77,16 +81,17 @@ async fn start_producer(client: &Client, workload: &Workload) -> Result<Producer
 
 async fn start_consumer(client: &Client, run: &Run, index: usize) -> Result<Consumer> {
     let mut consumer = client.consumer().credit_bytes(run.workload.credit_bytes()).start().await?;
-    consumer.assign_topic(&run.topic, Position::End).await?;
-    for partition in (0..run.partitions).filter(|it| *it as usize % run.workload.consumers != index)
-    {
-        consumer.unassign(&run.topic, partition);
+    let mut own = run.share_of(index).peekable();
+    for (topic, partitions) in run.topics.all() {
+        consumer.assign_topic(topic, Position::End).await?;
+        for partition in partitions.clone().filter(|it| own.next_if_eq(it).is_none()) {
+            consumer.unassign(topic, partition - partitions.start);
+        }
     }
     // Subscriptions that are set up under load would start the consumer off behind.
     let deadline = Instant::now() + STRAGGLER_TIME;
-    for partition in (index as u32..run.partitions).step_by(run.workload.consumers) {
-        while consumer.high_watermark(&run.topic, partition).is_none() && Instant::now() < deadline
-        {
+    for (topic, partition) in run.share_of(index).map(|it| run.topics.locate(it)) {
+        while consumer.high_watermark(topic, partition).is_none() && Instant::now() < deadline {
             if let Ok(record_of_another_run) = timeout(POLL_TIME, consumer.next()).await {
                 record_of_another_run?;
             }
@@ -102,7 +107,7 @@ async fn produce(
     producer: Producer,
 ) -> Result<Findings> {
     let timeline = run.timeline.wait().await;
-    let pacer = Pacer::new(run.workload.rate, index, run.workload.producers)?;
+    let pacer = Pacer::of(&run, index)?;
     let (pending, acked, first_failure, next_sequence) = Default::default();
     let mut sender =
         Sender { run: &run, timeline, thread, pending, acked, first_failure, next_sequence };
@@ -133,16 +138,21 @@ struct Sender<'a> {
 impl Sender<'_> {
     async fn send_all(&mut self, index: usize, pacer: &Pacer, producer: &Producer) -> Result<()> {
         let (run, workload) = (self.run, &self.run.workload);
-        let mut payloads = Payloads::new(workload, run.noise.clone(), run.partitions, index);
+        let mut payloads = Payloads::new(run, index);
         while let Some(due_ns) = pacer.wait(self.next_sequence, self.timeline).await? {
             let sequence = self.next_sequence;
             let stamp = Stamp { run: run.id, producer: index as u32, sequence, due_ns };
             let (value, destination) = payloads.make(stamp);
-            let record = match &destination {
-                Destination::Partition(partition) => Record::new(value).partition(*partition),
-                Destination::Key(key) => Record::new(value).key(key),
+            let (topic, record) = match &destination {
+                Destination::Partition(partition) => {
+                    let (topic, index) = run.topics.locate(*partition);
+                    (topic, Record::new(value).partition(index))
+                }
+                Destination::Key(topic, key) => {
+                    (&*run.topics.all()[*topic].0, Record::new(value).key(key))
+                }
             };
-            let send = producer.send(&run.topic, record);
+            let send = producer.send(topic, record);
             // At full speed a producer fills its buffer before it yields, as it would on a core of
             // its own. Short turns among many producers would leave every batch with one record.
             let delivery = match workload.rate {
@@ -178,44 +188,56 @@ impl Sender<'_> {
 
 async fn consume(
     run: Arc<Run>,
-    thread: usize,
+    (thread, index): (usize, usize),
     client: Client,
     consumer: Consumer,
 ) -> Result<Findings> {
     let (timeline, checker) =
         (run.timeline.wait().await, Checker::new(run.id, run.workload.producers));
-    let mut receiver = Receiver { run: &run, timeline, thread, consumer, checker };
+    let group = run.workload.group_of(index);
+    let mut receiver = Receiver { run: &run, timeline, thread, group, consumer, checker };
     tokio::select! {
         biased;
-        error = async { loop { if let Err(error) = receiver.receive().await { break error } } } => {
-            return Err(error);
-        }
+        error = receiver.receive_for_ever(), if run.backlog.is_none() => return Err(error),
         _ = run.all_produced.wait() => {}
     }
     // Reading on to the end finds a duplicate that comes after the last record.
-    let ends = client.offsets(&run.topic, Position::End).await.unwrap_or_default();
-    let mut stragglers = Stragglers::new();
+    let mut ends = Vec::new();
+    for (topic, _) in run.topics.all() {
+        let Ok(offsets) = client.offsets(topic, Position::End).await else { break };
+        ends.extend((0..).zip(offsets).map(|(partition, end)| (topic, partition, end)));
+    }
+    let mut stragglers = Stragglers::begin(&run).await;
     loop {
-        let is_read = |(end, partition): (&i64, u32)| {
-            receiver.consumer.position(&run.topic, partition).is_none_or(|at| at >= *end)
+        let is_read = |(topic, partition, end): &(&String, u32, i64)| {
+            receiver.consumer.position(topic, *partition).is_none_or(|at| at >= *end)
         };
-        if !stragglers.are_awaited(&run, || ends.iter().zip(0..).all(is_read)) {
+        if !stragglers.are_awaited(&run, || ends.iter().all(is_read)) {
             break;
         }
         timeout(POLL_TIME, receiver.receive()).await.unwrap_or(Ok(()))?;
     }
-    Ok(Findings { checkers: vec![receiver.checker], ..Findings::default() })
+    Ok(Findings { checkers: vec![(group, receiver.checker)], ..Findings::default() })
 }
 
 struct Receiver<'a> {
     run: &'a Run,
     timeline: &'a Timeline,
     thread: usize,
+    group: usize,
     consumer: Consumer,
     checker: Checker,
 }
 
 impl Receiver<'_> {
+    async fn receive_for_ever(&mut self) -> BenchError {
+        loop {
+            if let Err(error) = self.receive().await {
+                return error;
+            }
+        }
+    }
+
     /// Waits for a record, and takes all that came with it.
     async fn receive(&mut self) -> Result<()> {
         let first = self.consumer.next().await;
@@ -228,9 +250,13 @@ impl Receiver<'_> {
 
     fn take_from(&mut self, first: ConsumedRecord) -> std::result::Result<(), Error> {
         let (mut meter, mut next) = (self.run.meters.of(self.thread), Some(first));
-        while let Some(ConsumedRecord { partition, value, .. }) = next {
-            if let Some(stamp) = self.checker.observe(partition, &value.unwrap_or_default()) {
-                meter.consume(stamp.due_ns, self.timeline);
+        while let Some(ConsumedRecord { topic, partition, offset, value, .. }) = next {
+            // The topic may have gained partitions since the run began.
+            if let Some(partition) = self.run.topics.number(&topic, partition) {
+                self.run.positions.set(self.group, partition, offset + 1);
+                if let Some(stamp) = self.checker.observe(partition, &value.unwrap_or_default()) {
+                    meter.consume(stamp.due_ns, self.timeline);
+                }
             }
             next = self.consumer.try_next()?;
         }

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use rustix::time::{
     Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, Timespec, timerfd_create,
@@ -10,6 +10,7 @@ use rustix::time::{
 };
 use tokio::net::unix::pipe;
 
+use crate::run::Run;
 use crate::{Rate, Workload};
 
 /// How long after the end a producer may still send records that were due before it.
@@ -49,9 +50,25 @@ impl Timeline {
         self.end_ns.fetch_min(self.now_ns(), Ordering::Relaxed);
     }
 
+    /// Since 1970.
+    pub(crate) fn measured_from_ms(&self) -> u64 {
+        let began = SystemTime::UNIX_EPOCH
+            .elapsed()
+            .unwrap_or_default()
+            .saturating_sub(self.began.elapsed());
+        began.as_millis() as u64 + self.warmup_ns / 1_000_000
+    }
+
+    pub(crate) async fn warm_up(&self) {
+        self.wait_until(|| self.warmup_ns.min(self.end_ns())).await;
+    }
+
     /// Waits until `extra` after the end, which may be brought forward meanwhile.
     pub(crate) async fn outlast(&self, extra: Duration) {
-        let until_ns = || self.end_ns() + extra.as_nanos() as u64;
+        self.wait_until(|| self.end_ns() + extra.as_nanos() as u64).await;
+    }
+
+    async fn wait_until(&self, until_ns: impl Fn() -> u64) {
         while let Some(left_ns) = until_ns().checked_sub(self.now_ns()) {
             tokio::time::sleep(Duration::from_nanos(left_ns).min(Duration::from_secs(1))).await;
         }
@@ -67,28 +84,36 @@ pub(crate) struct Pacer {
     rate: Rate,
     producer: u64,
     producers: u64,
+    /// It ends after this many, however much time is left.
+    records: u64,
     /// A timerfd, since tokio's own timers are good to a millisecond only. Posing as a pipe is the
     /// safe way for a descriptor to join tokio's poller.
     timer: Option<pipe::Receiver>,
 }
 
 impl Pacer {
-    pub(crate) fn new(rate: Rate, producer: usize, producers: usize) -> io::Result<Self> {
+    pub(crate) fn of(run: &Run, producer: usize) -> io::Result<Self> {
+        let records = run.backlog.as_ref().map_or(u64::MAX, |backlog| backlog.records);
+        Ok(Self { records, ..Self::new(run.workload.rate, producer, run.workload.producers)? })
+    }
+
+    fn new(rate: Rate, producer: usize, producers: usize) -> io::Result<Self> {
         let mut timer = None;
         if rate != Rate::Max {
             let flags = TimerfdFlags::NONBLOCK | TimerfdFlags::CLOEXEC;
             let descriptor = timerfd_create(TimerfdClockId::Monotonic, flags)?;
             timer = Some(pipe::Receiver::from_owned_fd_unchecked(descriptor)?);
         }
-        Ok(Self { rate, producer: producer as u64, producers: producers as u64, timer })
+        let (producer, producers) = (producer as u64, producers as u64);
+        Ok(Self { rate, producer, producers, records: u64::MAX, timer })
     }
 
     /// Waits until this record is due and returns that time, or `None` once the run is over.
     pub(crate) async fn wait(&self, sequence: u64, timeline: &Timeline) -> io::Result<Option<u64>> {
         loop {
-            let (now_ns, end_ns) = (timeline.now_ns(), timeline.end_ns());
+            let now_ns = timeline.now_ns();
             let due_ns = self.due_ns(sequence).unwrap_or(now_ns);
-            if due_ns >= end_ns || now_ns >= end_ns + CATCH_UP_NS {
+            if self.has_ended(sequence, due_ns, now_ns, timeline) {
                 return Ok(None);
             }
             match &self.timer {
@@ -100,9 +125,14 @@ impl Pacer {
 
     /// When this record was due, if [`Self::wait`] would say so at once.
     pub(crate) fn overdue(&self, sequence: u64, timeline: &Timeline) -> Option<u64> {
-        let (now_ns, end_ns) = (timeline.now_ns(), timeline.end_ns());
+        let now_ns = timeline.now_ns();
         let due_ns = self.due_ns(sequence).unwrap_or(now_ns);
-        (due_ns <= now_ns && due_ns < end_ns && now_ns < end_ns + CATCH_UP_NS).then_some(due_ns)
+        (due_ns <= now_ns && !self.has_ended(sequence, due_ns, now_ns, timeline)).then_some(due_ns)
+    }
+
+    fn has_ended(&self, sequence: u64, due_ns: u64, now_ns: u64, timeline: &Timeline) -> bool {
+        let end_ns = timeline.end_ns();
+        sequence >= self.records || due_ns >= end_ns || now_ns >= end_ns + CATCH_UP_NS
     }
 
     /// The records from `first` on that were due before the end, as groups with a due time and a

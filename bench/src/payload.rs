@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use rand::RngCore;
 
-use crate::{Spread, Workload};
+use crate::Spread;
+use crate::run::Run;
 
 pub(crate) const STAMP_BYTES: usize = 28;
 /// More than a batch, so that no codec finds a repeat.
@@ -53,13 +54,15 @@ pub(crate) fn noise(record_bytes: usize) -> Arc<[u8]> {
 
 pub(crate) enum Destination {
     Partition(u32),
-    Key([u8; 8]),
+    /// With the place of its topic.
+    Key(usize, [u8; 8]),
 }
 
 /// Makes one producer's records.
 pub(crate) struct Payloads {
     noise: Arc<[u8]>,
     value: Vec<u8>,
+    topics: u64,
     partitions: u64,
     /// How many records go to a partition before the next has its turn, unless keys decide.
     stay: Option<u64>,
@@ -67,7 +70,8 @@ pub(crate) struct Payloads {
 }
 
 impl Payloads {
-    pub(crate) fn new(work: &Workload, noise: Arc<[u8]>, partitions: u32, producer: usize) -> Self {
+    pub(crate) fn new(run: &Run, producer: usize) -> Self {
+        let work = &run.workload;
         let per_batch = work.batch_bytes.saturating_sub(BATCH_OVERHEAD_BYTES)
             / (work.record_bytes + RECORD_OVERHEAD_BYTES);
         let stay = match work.spread() {
@@ -75,9 +79,10 @@ impl Payloads {
             Spread::Batch => Some(per_batch.max(1) as u64),
             Spread::Key => None,
         };
-        let partitions = u64::from(partitions);
+        let (topics, partitions) = (work.topics as u64, u64::from(run.topics.partitions()));
         let first_partition = producer as u64 * partitions / work.producers as u64;
-        Self { noise, value: vec![0; work.record_bytes], partitions, stay, first_partition }
+        let (noise, value) = (run.noise.clone(), vec![0; work.record_bytes]);
+        Self { noise, value, topics, partitions, stay, first_partition }
     }
 
     pub(crate) fn make(&mut self, stamp: Stamp) -> (&[u8], Destination) {
@@ -91,7 +96,8 @@ impl Payloads {
                 Destination::Partition((turn % self.partitions) as u32)
             }
             None => {
-                Destination::Key((u64::from(stamp.producer) << 48 | stamp.sequence).to_le_bytes())
+                let key = u64::from(stamp.producer) << 48 | stamp.sequence;
+                Destination::Key((key % self.topics) as usize, key.to_le_bytes())
             }
         };
         (&self.value, destination)

@@ -5,6 +5,11 @@ use std::fmt;
 use hdrhistogram::Histogram;
 use serde::{Deserialize, Serialize};
 
+use crate::backlog::Drain;
+use crate::meter::Histograms;
+
+const HELD_RATE: f64 = 0.98;
+
 /// In microseconds.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Lags {
@@ -29,34 +34,55 @@ impl Lags {
 
 /// The latest second.
 #[derive(Clone, Copy, Debug)]
-pub struct Progress {
-    pub(crate) second: u64,
-    pub(crate) is_warmup: bool,
-    pub(crate) acked_per_s: f64,
-    pub(crate) consumed_per_s: f64,
-    pub(crate) commit_lag_us: Option<Lags>,
+pub enum Progress {
+    Backlog {
+        percent: u64,
+    },
+    Load {
+        second: u64,
+        is_warmup: bool,
+        acked_per_s: f64,
+        consumed_per_s: f64,
+        commit_lag_us: Option<Lags>,
+    },
 }
 
 impl fmt::Display for Progress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { second, acked_per_s, consumed_per_s, .. } = self;
-        write!(f, "{second:>4} s {acked_per_s:>9.0} acked/s {consumed_per_s:>9.0} consumed/s")?;
-        match self.commit_lag_us {
-            Some(lags) => {
-                write!(f, "   commit lag p50 {:.3} ms, p99 {:.3} ms", ms(lags.p50), ms(lags.p99))
+        match *self {
+            Self::Backlog { percent } => write!(f, "writing the backlog: {percent}%"),
+            Self::Load { second, is_warmup, acked_per_s: acked, consumed_per_s, commit_lag_us } => {
+                write!(f, "{second:>4} s {acked:>9.0} acked/s {consumed_per_s:>9.0} consumed/s")?;
+                match commit_lag_us.map(|lags| (ms(lags.p50), ms(lags.p99))) {
+                    Some((p50, p99)) => write!(f, "   commit lag p50 {p50:.3} ms, p99 {p99:.3} ms"),
+                    None if is_warmup => write!(f, "   warming up"),
+                    None => Ok(()),
+                }
             }
-            None if self.is_warmup => write!(f, "   warming up"),
-            None => Ok(()),
         }
     }
 }
 
+/// A part of a run, from the end of the one before.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub(crate) struct Interval {
+    /// Since the warm-up.
+    pub(crate) until_s: f64,
+    pub(crate) records_per_s: f64,
+    pub(crate) commit_lag_us: Option<Lags>,
+}
+
 /// The counts cover the whole run. Rates and lags leave out the warm-up.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Report {
+    /// Random. A merged report has several, with `+` between.
+    pub run: String,
     pub topic: String,
+    /// Of all topics.
     pub partitions: u32,
     pub record_bytes: usize,
+    /// Since 1970.
+    pub measured_from_ms: u64,
     pub measured_s: f64,
     pub sent: u64,
     /// Due, and never sent. The lags include how late each was by the end.
@@ -64,7 +90,9 @@ pub struct Report {
     pub acked: u64,
     /// Sent, and refused or never acknowledged.
     pub failed: u64,
+    /// By all groups together.
     pub consumed: u64,
+    pub commits: u64,
     pub lost: u64,
     pub duplicated: u64,
     pub reordered: u64,
@@ -74,14 +102,23 @@ pub struct Report {
     pub commit_lag_us: Option<Lags>,
     /// The share of one core that the busiest thread of the generator took under load.
     pub generator_cpu: f64,
+    pub backlog: Option<Drain>,
     pub warnings: Vec<String>,
+    pub(crate) over_time: Vec<Interval>,
+    pub(crate) histograms: Histograms,
+    #[serde(skip)]
+    pub(crate) was_interrupted: bool,
 }
 
 impl Report {
+    pub(crate) fn holds(&self, rate: u64) -> bool {
+        self.records_per_s >= rate as f64 * HELD_RATE
+    }
+
     /// Why the run counts as failed, if it does.
     pub fn fault(&self) -> Option<String> {
         let Self { lost, duplicated, reordered, failed, .. } = self;
-        (lost + duplicated + reordered + failed > 0).then(|| {
+        (lost | duplicated | reordered | failed > 0).then(|| {
             format!(
                 "{lost} records were lost, {duplicated} duplicated, {reordered} reordered and \
                  {failed} never acknowledged"
@@ -99,6 +136,12 @@ impl fmt::Display for Report {
         )?;
         writeln!(f, "faults      {lost} lost, {duplicated} duplicated, {reordered} reordered")?;
         writeln!(f, "throughput  {:.0} records/s, {:.1} MB/s", self.records_per_s, self.mb_per_s)?;
+        if self.commits > 0 {
+            writeln!(f, "commits     {}", self.commits)?;
+        }
+        if let Some(Drain { mb, drained_s, mb_per_s }) = self.backlog {
+            writeln!(f, "backlog     {mb:.0} MB read in {drained_s:.2} s, {mb_per_s:.1} MB/s")?;
+        }
         write!(f, "\nlag in ms  {:>10} {:>10} {:>10} {:>10}", "p50", "p99", "p99.9", "max")?;
         for (name, lags) in [("ack", self.ack_us), ("commit", self.commit_lag_us)] {
             write!(f, "\n{name:<10}")?;

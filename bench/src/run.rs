@@ -1,130 +1,176 @@
-//! One run: start the threads, set them off together, watch, and add up.
+//! One run: make its topics, set its threads off together, watch them, and clear away.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
-use std::time::Duration;
-use std::{io, thread};
+use std::time::{Duration, SystemTime};
 
-use tokio::signal::unix::{SignalKind, signal};
-use tokio::sync::{SetOnce, mpsc};
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::SetOnce;
 
-use crate::check::{self, Checker, Sequences};
-use crate::meter::{Counts, HistogramLog, Histograms, Meters};
+use crate::backlog::{self, Backlog};
+use crate::commits::Positions;
+use crate::crew::Crew;
+use crate::meter::Meters;
 use crate::pacing::Timeline;
-use crate::target::Topic;
-use crate::{BenchError, Lags, Progress, Rate, Report, Target, Workload, payload};
+use crate::target::Admin;
+use crate::topics::Topics;
+use crate::watch::Watch;
+use crate::{BenchError, Progress, Report, Target, Workload, payload};
 
-/// Above this share of a core, a thread has had no time to spare.
-const BUSY_THREAD: f64 = 0.9;
-const HELD_RATE: f64 = 0.98;
+type Result<T> = std::result::Result<T, BenchError>;
 
 /// What all threads of a run share.
 pub(crate) struct Run {
     pub(crate) id: u64,
     pub(crate) workload: Workload,
-    pub(crate) topic: String,
-    pub(crate) partitions: u32,
+    pub(crate) topics: Topics,
     pub(crate) max_batch_bytes: usize,
     pub(crate) noise: Arc<[u8]>,
     pub(crate) meters: Meters,
+    pub(crate) positions: Positions,
+    /// Set if this run only writes and reads the backlog of another.
+    pub(crate) backlog: Option<Backlog>,
     /// Set once every thread is ready.
     pub(crate) timeline: SetOnce<Timeline>,
     pub(crate) producers_left: AtomicUsize,
     pub(crate) all_produced: SetOnce<()>,
 }
 
-/// What threads found.
-#[derive(Default)]
-pub(crate) struct Findings {
-    pub(crate) acked: Vec<(usize, Sequences)>,
-    pub(crate) checkers: Vec<Checker>,
-    pub(crate) first_failure: Option<String>,
-    pub(crate) cpu_share: f64,
-}
+impl Run {
+    pub(crate) fn new(id: u64, workload: Workload, topics: Topics, max_batch_bytes: usize) -> Self {
+        Self {
+            id,
+            max_batch_bytes,
+            noise: payload::noise(workload.record_bytes),
+            meters: Meters::new(workload.threads),
+            positions: Positions::new(workload.groups, topics.partitions()),
+            backlog: None,
+            timeline: SetOnce::new(),
+            producers_left: AtomicUsize::new(workload.producers),
+            all_produced: SetOnce::new(),
+            topics,
+            workload,
+        }
+    }
 
-enum Signal {
-    Ready,
-    Done(Result<Findings, BenchError>),
+    /// The partitions that one consumer reads.
+    pub(crate) fn share_of(&self, consumer: usize) -> impl Iterator<Item = u32> + use<> {
+        let members = self.workload.consumers;
+        ((consumer % members) as u32..self.topics.partitions()).step_by(members)
+    }
 }
 
 /// Runs a workload, and calls `show` once a second. The first SIGINT ends it early, with a report.
-pub async fn run(
-    target: Target,
+pub async fn run(target: Target, workload: Workload, show: impl FnMut(Progress)) -> Result<Report> {
+    run_until(&mut signal(SignalKind::interrupt())?, &target, workload, show).await
+}
+
+pub(crate) async fn run_until(
+    interrupt: &mut Signal,
+    target: &Target,
     workload: Workload,
     show: impl FnMut(Progress),
-) -> Result<Report, BenchError> {
+) -> Result<Report> {
     workload.check()?;
-    let log = workload.histogram.as_deref().map(HistogramLog::create).transpose();
-    let log = log.map_err(|cause| histogram_error(&workload, cause))?;
-    let mut admin = target.connect().await?;
-    let id: u64 = rand::random();
-    let topic = workload.topic.clone().unwrap_or_else(|| format!("chiplog-bench-{id:016x}"));
-    let found = admin.prepare_topic(&topic, &workload.topic_spec()).await?;
-    let is_own_topic = workload.topic.is_none();
-    let mut report = run_on(found, id, workload, &target, log, show).await;
-    if is_own_topic
-        && let Err(error) = admin.delete_topic(&topic).await
-        && let Ok(report) = &mut report
-    {
-        report.warnings.push(format!("the topic {topic} is left behind: {error}"));
+    let id = rand::random();
+    let mut admin = unless(interrupt, target.connect()).await?;
+    let mut made = Made::default();
+    let report = async {
+        let run = unless(interrupt, prepare(&mut admin, id, workload, &mut made)).await?;
+        conduct(Arc::new(run), target, interrupt, show).await
+    };
+    let mut report = report.await;
+    let left_behind = unless(interrupt, async { Ok(made.delete(&mut admin).await) }).await;
+    if let Ok(report) = &mut report {
+        report.warnings.extend(left_behind.unwrap_or_else(|_| made.left_behind("interrupted")));
     }
     report
 }
 
-async fn run_on(
-    topic: Topic,
-    id: u64,
-    workload: Workload,
-    target: &Target,
-    log: Option<HistogramLog>,
-    show: impl FnMut(Progress),
-) -> Result<Report, BenchError> {
-    // Now, since each producer is about to allocate a record of this size.
-    let (record_bytes, limit_bytes) = (workload.record_bytes, topic.max_batch_bytes);
-    if record_bytes > limit_bytes {
-        return Err(BenchError::RecordTooLarge { record_bytes, limit_bytes });
+async fn unless<T>(interrupt: &mut Signal, work: impl Future<Output = Result<T>>) -> Result<T> {
+    tokio::select! {
+        outcome = work => outcome,
+        _ = interrupt.recv() => Err(BenchError::Interrupted),
     }
-    let run = Arc::new(Run {
-        id,
-        topic: topic.name,
-        partitions: topic.partitions,
-        max_batch_bytes: limit_bytes,
-        noise: payload::noise(record_bytes),
-        meters: Meters::new(workload.threads),
-        timeline: SetOnce::new(),
-        producers_left: AtomicUsize::new(workload.producers),
-        all_produced: SetOnce::new(),
-        workload,
-    });
-    let report = conduct(&run, target, log, show).await;
-    if let Some(timeline) = run.timeline.get() {
-        timeline.end_now();
+}
+
+/// What the run has named itself, and so deletes.
+#[derive(Default)]
+struct Made {
+    topics: Vec<String>,
+    groups: Vec<String>,
+}
+
+impl Made {
+    /// Returns a warning if it could not.
+    async fn delete(&mut self, admin: &mut Admin) -> Option<String> {
+        let all = async {
+            while let Some(group) = self.groups.last() {
+                admin.delete_group(group).await?;
+                self.groups.pop();
+            }
+            while let Some(topic) = self.topics.last() {
+                admin.delete_topic(topic).await?;
+                self.topics.pop();
+            }
+            Ok::<_, BenchError>(())
+        };
+        all.await.err().and_then(|error| self.left_behind(error))
     }
-    report
+
+    fn left_behind(&self, cause: impl std::fmt::Display) -> Option<String> {
+        let (first, topics, groups) =
+            (self.topics.first().or(self.groups.first())?, self.topics.len(), self.groups.len());
+        Some(format!(
+            "{topics} topic(s) and {groups} group(s) like {first} are left behind: {cause}"
+        ))
+    }
+}
+
+async fn prepare(admin: &mut Admin, id: u64, workload: Workload, made: &mut Made) -> Result<Run> {
+    let (mut topics, mut max_batch_bytes) = (Topics::default(), usize::MAX);
+    for name in workload.topic_names(id) {
+        let found = admin.prepare_topic(&name, &workload.topic_spec()).await?;
+        topics.push(&name, found.partitions);
+        max_batch_bytes = max_batch_bytes.min(found.max_batch_bytes);
+        made.topics.extend(workload.topic.is_none().then_some(name));
+        workload.check_size(topics.partitions().into())?;
+        // Now, since each producer is about to allocate a record of this size.
+        if workload.record_bytes > max_batch_bytes {
+            let (record_bytes, limit_bytes) = (workload.record_bytes, max_batch_bytes);
+            return Err(BenchError::RecordTooLarge { record_bytes, limit_bytes });
+        }
+    }
+    made.groups.extend((0..workload.groups).map(|group| Workload::group_name(id, group)));
+    Ok(Run::new(id, workload, topics, max_batch_bytes))
 }
 
 async fn conduct(
-    run: &Arc<Run>,
+    run: Arc<Run>,
     target: &Target,
-    log: Option<HistogramLog>,
+    interrupt: &mut Signal,
     mut show: impl FnMut(Progress),
-) -> Result<Report, BenchError> {
-    let mut signals = start_threads(run, target)?;
-    for _ in 0..run.workload.threads {
-        if let Some(Signal::Done(Err(error))) = signals.recv().await {
-            return Err(error);
-        }
-    }
-    let mut interrupt = signal(SignalKind::interrupt())?;
-    run.timeline.set(Timeline::begin(&run.workload)).expect("a run begins once");
+) -> Result<Report> {
+    let mut watch = Watch::new(&run)?;
+    let set_up = async {
+        let backlog = backlog::write(&run, target, &mut show).await?;
+        let crew = Crew::start(run.clone(), target).await?;
+        await_start(run.workload.start_at).await?;
+        Ok((backlog, crew))
+    };
+    let (backlog, mut crew) = unless(interrupt, set_up).await?;
+    crew.begin();
     let timeline = run.timeline.wait().await;
-    let (lags, counts, at) = Default::default();
-    let mut watch = Watch { run, timeline, log, lags, counts, at };
+    let drain = async {
+        let Some(backlog) = backlog else { return Ok(None) };
+        backlog.drain(timeline).await.map(Some)
+    };
+    let mut work = std::pin::pin!(async { tokio::try_join!(crew.finish(), drain) });
     let mut tick = tokio::time::interval(Duration::from_secs(1));
     tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     tick.reset();
-    let (mut findings, mut was_interrupted) = (Findings::default(), false);
-    loop {
+    let mut was_interrupted = false;
+    let (findings, drained) = loop {
         tokio::select! {
             _ = tick.tick() => show(watch.collect()?),
             _ = interrupt.recv() => {
@@ -133,129 +179,25 @@ async fn conduct(
                 }
                 timeline.end_now();
             }
-            signal = signals.recv() => match signal {
-                Some(Signal::Done(found)) => findings.add(found?),
-                _ => break,
-            },
+            outcome = &mut work => break outcome?,
         }
-    }
-    assert_eq!(findings.acked.len(), run.workload.producers, "a thread has panicked");
+    };
     watch.collect()?;
-    Ok(watch.report(findings))
+    let mut report = Report { was_interrupted, ..watch.report(findings) };
+    drained.into_iter().for_each(|drained| drained.add_to(&mut report));
+    Ok(report)
 }
 
-fn start_threads(run: &Arc<Run>, target: &Target) -> io::Result<mpsc::UnboundedReceiver<Signal>> {
-    let (sender, signals) = mpsc::unbounded_channel();
-    for index in 0..run.workload.threads {
-        let (run, target, sender) = (run.clone(), target.clone(), sender.clone());
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        thread::Builder::new().name(format!("bench-{index}")).spawn(move || {
-            let ready = || drop(sender.send(Signal::Ready));
-            let found = runtime.block_on(target.work(run, index, ready));
-            let _ = sender.send(Signal::Done(found));
-        })?;
-    }
-    Ok(signals)
-}
-
-impl Findings {
-    pub(crate) fn add(&mut self, other: Self) {
-        self.acked.extend(other.acked);
-        self.checkers.extend(other.checkers);
-        self.first_failure = self.first_failure.take().or(other.first_failure);
-        self.cpu_share = self.cpu_share.max(other.cpu_share);
-    }
-}
-
-/// The totals, as of the last collection.
-struct Watch<'a> {
-    run: &'a Run,
-    timeline: &'a Timeline,
-    log: Option<HistogramLog>,
-    lags: Histograms,
-    counts: Counts,
-    at: Duration,
-}
-
-impl Watch<'_> {
-    fn collect(&mut self) -> Result<Progress, BenchError> {
-        let (now, counts) =
-            (Duration::from_nanos(self.timeline.now_ns()), self.run.meters.counts());
-        let lags = self.run.meters.collect();
-        if let Some(log) = &mut self.log {
-            let written = log.append(&lags, self.at, now);
-            written.map_err(|cause| histogram_error(&self.run.workload, cause))?;
-        }
-        let seconds = (now - self.at).as_secs_f64();
-        let progress = Progress {
-            second: now.as_secs(),
-            is_warmup: self.at < self.run.workload.warmup,
-            acked_per_s: (counts.acked - self.counts.acked) as f64 / seconds,
-            consumed_per_s: (counts.consumed - self.counts.consumed) as f64 / seconds,
-            commit_lag_us: Lags::of(&lags.commit).filter(|_| self.at >= self.run.workload.warmup),
-        };
-        self.lags.add(&lags);
-        (self.at, self.counts) = (now, counts);
-        Ok(progress)
-    }
-
-    fn report(self, findings: Findings) -> Report {
-        let (workload, counts) = (&self.run.workload, self.counts);
-        let measured_s =
-            self.timeline.end_ns().saturating_sub(self.timeline.warmup_ns) as f64 / 1e9;
-        let records_per_s = counts.acked_while_measuring as f64 / measured_s.max(1e-9);
-        let faults = check::judge(&findings.acked, &findings.checkers);
-        Report {
-            topic: self.run.topic.clone(),
-            partitions: self.run.partitions,
-            record_bytes: workload.record_bytes,
-            measured_s,
-            sent: counts.sent,
-            unsent: counts.unsent,
-            acked: counts.acked,
-            failed: counts.sent - counts.acked,
-            consumed: counts.consumed,
-            lost: faults.lost,
-            duplicated: faults.duplicated,
-            reordered: faults.reordered,
-            records_per_s,
-            mb_per_s: records_per_s * workload.record_bytes as f64 / 1e6,
-            ack_us: Lags::of(&self.lags.ack),
-            commit_lag_us: Lags::of(&self.lags.commit),
-            generator_cpu: findings.cpu_share,
-            warnings: warnings(self.run, &findings, records_per_s, counts.unsent),
+async fn await_start(start_at: Option<SystemTime>) -> Result<()> {
+    match start_at.map(|at| at.duration_since(SystemTime::now())) {
+        None => {}
+        Some(Ok(left)) => tokio::time::sleep(left).await,
+        Some(Err(late)) => {
+            let late_s = late.duration().as_secs_f64();
+            let message =
+                format!("setting up ended {late_s:.1} s after --start-at: give a later time");
+            return Err(BenchError::Unfinished(message));
         }
     }
-}
-
-fn warnings(run: &Run, findings: &Findings, records_per_s: f64, unsent: u64) -> Vec<String> {
-    let mut warnings = Vec::new();
-    if let Rate::PerSecond(rate) = run.workload.rate
-        && records_per_s < rate.get() as f64 * HELD_RATE
-    {
-        warnings.push(format!("could not hold the rate: {records_per_s:.0} of {rate} a second"));
-    }
-    if unsent > 0 {
-        warnings.push(format!("{unsent} records were due and never sent: lags are lower bounds"));
-    }
-    if findings.cpu_share > BUSY_THREAD {
-        warnings.push(format!(
-            "the generator was the bottleneck: a thread of it was {:.0}% busy; try more --threads \
-             and --producers",
-            findings.cpu_share * 100.0
-        ));
-    }
-    if run.workload.partitions.is_some_and(|wanted| wanted != run.partitions) {
-        warnings.push(format!("the topic exists, and its {} partitions were used", run.partitions));
-    }
-    if run.workload.consumers == 0 {
-        warnings.push("with no consumer, nothing was checked".to_owned());
-    }
-    warnings
-        .extend(findings.first_failure.iter().map(|cause| format!("a delivery failed: {cause}")));
-    warnings
-}
-
-fn histogram_error(workload: &Workload, cause: io::Error) -> BenchError {
-    BenchError::Histogram { path: workload.histogram.clone().unwrap_or_default(), cause }
+    Ok(())
 }

@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
-use chiplog_client::{Client, ClientBuilder};
+use chiplog_client::{Client, ClientBuilder, ErrorKind, TopicPartition};
 
-use crate::run::{Findings, Run};
+use crate::crew::Findings;
+use crate::run::Run;
+use crate::topics::Topics;
 use crate::workload::TopicSpec;
 use crate::{BenchError, KafkaOptions, kafka, native};
 
@@ -20,7 +22,6 @@ pub(crate) enum Admin {
 }
 
 pub(crate) struct Topic {
-    pub(crate) name: String,
     pub(crate) partitions: u32,
     pub(crate) max_batch_bytes: usize,
 }
@@ -63,7 +64,38 @@ impl Admin {
                 (admin.prepare_topic(name, spec).await?, admin.max_batch_bytes(name).await?)
             }
         };
-        Ok(Topic { name: name.to_owned(), partitions: partitions as u32, max_batch_bytes })
+        Ok(Topic { partitions: partitions as u32, max_batch_bytes })
+    }
+
+    /// For a group that has no members.
+    pub(crate) async fn commit(
+        &mut self,
+        group: &str,
+        topics: &Topics,
+        offsets: &[(u32, i64)],
+    ) -> Result<(), BenchError> {
+        match self {
+            Self::Native(client) => {
+                let named = |(partition, offset): &(u32, i64)| {
+                    let (topic, index) = topics.locate(*partition);
+                    (TopicPartition::new(topic, index), *offset)
+                };
+                let offsets: Vec<_> = offsets.iter().map(named).collect();
+                Ok(client.set_group_offsets(group, &offsets).await?)
+            }
+            Self::Kafka(admin) => Ok(admin.commit(group, topics, offsets).await?),
+        }
+    }
+
+    /// It need not exist.
+    pub(crate) async fn delete_group(&mut self, name: &str) -> Result<(), BenchError> {
+        match self {
+            Self::Native(client) => match client.delete_group(name).await {
+                Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+                _ => Ok(()),
+            },
+            Self::Kafka(admin) => Ok(admin.delete_group(name).await?),
+        }
     }
 
     pub(crate) async fn delete_topic(&mut self, name: &str) -> Result<(), BenchError> {

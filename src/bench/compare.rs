@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use chiplog_bench::compare::{self, Options};
+use chiplog_bench::compare::{self, Options, RunningCluster};
 
 use crate::client_options::block_on;
 use crate::failure::Failure;
@@ -11,16 +11,21 @@ use crate::{output, values};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    /// W1 to W7, F1 to F4, saturation, or one row such as W1-2k [default: all; with --quick, W1 to W7]
+    /// W1 to W7, F1 to F4, load, hard, fan-out, shards, scale, saturation, or one row such as W1-2k
+    /// [default: all; with --quick or --target, W1 to W7]
     #[arg(value_name = "WORKLOAD")]
     workloads: Vec<String>,
     /// Kafka's jars, or a distribution with libs/ [default: only Chiplog runs]
     #[arg(long, value_name = "DIR")]
     kafka: Option<PathBuf>,
+    /// A cluster that already runs, in place of those that would be started. PROTOCOL is native or
+    /// kafka. Give it once for each; ratios are against the last
+    #[arg(long, value_name = "NAME=PROTOCOL://LIST", conflicts_with = "kafka")]
+    target: Vec<RunningCluster>,
     /// One turn of 10 s for each row
     #[arg(long)]
     quick: bool,
-    /// For the brokers' data and the saved turns, on the disk to measure
+    /// For the results, the saved turns and the brokers' data, on the disk to measure
     #[arg(long, value_name = "DIR", default_value = "chiplog-compare")]
     dir: PathBuf,
     /// Forget the saved turns
@@ -47,6 +52,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     let options = Options {
         workloads: args.workloads,
         kafka: args.kafka,
+        targets: args.target,
         chiplog: std::env::current_exe()?,
         dir: args.dir,
         is_quick: args.quick,

@@ -2,11 +2,13 @@
 
 mod compare;
 mod groups;
+mod merge;
 
+use std::fmt::Display;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
-use chiplog_bench::{BenchError, Rate, Spread, Target, Workload};
+use chiplog_bench::{BenchError, Rate, Report, Spread, Target, Workload};
 use chiplog_client::{Acks, Compression, ErrorKind};
 
 use crate::client_options::{ClientOptions, ClientSettings, block_on};
@@ -25,7 +27,10 @@ pub(crate) struct Args {
     /// Made if it is missing, and kept [default: a new one, deleted afterwards]
     #[arg(long, value_name = "NAME")]
     topic: Option<String>,
-    /// Of a new topic [default: 16]
+    /// How many topics share the load. Above 1, each name ends in a number
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    topics: usize,
+    /// Of each new topic [default: 16]
     #[arg(long, value_name = "N")]
     partitions: Option<u32>,
     /// Of a new topic [default: the broker's]
@@ -40,9 +45,12 @@ pub(crate) struct Args {
     /// The size of each value, at least 28
     #[arg(long, value_name = "N", default_value_t = 1024)]
     record_bytes: usize,
-    /// Records a second, of all producers together
-    #[arg(long, value_name = "N|max", default_value = "10000")]
-    rate: Rate,
+    /// Records a second, of all producers together. find searches for the highest that holds --p99
+    #[arg(long, value_name = "N|max|find", default_value = "10000", value_parser = pace)]
+    rate: Pace,
+    /// The commit lag that --rate find must hold
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    p99: Option<Duration>,
     /// What decides a record's partition [default: record, or batch at --rate max]
     #[arg(long, value_name = "record|batch|key")]
     spread: Option<Spread>,
@@ -58,18 +66,27 @@ pub(crate) struct Args {
     /// Each has its own connections and producer id
     #[arg(long, value_name = "N", default_value_t = 1)]
     producers: usize,
-    /// They share the partitions out
+    /// Of each group. They share the partitions out
     #[arg(long, value_name = "N", default_value_t = 1)]
     consumers: usize,
+    /// Each reads every record, and commits as it goes [default: one reading, with no commits]
+    #[arg(long, value_name = "N")]
+    groups: Option<usize>,
+    /// Write this much first, and read it while the load goes on
+    #[arg(long, value_name = "SIZE", value_parser = values::size)]
+    backlog: Option<u64>,
     /// Consumers get up to half [default: 1, or 2 for several producers at --rate max]
     #[arg(long, value_name = "N")]
     threads: Option<usize>,
-    /// How long to send before measuring
-    #[arg(long, value_name = "TIME", default_value = "5s", value_parser = values::duration)]
-    warmup: Duration,
-    /// How long to measure
-    #[arg(long, value_name = "TIME", default_value = "30s", value_parser = values::duration)]
-    duration: Duration,
+    /// Set up, and then wait until this time, such as 2026-01-31T12:00:00Z
+    #[arg(long, value_name = "TIME", value_parser = values::timestamp)]
+    start_at: Option<i64>,
+    /// How long to send before measuring [default: 5s, or 2s for each trial of --rate find]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    warmup: Option<Duration>,
+    /// How long to measure [default: 30s, or 10s for each trial of --rate find]
+    #[arg(long, value_name = "TIME", value_parser = values::duration)]
+    duration: Option<Duration>,
     /// Write each second's lags in HdrHistogram's log format
     #[arg(long, value_name = "FILE")]
     histogram: Option<PathBuf>,
@@ -83,6 +100,18 @@ enum Command {
     Compare(compare::Args),
     /// Measure how long consumer groups take to rebalance, and how fast they commit
     Groups(groups::Args),
+    /// Add up the reports of several load machines
+    Merge(merge::Args),
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Pace {
+    Given(Rate),
+    Find,
+}
+
+fn pace(text: &str) -> Result<Pace, &'static str> {
+    if text.eq_ignore_ascii_case("find") { Ok(Pace::Find) } else { text.parse().map(Pace::Given) }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -95,37 +124,66 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     match args.command {
         Some(Command::Compare(args)) => return compare::run(args),
         Some(Command::Groups(args)) => return groups::run(args),
+        Some(Command::Merge(args)) => return merge::run(args),
         None => {}
     }
-    let (settings, json) = (args.client.settings()?, args.client.json);
+    let (settings, json, p99) = (args.client.settings()?, args.client.json, args.p99);
+    if (args.rate == Pace::Find) != p99.is_some() {
+        return Err(Failure::usage(
+            "--rate find and --p99 go together, as in --rate find --p99 5ms",
+        ));
+    }
     let target = match args.protocol {
         Protocol::Native => Target::Native(settings.client()),
         Protocol::Kafka => Target::Kafka(settings.kafka()),
     };
+    let workload = workload(args, &settings);
     block_on(async {
-        let run = chiplog_bench::run(target, workload(args, &settings), output::note);
-        let report = run.await.map_err(|error| match &error {
-            BenchError::Client(it) if it.kind() == ErrorKind::InvalidInput => Failure::usage(error),
-            _ => failure(error),
-        })?;
-        report.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
-        let printed =
-            output::line(if json { serde_json::to_string(&report)? } else { report.to_string() });
-        // A closed pipe must not hide a lost record.
-        report.fault().map_or_else(|| Ok(printed?), |fault| Err(Failure::new(fault)))
+        let Some(p99) = p99 else {
+            let report = chiplog_bench::run(target, workload, output::note).await;
+            return report.map_err(failure).and_then(|report| print(&report, &report, json));
+        };
+        let found = chiplog_bench::find_rate(target, workload, p99, output::note).await;
+        let found = found.map_err(failure)?;
+        print(&found, &found.report, json)?;
+        found
+            .found_rate
+            .map(drop)
+            .ok_or(Failure::new(format_args!("no rate held a p99 of {p99:?}")))
     })
 }
 
+/// Prints `result`, and fails if its `report` has a fault.
+fn print(
+    result: &(impl Display + serde::Serialize),
+    report: &Report,
+    json: bool,
+) -> Result<(), Failure> {
+    report.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
+    let printed =
+        output::line(if json { serde_json::to_string(result)? } else { result.to_string() });
+    // A closed pipe must not hide a lost record.
+    report.fault().map_or_else(|| Ok(printed?), |fault| Err(Failure::new(fault)))
+}
+
 fn workload(args: Args, settings: &ClientSettings) -> Workload {
+    let (rate, warmup_s, duration_s) = match args.rate {
+        Pace::Given(rate) => (rate, 5, 30),
+        // Each trial sets its own rate.
+        Pace::Find => (Rate::Max, 2, 10),
+    };
+    let is_full_speed = args.rate == Pace::Given(Rate::Max);
+    let since_1970 = |millis: i64| SystemTime::UNIX_EPOCH + Duration::from_millis(millis as u64);
     Workload {
         topic: args.topic,
+        topics: args.topics,
         partitions: args.partitions,
         replication_factor: args.replication_factor,
         configs: args.config,
         acks: args.acks.or(settings.acks).unwrap_or_default(),
         compression: args.compression.or(settings.compression).unwrap_or_default(),
         record_bytes: args.record_bytes,
-        rate: args.rate,
+        rate,
         spread: args.spread,
         linger: args.linger.or(settings.linger),
         batch_bytes: args.batch_bytes.or(settings.batch_bytes).unwrap_or(128 << 10),
@@ -134,21 +192,21 @@ fn workload(args: Args, settings: &ClientSettings) -> Workload {
         delivery_timeout: settings.delivery_timeout,
         producers: args.producers,
         consumers: args.consumers,
-        threads: args.threads.unwrap_or(if args.rate == Rate::Max {
-            args.producers.min(2)
-        } else {
-            1
-        }),
-        warmup: args.warmup,
-        duration: args.duration,
+        groups: args.groups.unwrap_or(0),
+        backlog_bytes: args.backlog,
+        threads: args.threads.unwrap_or(if is_full_speed { args.producers.min(2) } else { 1 }),
+        start_at: args.start_at.map(since_1970),
+        warmup: args.warmup.unwrap_or(Duration::from_secs(warmup_s)),
+        duration: args.duration.unwrap_or(Duration::from_secs(duration_s)),
         histogram: args.histogram,
     }
 }
 
 /// A workload that cannot be run is a mistake in the command line.
 fn failure(error: BenchError) -> Failure {
-    match error {
+    match &error {
         BenchError::InvalidWorkload(_) => Failure::usage(error),
+        BenchError::Client(it) if it.kind() == ErrorKind::InvalidInput => Failure::usage(error),
         _ => Failure::new(error),
     }
 }

@@ -1,17 +1,17 @@
 //! Short runs of the load generator. They judge its counts, never its speed.
 
 use std::io::{BufRead, BufReader};
-use std::path::Path;
-use std::process::{Command, Stdio};
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 
 use crate::commands::{fail, json_of, spawn, succeed};
-use crate::harness::{Broker, Cluster, chiplog, run_with_input, succeeded, temp_dir, wait_until};
+use crate::harness::{Broker, Cluster, chiplog, succeeded, wait_until};
 
 #[track_caller]
-fn assert_all_arrived(report: &Value) {
+pub(crate) fn assert_all_arrived(report: &Value) {
     assert!(report["sent"].as_u64().unwrap() > 0, "{report}");
     assert!(report["sent"] == report["acked"] && report["sent"] == report["consumed"], "{report}");
     assert!(["lost", "duplicated", "reordered"].iter().all(|fault| report[fault] == 0), "{report}");
@@ -92,7 +92,19 @@ fn without_a_consumer_there_is_no_commit_lag() {
 #[test]
 fn a_workload_that_cannot_run_is_refused() {
     let broker = Broker::started(1);
-    fail(&broker.bootstrap(), "bench --record-bytes 27", b"", 2, "from 28");
+    let mistakes = [
+        ("--record-bytes 27", "from 28"),
+        ("--rate find", "go together"),
+        ("--p99 5ms", "go together"),
+        ("--rate find --p99 5ms --consumers 0", "needs a consumer"),
+        ("--topics 10000 --partitions 1000", "at most 1000000"),
+        ("--groups 2 --consumers 0", "--consumers is 0"),
+        ("--backlog much", "such as 500MB"),
+        ("--start-at 2001-01-01T00:00:00Z", "within the next 7 days"),
+    ];
+    for (flags, cause) in mistakes {
+        fail(&broker.bootstrap(), &format!("bench {flags}"), b"", 2, cause);
+    }
     fail(&broker.bootstrap(), "bench --record-bytes 2000000", b"", 1, "max.message.bytes");
     fail(&broker.bootstrap(), "bench --record-bytes 2000000", b"", 1, "--record-bytes is 2000000");
     assert_eq!(json_of(&broker, "topic list"), json!([]));
@@ -155,53 +167,78 @@ fn the_wrong_kind_of_port_and_a_refused_topic_are_named() {
     assert_eq!(json_of(&broker, "topic list"), json!([]));
 }
 
-fn compare(dir: &Path, words: &str) -> Command {
-    let mut command = chiplog();
-    command.args(["bench", "compare", "--quick", "--warmup=0s", "--dir"]).arg(dir);
-    command.args(words.split(' '));
-    command
+/// Flags for each protocol.
+fn both_protocols(broker: &Broker) -> [String; 2] {
+    [String::new(), format!(" --protocol kafka --bootstrap {}", broker.kafka.address())]
 }
 
 #[test]
-fn a_comparison_runs_both_protocols_and_resumes_from_its_saved_turns() {
-    let (_turn_at_the_machine, dir) = (Broker::new(1), temp_dir());
-    let run = |words| succeeded(run_with_input(&mut compare(dir.path(), words), b""));
-    let lines = run("W1-2k --duration 200ms --json");
-    let turns = serde_json::Deserializer::from_slice(&lines).into_iter::<Value>();
-    let turns: Vec<_> = turns.map(Result::unwrap).collect();
-    assert!(turns.iter().map(|turn| &turn["broker"]).eq(["chiplog_native", "chiplog_kafka"]));
-    for turn in &turns {
-        assert_all_arrived(&turn["report"]);
-        let figures = ["p99_ms", "cpu_s_per_gb", "steal_percent", "floor_p50_ms"];
-        assert!(figures.iter().all(|name| turn["figures"][name].is_number()), "{turn}");
+fn each_group_reads_all_of_several_topics_and_commits_and_nothing_stays_behind() {
+    let broker = Broker::started(2);
+    let words = "bench --topics 3 --partitions 2 --groups 2 --consumers 2 --rate 1000 --warmup 0s";
+    for protocol in both_protocols(&broker) {
+        let report = json_of(&broker, &format!("{words} --duration 300ms{protocol}"));
+        let counts = ["partitions", "sent", "acked", "consumed", "lost", "duplicated"];
+        assert_eq!(counts.map(|name| &report[name]), [6, 300, 300, 600, 0, 0], "{report}");
+        assert!(report["commits"].as_u64().unwrap() >= 4, "{report}");
+        assert_eq!(json_of(&broker, "group list"), json!([]));
+        assert!(!json_of(&broker, "topic list").to_string().contains("chiplog-bench"));
     }
-    let saved = || std::fs::read(dir.path().join("turns.jsonl")).unwrap();
-    let saved_before = saved();
-    let table = String::from_utf8(run("W1-2k --duration 200ms")).unwrap();
-    assert!(table.contains("A quick run") && table.contains("\n| W1-2k | 1 broker,"), "{table}");
-    assert_eq!(saved(), saved_before);
-    assert_eq!(dir.path().read_dir().unwrap().count(), 1);
 }
 
 #[test]
-fn an_interrupted_comparison_leaves_no_process_and_no_data() {
-    let (_turn_at_the_machine, dir) = (Broker::new(1), temp_dir());
-    let child = compare(dir.path(), "W1-2k").stderr(Stdio::piped()).spawn().unwrap();
-    let mut children = String::new();
-    wait_until("a broker and a generator run", || {
-        let list = format!("/proc/{0}/task/{0}/children", child.id());
-        children = std::fs::read_to_string(list).unwrap();
-        children.split_whitespace().count() == 2
+fn a_backlog_is_read_whole_beside_the_load() {
+    let broker = Broker::started(2);
+    let words =
+        "bench --backlog 3MB --record-bytes 1000 --rate 500 --warmup 100ms --duration 300ms";
+    for protocol in both_protocols(&broker) {
+        let report = json_of(&broker, &format!("{words}{protocol}"));
+        assert_all_arrived(&report);
+        assert_eq!((&report["sent"], &report["backlog"]["mb"]), (&json!(200), &json!(3.0)));
+    }
+}
+
+#[test]
+fn a_search_that_no_rate_satisfies_says_so_and_lists_its_trials() {
+    let broker = Broker::started(1);
+    let words = "bench --rate find --p99 1us --warmup 0s --duration 50ms --partitions 1 --json";
+    let output = spawn(&broker.bootstrap(), words).wait_with_output().unwrap();
+    assert!(String::from_utf8(output.stderr).unwrap().contains("no rate held a p99 of 1µs"));
+    let found: Value = serde_json::from_slice(&output.stdout).unwrap();
+    let rates = found["trials"].as_array().unwrap().iter().map(|trial| &trial["rate"]);
+    assert!(rates.eq(&[1000, 1000, 500, 500, 250, 250, 125, 125]), "{found}");
+    assert!(found["found_rate"].is_null() && output.status.code() == Some(1));
+    assert_all_arrived(&found);
+}
+
+#[test]
+fn runs_that_share_a_topic_count_only_their_own_and_merge_into_one_report() {
+    let broker = Broker::started(2);
+    let runs = ["100", "300"].map(|rate| {
+        let words = format!("bench --topic t --rate {rate} --warmup 0s --duration 500ms --json");
+        spawn(&broker.bootstrap(), &words)
     });
-    kill_process(Pid::from_child(&child), Signal::INT).unwrap();
-    assert_eq!(child.wait_with_output().unwrap().stderr, b"error: interrupted\n");
-    assert!(children.split_whitespace().all(|id| !Path::new("/proc").join(id).exists()));
-    assert_eq!(dir.path().read_dir().unwrap().count(), 1);
+    let files = ["a.json", "b.json"].map(|name| broker.dir.path().join(name));
+    for (run, file) in runs.into_iter().zip(&files) {
+        let report = succeeded(run.wait_with_output().unwrap());
+        std::fs::write(file, [b"\xef\xbb\xbf", &report[..], b"\r\n"].concat()).unwrap();
+    }
+    let merge =
+        |files: &[&PathBuf]| chiplog().args(["bench", "merge", "--json"]).args(files).output();
+    let sum = serde_json::from_slice(&succeeded(merge(&[&files[0], &files[1]]).unwrap())).unwrap();
+    assert_all_arrived(&sum);
+    assert_eq!((&sum["sent"], &sum["partitions"]), (&json!(200), &json!(16)));
+    assert_eq!(merge(&[&files[0], &files[0]]).unwrap().status.code(), Some(2));
+    fail("", "bench merge Cargo.toml", b"", 2, "Cargo.toml: this is not one report");
 }
 
 #[test]
-fn a_comparison_that_cannot_run_is_refused() {
-    fail("", "bench compare W9", b"", 2, "there is no workload \"W9\"");
-    fail("", "bench compare --turns 0", b"", 2, "from 1 to 100");
-    fail("", "bench compare --kafka src", b"", 2, "no kafka_*.jar");
+fn a_run_sets_up_and_then_sends_nothing_before_its_start() {
+    let broker = Broker::started(1);
+    let tomorrow = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() + 86_400_000;
+    let run = spawn(&broker.bootstrap(), &format!("bench --topic t --start-at {tomorrow}"));
+    wait_until("the topic is made", || json_of(&broker, "topic list") != json!([]));
+    assert_eq!(succeed(&broker, "consume t --until-end", b""), b"");
+    kill_process(Pid::from_child(&run), Signal::INT).unwrap();
+    assert_eq!(run.wait_with_output().unwrap().stderr, b"error: interrupted\n");
 }

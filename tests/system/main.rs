@@ -6,6 +6,7 @@ mod bench;
 mod client;
 mod commands;
 mod compaction;
+mod compare;
 mod dev;
 mod groups;
 mod harness;

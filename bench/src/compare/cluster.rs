@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 use chiplog_client::{BrokerState, Client};
 
 use super::launch::{self, Addresses, Kafka};
+use super::load::{Generator, Route};
 use super::process::{Process, pause, wait_for};
-use super::rows::Row;
+use super::rows::{Load, Row};
 use super::turn::Timing;
 use super::{Result, failure, machine};
+use crate::topics::Topics;
 use crate::workload::TopicSpec;
-use crate::{KafkaOptions, Target, kafka};
+use crate::{KafkaOptions, kafka};
 
 /// Kafka takes over a minute to recover 10,000 partitions, and as long to delete them.
 pub(super) const PATIENCE: Duration = Duration::from_secs(300);
@@ -140,7 +142,9 @@ impl Cluster {
             if admin.is_none() {
                 *admin = kafka::Admin::connect(&KafkaOptions::new(&addresses.kafka)).await.ok();
             }
-            return Some(admin.as_mut()?.metadata(None, REPLY_TIME).await.ok()?.brokers.len());
+            return Some(
+                admin.as_mut()?.metadata(&Topics::default(), REPLY_TIME).await.ok()?.brokers.len(),
+            );
         }
         // A client that came too early would back off, and so spoil the time of a start.
         process.as_ref()?.log().ok()?.find("serving on")?;
@@ -174,8 +178,18 @@ impl Cluster {
         all.map(|it| if of_kafka { &*it.kafka } else { &*it.native }).collect::<Vec<_>>().join(",")
     }
 
-    pub(super) fn bootstrap(&self) -> String {
-        self.addresses(self.speaks_kafka)
+    pub(super) fn route(&self) -> Route {
+        Route { speaks_kafka: self.speaks_kafka, bootstrap: self.addresses(self.speaks_kafka) }
+    }
+
+    /// `times` are the warm-up and the duration.
+    pub(super) fn load(
+        &self,
+        topic: &str,
+        load: Load,
+        times: (Duration, Duration),
+    ) -> Result<Generator> {
+        Generator::start((&self.chiplog, &self.dir), &self.route(), topic, load, times)
     }
 
     pub(super) async fn kafka_admin(&self) -> Result<kafka::Admin> {
@@ -190,18 +204,14 @@ impl Cluster {
     pub(super) async fn new_topic(
         &mut self,
         partitions: u32,
-        configs: &[(&str, usize)],
+        configs: &[(&str, u64)],
     ) -> Result<String> {
         self.topics_made += 1;
         let name = format!("{TOPIC_PREFIX}{}", self.topics_made);
         self.topics.push(name.clone());
-        let target = match self.speaks_kafka {
-            true => Target::Kafka(KafkaOptions::new(&self.bootstrap())),
-            false => Target::Native(Client::builder(&self.bootstrap())),
-        };
         let configs = configs.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let spec = TopicSpec::new(partitions, Some(self.size() as u16), configs.collect());
-        target.connect().await?.prepare_topic(&name, &spec).await?;
+        self.route().target().connect().await?.prepare_topic(&name, &spec).await?;
         if self.is_kafka {
             // Followers make their logs in their own time.
             let all = self.size() * partitions as usize;
@@ -246,7 +256,8 @@ impl Cluster {
     /// Running totals over a topic's partitions. Kafka does not tell its changes of ISR.
     pub(super) async fn changes(&self, topic: &str) -> Result<Vec<(&'static str, f64)>> {
         if self.is_kafka {
-            let metadata = self.kafka_admin().await?.metadata(Some(topic), PATIENCE).await?;
+            let metadata =
+                self.kafka_admin().await?.metadata(&Topics::one(topic, 0), PATIENCE).await?;
             let partitions = metadata.topics.iter().flat_map(|topic| &topic.partitions);
             return Ok(vec![(
                 "leader_changes",

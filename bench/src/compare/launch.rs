@@ -84,8 +84,8 @@ fn shared_settings(id: usize, all: &[Addresses], row: &Row) -> Vec<String> {
         "controller.listener.names=CONTROLLER".to_owned(),
         "process.roles=broker,controller".to_owned(),
     ];
-    if row.kind == Kind::Saturation {
-        lines.push("log.retention.check.interval.ms=5000".to_owned());
+    if row.has_retention() {
+        lines.push("log.retention.check.interval.ms=1000".to_owned());
     }
     lines
 }
@@ -93,7 +93,7 @@ fn shared_settings(id: usize, all: &[Addresses], row: &Row) -> Vec<String> {
 pub(super) fn chiplog_settings(id: usize, all: &[Addresses], row: &Row, timing: Timing) -> String {
     let mut lines = shared_settings(id, all, row);
     lines.push(format!("native.listeners=PLAINTEXT://{}", all[id - 1].native));
-    lines.push(format!("admin.listener=\ncores=1\ncores.pin={}", all.len() == 1));
+    lines.push(format!("admin.listener=\ncores={}\ncores.pin={}", row.shards, all.len() == 1));
     if let (Kind::Replication, Some(rate)) = (row.kind, row.load.rate) {
         let written_mib = u64::from(rate) * (timing.warmup + timing.duration).as_secs() / 1024;
         lines.push(format!("journal.bytes={}", (written_mib / 2 / 16 * 16).clamp(16, 256) << 20));
@@ -105,5 +105,6 @@ pub(super) fn kafka_settings(id: usize, all: &[Addresses], row: &Row) -> String 
     let mut lines = shared_settings(id, all, row);
     // A deleted topic's files would otherwise stay for a minute, and go during a later turn.
     lines.push("log.segment.delete.delay.ms=500\nlog.initial.task.delay.ms=500".to_owned());
+    lines.push(format!("offsets.topic.replication.factor={}", all.len()));
     lines.join("\n")
 }

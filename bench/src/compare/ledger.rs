@@ -7,14 +7,15 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
+use super::column::Column;
 use super::launch::Kafka;
 use super::rows::Row;
-use super::turn::{Column, Timing, Turn};
+use super::turn::{Timing, Turn};
 use super::{Options, Result, failure};
 
 const FILE_NAME: &str = "turns.jsonl";
 const DATA_NAME: &str = "brokers.tmp";
-/// Tens of thousands of turns.
+/// Thousands of turns.
 const MAX_FILE_BYTES: u64 = 64 << 20;
 
 #[derive(Serialize, Deserialize)]
@@ -52,18 +53,22 @@ impl Ledger {
         &self.data_dir
     }
 
-    fn setup_of(&self, column: Column) -> &str {
-        if column.is_kafka() { &self.kafka_setup } else { &self.chiplog_setup }
+    fn setup_of(&self, column: Column) -> String {
+        match column {
+            Column::Running(cluster) => format!("{}, {:?}", self.chiplog_setup, cluster.route),
+            _ if column.is_kafka() => self.kafka_setup.clone(),
+            _ => self.chiplog_setup.clone(),
+        }
     }
 
     pub(super) fn find(&self, row: &Row, turn: u32, column: Column) -> Option<&Turn> {
-        let usable = self.entries.iter().filter(|entry| entry.setup == self.setup_of(column));
-        let mut turns = usable.map(|entry| &entry.result);
-        turns.find(|it| it.workload == row.name && it.turn == turn && it.broker == column)
+        let setup = self.setup_of(column);
+        let mut turns = self.entries.iter().filter(|it| it.setup == setup).map(|it| &it.result);
+        turns.find(|it| it.turn == turn && it.is_of(row, column))
     }
 
-    pub(super) fn save(&mut self, result: Turn) -> Result<()> {
-        let entry = Entry { setup: self.setup_of(result.broker).to_owned(), result };
+    pub(super) fn save(&mut self, result: Turn, column: Column) -> Result<()> {
+        let entry = Entry { setup: self.setup_of(column), result };
         let line = serde_json::to_string(&entry).map_err(failure)? + "\n";
         self.file.write_all(line.as_bytes())?;
         self.entries.push(entry);

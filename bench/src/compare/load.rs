@@ -1,16 +1,34 @@
 //! A run of the generator. It is a process of its own, so that one that overstays can be ended.
 
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
+use chiplog_client::Client;
+
 use super::Result;
-use super::cluster::Cluster;
 use super::process::{Process, wait_for};
 use super::rows::Load;
-use crate::Report;
+use crate::{KafkaOptions, Report, Target};
 
 /// For setting up, and for late acks and stragglers.
 const OVERTIME: Duration = Duration::from_secs(120);
+
+/// How a load reaches its brokers.
+#[derive(Clone, Debug, PartialEq)]
+pub(super) struct Route {
+    pub(super) speaks_kafka: bool,
+    pub(super) bootstrap: String,
+}
+
+impl Route {
+    pub(super) fn target(&self) -> Target {
+        match self.speaks_kafka {
+            true => Target::Kafka(KafkaOptions::new(&self.bootstrap)),
+            false => Target::Native(Client::builder(&self.bootstrap)),
+        }
+    }
+}
 
 pub(super) struct Generator {
     process: Process,
@@ -18,23 +36,25 @@ pub(super) struct Generator {
 }
 
 impl Generator {
+    /// `chiplog` is the binary, and `dir` takes its output.
     pub(super) fn start(
-        cluster: &Cluster,
+        (chiplog, dir): (&Path, &Path),
+        route: &Route,
         topic: &str,
         load: Load,
-        warmup: Duration,
-        duration: Duration,
+        (warmup, duration): (Duration, Duration),
     ) -> Result<Self> {
-        let protocol = if cluster.speaks_kafka { "kafka" } else { "native" };
-        let mut command = Command::new(&cluster.chiplog);
+        let protocol = if route.speaks_kafka { "kafka" } else { "native" };
+        let mut command = Command::new(chiplog);
         command
             .args(["bench", "--json", "--protocol", protocol, "--topic", topic])
-            .args(["--bootstrap", &cluster.bootstrap()])
+            .arg(format!("--bootstrap={}", route.bootstrap))
+            .args(["--record-bytes", &load.record_bytes.to_string()])
             .args(["--rate", &load.rate.map_or("max".to_owned(), |rate| rate.to_string())])
             .args(["--warmup", &format!("{}us", warmup.as_micros())])
             .args(["--duration", &format!("{}us", duration.as_micros())])
             .args(load.flags.split_whitespace());
-        let process = Process::spawn(&mut command, &cluster.dir, "generator")?;
+        let process = Process::spawn(&mut command, dir, "generator")?;
         Ok(Self { process, patience: warmup + duration + OVERTIME })
     }
 

@@ -4,28 +4,38 @@
 //! all rows of its size, and idles during Chiplog's turns. A turn that fails is a result, and the
 //! run goes on. Dropping the run ends every process that it started, and deletes their data.
 
+mod chart;
 mod cluster;
+mod column;
 mod launch;
 mod ledger;
 mod load;
 mod machine;
+mod plots;
 mod process;
+mod results;
 mod rows;
+mod running;
 mod scenarios;
 mod table;
 mod turn;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
+use std::{fs, io};
 
 use tokio::signal::unix::{SignalKind, signal};
 
 use self::cluster::Cluster;
+use self::column::Column;
 use self::launch::Kafka;
 use self::ledger::Ledger;
+use self::results::Results;
 use self::rows::Row;
+pub use self::running::RunningCluster;
+use self::running::Scratch;
+use self::turn::Timing;
 pub use self::turn::Turn;
-use self::turn::{Column, Timing};
 use crate::BenchError;
 
 const MAX_TURNS: u32 = 100;
@@ -38,6 +48,8 @@ pub struct Options {
     pub workloads: Vec<String>,
     /// Kafka's jars, or a distribution of it.
     pub kafka: Option<PathBuf>,
+    /// With any, no broker is started.
+    pub targets: Vec<RunningCluster>,
     /// The `chiplog` binary, which is both broker and generator.
     pub chiplog: PathBuf,
     pub dir: PathBuf,
@@ -69,26 +81,36 @@ pub async fn run(options: Options, note: impl Fn(String)) -> Result<Comparison> 
     let mut interrupt = signal(SignalKind::interrupt())?;
     let (mut terminate, mut hangup) =
         (signal(SignalKind::terminate())?, signal(SignalKind::hangup())?);
+    let scratch = Scratch::default();
     tokio::select! {
         biased;
         _ = interrupt.recv() => {}
         _ = terminate.recv() => {}
         _ = hangup.recv() => {}
-        comparison = compare(&options, &note) => return comparison,
+        comparison = compare(&options, &scratch, &note) => return comparison,
     }
+    scratch.delete().await.into_iter().for_each(note);
     Err(BenchError::Interrupted)
 }
 
-async fn compare(options: &Options, note: &dyn Fn(String)) -> Result<Comparison> {
+async fn compare(
+    options: &Options,
+    scratch: &Scratch,
+    note: &dyn Fn(String),
+) -> Result<Comparison> {
     let (turns, timing) = plan(options)?;
-    let rows = rows::select(&options.workloads, options.is_quick)?;
+    let starts_brokers = options.targets.is_empty();
+    let rows = rows::select(&options.workloads, options.is_quick || !starts_brokers)?;
+    running::check(&options.targets, &rows).await?;
     let kafka = options.kafka.as_deref().map(Kafka::find).transpose()?;
     let ledger = Ledger::open(options, timing, kafka.as_ref())?;
+    let columns = Column::shown(&options.targets, kafka.is_some());
     let mut schedule = Vec::new();
     for row in &rows {
-        let columns = Column::of(row, kafka.is_some());
-        schedule
-            .extend((1..=turns).flat_map(|turn| columns.iter().map(move |it| (*row, turn, *it))));
+        for turn in 1..=turns {
+            let variants = columns.iter().flat_map(|column| column.variants_for(row));
+            schedule.extend(variants.map(|column| (*row, turn, column)));
+        }
     }
     let mut left = schedule.clone();
     left.retain(|(row, turn, column)| ledger.find(row, *turn, *column).is_none());
@@ -98,21 +120,37 @@ async fn compare(options: &Options, note: &dyn Fn(String)) -> Result<Comparison>
     }
     left.sort_by_key(|(row, ..)| row.place_in_run());
     let needed_bytes = left.iter().map(|(row, ..)| row.needed_bytes(timing)).max();
-    machine::check_free_space(&options.dir, needed_bytes.unwrap_or(0))?;
+    machine::check_free_space(&options.dir, needed_bytes.filter(|_| starts_brokers).unwrap_or(0))?;
 
-    let mut stage = Stage { options, timing, note, warm_kafka: None, kafka, ledger };
+    let mut stage = Stage { options, timing, scratch, note, warm_kafka: None, kafka, ledger };
     for (place, (row, turn, column)) in left.iter().enumerate() {
         let mut later = left[place + 1..].iter();
         let next_of_kafka = later.find(|(.., column)| column.is_kafka());
         let keeps_kafka = next_of_kafka.is_some_and(|(next, ..)| next.shares_kafka_with(row));
         let turn = stage.take_turn(row, *turn, *column, keeps_kafka).await?;
-        note(format!("[{}/{}] {}", place + 1, left.len(), table::summary(&turn)));
+        note(format!("[{}/{}] {}", place + 1, left.len(), table::summary(&turn, *column)));
     }
     let saved =
         schedule.iter().filter_map(|(row, turn, column)| stage.ledger.find(row, *turn, *column));
     let all: Vec<_> = saved.cloned().collect();
-    let heading = table::heading(turns, timing, stage.kafka.as_ref().map(|it| &*it.version));
-    Ok(Comparison { markdown: format!("{heading}\n\n{}", table::render(&rows, &all)), turns: all })
+    let results = Results { rows: &rows, columns: &columns, turns: &all };
+    let kafka_version = stage.kafka.as_ref().map(|it| &*it.version);
+    let heading = table::heading(turns, timing, &columns, kafka_version);
+    let markdown = format!("{heading}\n\n{}", table::render(&results));
+    let dir = options.dir.display();
+    write_out(&options.dir, &results, &markdown)
+        .map_err(|error| failure(format_args!("cannot write the results into {dir}: {error}")))?;
+    note(format!("results.md, results.json and plots/ are in {dir}"));
+    Ok(Comparison { markdown, turns: all })
+}
+
+fn write_out(dir: &Path, results: &Results, markdown: &str) -> io::Result<()> {
+    fs::write(dir.join("results.md"), format!("{markdown}\n"))?;
+    fs::write(dir.join("results.json"), serde_json::to_vec(results.turns)?)?;
+    fs::create_dir_all(dir.join("plots"))?;
+    plots::draw(results)
+        .iter()
+        .try_for_each(|(name, svg)| fs::write(dir.join("plots").join(name), svg))
 }
 
 fn plan(options: &Options) -> Result<(u32, Timing)> {
@@ -136,6 +174,7 @@ fn plan(options: &Options) -> Result<(u32, Timing)> {
 struct Stage<'a> {
     options: &'a Options,
     timing: Timing,
+    scratch: &'a Scratch,
     note: &'a dyn Fn(String),
     /// Before the ledger, which deletes the data when it is dropped.
     warm_kafka: Option<Cluster>,
@@ -148,14 +187,22 @@ impl Stage<'_> {
         &mut self,
         row: &Row,
         number: u32,
-        column: Column,
+        column: Column<'_>,
         keeps_kafka: bool,
     ) -> Result<Turn> {
+        if let Column::Running(cluster) = column {
+            let mut turn = Turn::new(row, number, column);
+            let place = (&*self.options.chiplog, self.ledger.data_dir());
+            let played = running::play(cluster, place, self.scratch, row, self.timing, &mut turn);
+            turn.failure = played.await.err().map(|error| error.to_string());
+            self.scratch.delete().await.into_iter().for_each(self.note);
+            return self.ledger.save(turn.clone(), column).map(|()| turn);
+        }
         let mut cluster = if column.is_kafka() {
             match self.kafka_for(row).await {
                 Err(BenchError::Unfinished(why)) => {
                     let turn = Turn { failure: Some(why), ..Turn::new(row, number, column) };
-                    return self.ledger.save(turn.clone()).map(|()| turn);
+                    return self.ledger.save(turn.clone(), column).map(|()| turn);
                 }
                 started => started?,
             }
@@ -164,7 +211,7 @@ impl Stage<'_> {
             Cluster::of_chiplog(&self.options.chiplog, dir, row, self.timing)?
         };
         let turn = turn::take(&mut cluster, row, number, column, self.timing).await?;
-        self.ledger.save(turn.clone())?;
+        self.ledger.save(turn.clone(), column)?;
         if column.is_kafka() && keeps_kafka && turn.failure.is_none() {
             match cluster.tidy().await {
                 Ok(()) => self.warm_kafka = Some(cluster),

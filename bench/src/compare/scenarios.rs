@@ -7,20 +7,20 @@ use rustix::process::Signal;
 use tokio::time::sleep;
 
 use super::cluster::{Cluster, PATIENCE};
-use super::load::Generator;
 use super::process::Process;
 use super::rows::{self, Kind, Load, Row};
 use super::turn::{Timing, Turn};
 use super::{Result, failure};
 use crate::Report;
+use crate::topics::Topics;
 
 /// A new Chiplog writes its whole journal once, and a JVM goes on compiling after its start.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
 const STORED_BYTES: u64 = 10_000_000_000;
 const BULK_TIME: Duration = Duration::from_secs(5);
 const MAX_BULK_ROUNDS: usize = 120;
-/// Below this share of its rate, a broker cannot keep up.
-const KEPT_UP: f64 = 0.95;
+/// The least that Kafka takes.
+const LEAST_SEGMENT_BYTES: u64 = 1 << 20;
 
 /// Starts the cluster unless it runs, and fills `turn` in as it goes.
 pub(super) async fn play(
@@ -35,7 +35,17 @@ pub(super) async fn play(
         sleep(SETTLING_TIME.min(timing.warmup / 2)).await;
     }
     match row.kind {
-        Kind::Steady | Kind::Replication => steady(cluster, row, &[], timing, turn).await,
+        Kind::Steady | Kind::Replication | Kind::Long => {
+            steady(cluster, row, &[], timing, turn).await
+        }
+        Kind::Retention => {
+            // A segment goes once three more are full, which is at half of what is written.
+            let each_bytes = row.written_bytes(timing) / u64::from(row.load.partitions);
+            let segment_bytes = (each_bytes / 8).clamp(LEAST_SEGMENT_BYTES, 1 << 30);
+            let retention =
+                [("retention.bytes", 3 * segment_bytes), ("segment.bytes", segment_bytes)];
+            steady(cluster, row, &retention, timing, turn).await
+        }
         Kind::Saturation => {
             let retention = [("retention.bytes", 32 << 20), ("segment.bytes", 16 << 20)];
             steady(cluster, row, &retention, timing, turn).await
@@ -46,7 +56,9 @@ pub(super) async fn play(
             sleep(SETTLING_TIME).await;
             footprint(cluster, turn)
         }
-        Kind::IdleAndRestarts => idle_and_restarts(cluster, row.load, timing.duration, turn).await,
+        Kind::IdleAndRestarts | Kind::Scale => {
+            idle_and_restarts(cluster, row, timing.duration, turn).await
+        }
         Kind::Failover { signal, hits_controller } => {
             let controller = cluster.controller().await?;
             let victim = if hits_controller { controller } else { controller % cluster.size() + 1 };
@@ -68,43 +80,29 @@ pub(super) async fn warm_up(cluster: &mut Cluster, time: Duration) -> Result<()>
 }
 
 async fn write(cluster: &Cluster, topic: &str, load: Load, time: Duration) -> Result<Report> {
-    Generator::start(cluster, topic, load, Duration::ZERO, time)?.report().await
+    cluster.load(topic, load, (Duration::ZERO, time))?.report().await
 }
 
 async fn steady(
     cluster: &mut Cluster,
     row: &Row,
-    configs: &[(&str, usize)],
+    configs: &[(&str, u64)],
     timing: Timing,
     turn: &mut Turn,
 ) -> Result<()> {
     let topic = cluster.new_topic(row.load.partitions, configs).await?;
     let changes_before = if row.brokers > 1 { cluster.changes(&topic).await? } else { Vec::new() };
     let cpu_before_s = cluster.sum(Process::cpu_s)?;
-    let generator =
-        Generator::start(cluster, &topic, row.load, timing.warmup, row.duration(timing))?;
-    let report = generator.report().await;
+    let report =
+        cluster.load(&topic, row.load, (timing.warmup, row.duration(timing)))?.report().await;
     cluster.check_running()?;
     let (report, cpu_s) = (report?, cluster.sum(Process::cpu_s)? - cpu_before_s);
     if report.acked > 0 {
-        turn.set("cpu_s_per_gb", cpu_s / (report.acked as f64 * report.record_bytes as f64 / 1e9));
+        let acked_mb = report.acked as f64 * report.record_bytes as f64 / 1e6;
+        let backlog_mb = report.backlog.map_or(0.0, |drain| drain.mb);
+        turn.set("cpu_s_per_gb", cpu_s * 1e3 / (acked_mb + backlog_mb));
     }
-    if let Some(rate) = row.load.rate {
-        turn.fell_behind = report.unsent > 0 || report.records_per_s < f64::from(rate) * KEPT_UP;
-        if let Some(lags) = report.commit_lag_us {
-            let named = [
-                ("p50_ms", lags.p50),
-                ("p99_ms", lags.p99),
-                ("p999_ms", lags.p999),
-                ("max_ms", lags.max),
-            ];
-            named.into_iter().for_each(|(name, lag_us)| turn.set(name, lag_us as f64 / 1e3));
-        }
-    } else {
-        turn.set("mb_per_s", report.mb_per_s);
-        turn.set("records_per_s", report.records_per_s);
-    }
-    turn.report = Some(report);
+    turn.set_report(row, report);
     if !changes_before.is_empty() {
         for ((name, after), (_, before)) in
             cluster.changes(&topic).await?.into_iter().zip(changes_before)
@@ -129,8 +127,7 @@ async fn failover(
     turn: &mut Turn,
 ) -> Result<()> {
     let topic = cluster.new_topic(row.load.partitions, &[]).await?;
-    let mut generator =
-        Generator::start(cluster, &topic, row.load, SETTLING_TIME, row.duration(timing))?;
+    let mut generator = cluster.load(&topic, row.load, (SETTLING_TIME, row.duration(timing)))?;
     generator.until_it_measures().await?;
     cluster.process(victim)?.signal(signal)?;
     let report = generator.report().await?;
@@ -146,13 +143,16 @@ async fn failover(
 
 async fn idle_and_restarts(
     cluster: &mut Cluster,
-    load: Load,
+    row: &Row,
     time: Duration,
     turn: &mut Turn,
 ) -> Result<()> {
+    let (load, began) = (row.load, Instant::now());
     let topic = cluster.new_topic(load.partitions, &[]).await?;
-    // At least a record for each partition.
-    let (busy_time, idle_time) = ((time / 3).max(Duration::from_secs(1)), time * 2 / 3);
+    turn.set("creation_s", began.elapsed().as_secs_f64());
+    let one_record_each =
+        Duration::from_secs(load.partitions.div_ceil(load.rate.unwrap_or(1)).into());
+    let (busy_time, idle_time) = ((time / 3).max(one_record_each), time * 2 / 3);
     turn.report = Some(write(cluster, &topic, load, busy_time).await?);
     // Past the checkpoints that follow the last write.
     sleep(time * 3 / 2).await;
@@ -162,6 +162,9 @@ async fn idle_and_restarts(
     turn.set("idle_cpu_percent", 100.0 * cpu_s / idle_time.as_secs_f64());
     footprint(cluster, turn)?;
     turn.set("restart_idle_s", restart(cluster, &topic, load.partitions).await?);
+    if row.kind == Kind::Scale {
+        return Ok(());
+    }
     turn.keep_if_faulty(write(cluster, &topic, load, busy_time).await?);
     turn.set("restart_busy_s", restart(cluster, &topic, load.partitions).await?);
     store_bulk(cluster, turn).await?;
@@ -189,7 +192,7 @@ async fn restart(cluster: &mut Cluster, topic: &str, partitions: u32) -> Result<
     let began = Instant::now();
     cluster.start().await?;
     if cluster.speaks_kafka {
-        cluster.kafka_admin().await?.end_offsets(topic, partitions).await?;
+        cluster.kafka_admin().await?.end_offsets(&Topics::one(topic, partitions)).await?;
     } else {
         let mut command = Command::new(&cluster.chiplog);
         command.args([
@@ -198,7 +201,7 @@ async fn restart(cluster: &mut Cluster, topic: &str, partitions: u32) -> Result<
             "--count=1",
             "--json",
             "--bootstrap",
-            &cluster.bootstrap(),
+            &cluster.route().bootstrap,
         ]);
         command.arg(format!("--partition={}", partitions - 1));
         Process::spawn(&mut command, &cluster.dir, "consumer")?.succeed(PATIENCE).await?;

@@ -1,7 +1,9 @@
 //! The results as Markdown: the brokers side by side, and then each turn.
 
+use super::column::Column;
+use super::results::{Results, Series};
 use super::rows::{Kind, Row};
-use super::turn::{Column, Timing, Turn};
+use super::turn::{Timing, Turn};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Better {
@@ -14,17 +16,20 @@ type Figure = (&'static str, &'static str, Better);
 
 const CPU: Figure = ("cpu_s_per_gb", "CPU-s per GB", Better::Less);
 const MEMORY: Figure = ("memory_mb", "memory, MB", Better::Less);
-const AT_A_RATE: [Figure; 5] = [
+const BESIDE_A_BACKLOG: [Figure; 6] = [
     ("p50_ms", "lag p50, ms", Better::Less),
     ("p99_ms", "lag p99, ms", Better::Less),
     ("p999_ms", "lag p99.9, ms", Better::Less),
     ("max_ms", "lag max, ms", Better::Less),
     CPU,
+    ("backlog_mb_per_s", "backlog read, MB/s", Better::More),
 ];
+const AT_A_RATE: &[Figure] = BESIDE_A_BACKLOG.split_at(5).0;
 const AT_FULL_SPEED: [Figure; 3] =
     [("mb_per_s", "MB/s", Better::More), ("records_per_s", "records/s", Better::More), CPU];
 const WHEN_EMPTY: [Figure; 2] = [("first_topic_s", "first topic, s", Better::Less), MEMORY];
-const WHEN_IDLE: [Figure; 6] = [
+const WHEN_IDLE: [Figure; 7] = [
+    ("creation_s", "creation, s", Better::Less),
     MEMORY,
     ("open_files", "open files", Better::Less),
     ("idle_cpu_percent", "idle CPU, % of a core", Better::Less),
@@ -39,46 +44,55 @@ fn figures_of(row: &Row) -> &'static [Figure] {
         Kind::Empty => &WHEN_EMPTY,
         Kind::IdleAndRestarts => &WHEN_IDLE,
         Kind::Failover { .. } => &IN_FAILOVER,
-        _ if row.load.rate.is_some() => &AT_A_RATE,
+        Kind::Scale => &WHEN_IDLE[..5],
+        _ if row.load.has_backlog() => &BESIDE_A_BACKLOG,
+        _ if row.load.rate.is_some() => AT_A_RATE,
         _ => &AT_FULL_SPEED,
     }
 }
 
-pub(super) fn heading(turns: u32, timing: Timing, kafka_version: Option<&str>) -> String {
+pub(super) fn heading(
+    turns: u32,
+    timing: Timing,
+    columns: &[Column],
+    kafka_version: Option<&str>,
+) -> String {
     let Timing { warmup, duration, is_quick } = timing;
     let label = if is_quick { "**A quick run.** " } else { "" };
     let count = match turns {
         1 => "One turn".to_owned(),
         _ => format!("The median and range of {turns} turns"),
     };
-    let mut heading = format!(
-        "{label}{count} of {duration:?}, after {warmup:?} of warm-up. Lag is commit lag, and CPU is \
-         that of all brokers. Chiplog syncs before every ack."
-    );
+    let mut heading =
+        format!("{label}{count} of {duration:?}, after {warmup:?} of warm-up. Lag is commit lag.");
+    if let [_, .., rival] = columns {
+        let rival = rival.title();
+        heading += &format!(" A ratio above 1 is how many times better a broker did than {rival}.");
+    }
+    if columns.contains(&Column::ChiplogNative) {
+        heading += " CPU is that of all brokers. Chiplog syncs before every ack.";
+    }
     if let Some(version) = kafka_version {
         heading += &format!(
-            " Kafka {version} does not. A ratio above 1 is how many times better Chiplog did. The \
-             brokers of a cluster share this machine, so those rows mostly show the cost in CPU, and \
-             separate machines would narrow their ratios."
+            " Kafka {version} does not. The brokers of a cluster share this machine, so those rows \
+             mostly show the cost in CPU, and separate machines would narrow their ratios."
         );
     }
     heading
 }
 
-pub(super) fn render(rows: &[&Row], turns: &[Turn]) -> String {
-    let has_kafka = turns.iter().any(|turn| turn.broker.is_kafka());
-    let (native, through_kafka) = (Column::ChiplogNative.title(), Column::ChiplogKafka.title());
-    let mut titles = vec!["", "Load", "", native, through_kafka];
-    if has_kafka {
-        titles.extend([Column::Kafka.title(), "Ratio", "Ratio, Kafka's protocol"]);
-    } else {
-        titles.push("Native is better by");
+pub(super) fn render(results: &Results) -> String {
+    let names = results.columns.iter().map(|column| column.title().to_owned());
+    let ratios = names.clone().take(results.columns.len() - 1).map(|it| format!("Ratio: {it}"));
+    let titles: Vec<_> =
+        ["", "Load", ""].map(str::to_owned).into_iter().chain(names).chain(ratios).collect();
+    let sides = results.rows.iter().flat_map(|row| side_by_side(row, results));
+    let mut each = Vec::new();
+    for row in results.rows {
+        for series in results.columns.iter().flat_map(|column| results.variants(row, *column)) {
+            each.extend(series.turns.iter().map(|turn| turn_cells(row, series.column, turn)));
+        }
     }
-    let sides = rows.iter().flat_map(|row| side_by_side(row, turns, has_kafka));
-    let each = turns.iter().map(|turn| {
-        let row = rows.iter().find(|row| row.name == turn.workload).expect("it is of one");
-        turn_cells(row, turn)
-    });
     let turn_titles = [
         "",
         "Broker",
@@ -89,40 +103,25 @@ pub(super) fn render(rows: &[&Row], turns: &[Turn]) -> String {
         "Disk, MB/s",
         "Notes",
     ];
-    format!("{}\n\n{}", markdown(&titles, sides), markdown(&turn_titles, each))
+    format!(
+        "{}\n\n{}",
+        markdown(&titles, sides),
+        markdown(&turn_titles.map(str::to_owned), each.into_iter())
+    )
 }
 
 /// One line, for the log of a run.
-pub(super) fn summary(turn: &Turn) -> String {
+pub(super) fn summary(turn: &Turn, column: Column) -> String {
     let known =
-        [&AT_A_RATE[..2], &AT_FULL_SPEED, &WHEN_EMPTY[..1], &WHEN_IDLE[3..], &IN_FAILOVER].concat();
+        [&AT_A_RATE[..2], &AT_FULL_SPEED, &WHEN_EMPTY[..1], &WHEN_IDLE[4..], &IN_FAILOVER].concat();
     let figures = known
         .iter()
         .filter_map(|(name, label, _)| Some(format!("{label}: {}", number(turn.get(name)?))));
     let all: Vec<_> = figures.chain(notes(turn)).collect();
-    format!("{}, {}, turn {}: {}", turn.workload, turn.broker.title(), turn.turn, all.join("; "))
+    format!("{}, {}, turn {}: {}", turn.workload, column.title(), turn.turn, all.join("; "))
 }
 
-/// The turns of one row against one broker.
-struct Series<'a>(Vec<&'a Turn>);
-
-impl<'a> Series<'a> {
-    fn of(row: &Row, column: Column, turns: &'a [Turn]) -> Self {
-        Self(turns.iter().filter(|it| it.workload == row.name && it.broker == column).collect())
-    }
-
-    fn sorted(&self, figure: &str) -> Vec<f64> {
-        let mut values: Vec<_> = self.0.iter().filter_map(|turn| turn.get(figure)).collect();
-        values.sort_by(f64::total_cmp);
-        values
-    }
-
-    fn median(&self, figure: &str) -> Option<f64> {
-        let values = self.sorted(figure);
-        let upper = values.get(values.len() / 2)?;
-        Some((values[(values.len() - 1) / 2] + upper) / 2.0)
-    }
-
+impl Series<'_> {
     fn cell(&self, figure: &str) -> String {
         match (self.median(figure).map(number), &self.sorted(figure)[..]) {
             (Some(median), [least, .., most]) => {
@@ -134,8 +133,8 @@ impl<'a> Series<'a> {
 
     fn caveats(&self) -> String {
         let caveat = |words: &str, holds: fn(&Turn) -> bool| match (
-            self.0.iter().filter(|turn| holds(turn)).count(),
-            self.0.len(),
+            self.turns.iter().filter(|turn| holds(turn)).count(),
+            self.turns.len(),
         ) {
             (0, _) => None,
             (_, 1) => Some(words.to_owned()),
@@ -146,23 +145,20 @@ impl<'a> Series<'a> {
             caveat("**cannot keep up**", |turn| turn.fell_behind),
             caveat("**faults**", Turn::has_fault),
             caveat("busy host", Turn::is_busy),
-            caveat("4 fetchers", |turn| turn.broker == Column::KafkaFourFetchers),
+            (self.column == Column::KafkaFourFetchers).then(|| "4 fetchers".to_owned()),
         ];
         caveats.into_iter().flatten().collect::<Vec<_>>().join(", ")
     }
 }
 
-fn side_by_side(row: &Row, turns: &[Turn], has_kafka: bool) -> Vec<Vec<String>> {
-    let series = |column| Series::of(row, column, turns);
-    let mut columns = vec![series(Column::ChiplogNative), series(Column::ChiplogKafka)];
-    if has_kafka {
-        let (one, four) = (series(Column::Kafka), series(Column::KafkaFourFetchers));
-        let p99 = |series: &Series| series.median("p99_ms").unwrap_or(f64::INFINITY);
-        columns.push(if p99(&four) < p99(&one) { four } else { one });
-    }
-    let (rival, contenders) = columns.split_last().expect("there are two at least");
+fn side_by_side(row: &Row, results: &Results) -> Vec<Vec<String>> {
+    let columns: Vec<_> = results.columns.iter().map(|it| results.series(row, *it)).collect();
+    let (rival, contenders) = columns.split_last().expect("there is one at least");
     let mut lines = Vec::new();
     for (name, label, better) in figures_of(row) {
+        if !lines.is_empty() && columns.iter().all(|series| series.median(name).is_none()) {
+            continue;
+        }
         let ratio = |series: &Series| {
             let (own, other) = (series.median(name)?, rival.median(name)?);
             let ratio = if *better == Better::More { own / other } else { other / own };
@@ -181,19 +177,17 @@ fn side_by_side(row: &Row, turns: &[Turn], has_kafka: bool) -> Vec<Vec<String>> 
     lines
 }
 
-fn turn_cells(row: &Row, turn: &Turn) -> Vec<String> {
+fn turn_cells(row: &Row, column: Column, turn: &Turn) -> Vec<String> {
     let cell = |name: &str| turn.get(name).map_or("-".to_owned(), number);
     let result: Vec<_> = figures_of(row).iter().map(|(name, ..)| cell(name)).collect();
     vec![
         turn.workload.clone(),
-        turn.broker.title().to_owned(),
+        column.title().to_owned(),
         turn.turn.to_string(),
         result.join(" / "),
-        format!(
-            "{:.1}%{}",
-            turn.get("steal_percent").unwrap_or(0.0),
-            if turn.is_busy() { ", busy" } else { "" }
-        ),
+        turn.get("steal_percent").map_or("-".to_owned(), |percent| {
+            format!("{percent:.1}%{}", if turn.is_busy() { ", busy" } else { "" })
+        }),
         ["floor_p50_ms", "floor_p99_ms", "floor_max_ms"].map(cell).join(" / "),
         cell("disk_mb_per_s"),
         notes(turn).join("; "),
@@ -222,7 +216,7 @@ fn number(value: f64) -> String {
     format!("{value:.decimals$}")
 }
 
-fn markdown(titles: &[&str], rows: impl Iterator<Item = Vec<String>>) -> String {
+fn markdown(titles: &[String], rows: impl Iterator<Item = Vec<String>>) -> String {
     let mut lines = vec![format!("| {} |", titles.join(" | ")), "|---".repeat(titles.len()) + "|"];
     for mut cells in rows {
         cells.resize(titles.len(), String::new());
@@ -252,7 +246,7 @@ mod tests {
                 turns.push(turn);
             }
         }
-        render(&rows, &turns)
+        render(&Results { rows: &rows, columns: &Column::shown(&[], true), turns: &turns })
     }
 
     #[test]

@@ -6,13 +6,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::cluster::Cluster;
+use super::column::Column;
 use super::machine::{self, Ticks};
-use super::rows::{Kind, Row};
+use super::rows::Row;
 use super::{Result, scenarios};
-use crate::Report;
+use crate::{Lags, Report};
 
 /// Above this, the host is busy and a turn's lags mean little.
 const BUSY_STEAL_PERCENT: f64 = 3.0;
+/// Below this share of its rate, a broker cannot keep up.
+const KEPT_UP: f64 = 0.95;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Timing {
@@ -21,45 +24,11 @@ pub(super) struct Timing {
     pub(super) is_quick: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Column {
-    ChiplogNative,
-    ChiplogKafka,
-    Kafka,
-    KafkaFourFetchers,
-}
-
-impl Column {
-    pub(super) fn of(row: &Row, has_kafka: bool) -> Vec<Self> {
-        let columns = [
-            (Self::ChiplogNative, true),
-            // A start and a footprint do not depend on the protocol.
-            (Self::ChiplogKafka, !row.starts_cold()),
-            (Self::Kafka, has_kafka),
-            (Self::KafkaFourFetchers, has_kafka && row.kind == Kind::Replication),
-        ];
-        columns.into_iter().filter_map(|(column, applies)| applies.then_some(column)).collect()
-    }
-
-    pub(super) fn is_kafka(self) -> bool {
-        matches!(self, Self::Kafka | Self::KafkaFourFetchers)
-    }
-
-    pub(super) fn title(self) -> &'static str {
-        match self {
-            Self::ChiplogNative => "Chiplog",
-            Self::ChiplogKafka => "Chiplog, Kafka's protocol",
-            Self::Kafka => "Kafka",
-            Self::KafkaFourFetchers => "Kafka, 4 fetchers",
-        }
-    }
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Turn {
     pub(super) workload: String,
-    pub(super) broker: Column,
+    /// The key of its column.
+    pub(super) broker: String,
     pub(super) turn: u32,
     /// Each name ends in its unit.
     pub(super) figures: BTreeMap<String, f64>,
@@ -70,9 +39,31 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub(super) fn new(row: &Row, turn: u32, broker: Column) -> Self {
+    pub(super) fn new(row: &Row, turn: u32, column: Column) -> Self {
+        let (workload, broker) = (row.name.to_owned(), column.key().to_owned());
         let (figures, fell_behind, failure, report) = Default::default();
-        Self { workload: row.name.to_owned(), broker, turn, figures, fell_behind, failure, report }
+        Self { workload, broker, turn, figures, fell_behind, failure, report }
+    }
+
+    pub(super) fn is_of(&self, row: &Row, column: Column) -> bool {
+        self.workload == row.name && self.broker == column.key()
+    }
+
+    /// Takes its figures from the run of a steady load.
+    pub(super) fn set_report(&mut self, row: &Row, report: Report) {
+        if let Some(rate) = row.load.rate {
+            self.fell_behind =
+                report.unsent > 0 || report.records_per_s < f64::from(rate) * KEPT_UP;
+            if let Some(Lags { p50, p99, p999, max }) = report.commit_lag_us {
+                let named = [("p50_ms", p50), ("p99_ms", p99), ("p999_ms", p999), ("max_ms", max)];
+                named.into_iter().for_each(|(name, lag_us)| self.set(name, lag_us as f64 / 1e3));
+            }
+        } else {
+            self.set("mb_per_s", report.mb_per_s);
+            self.set("records_per_s", report.records_per_s);
+        }
+        report.backlog.iter().for_each(|drain| self.set("backlog_mb_per_s", drain.mb_per_s));
+        self.report = Some(report);
     }
 
     /// For a run whose figures do not count.
@@ -104,7 +95,7 @@ pub(super) async fn take(
     cluster: &mut Cluster,
     row: &Row,
     number: u32,
-    column: Column,
+    column: Column<'_>,
     timing: Timing,
 ) -> Result<Turn> {
     // What earlier turns left in the page cache must not be written during this one.

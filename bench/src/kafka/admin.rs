@@ -1,6 +1,6 @@
 //! The requests that set a run up and clear it away. Any broker takes them.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use chiplog_core::ProducerId;
 use chiplog_net::kafka::ResponseError;
@@ -14,9 +14,10 @@ use chiplog_net::kafka::messages::list_offsets_request::{ListOffsetsPartition, L
 use chiplog_net::kafka::messages::metadata_request::MetadataRequestTopic;
 use chiplog_net::kafka::messages::*;
 
-use super::connection::{Connection, Versioned};
+use super::connection::{Connection, Versioned, address_of};
 use super::router::Routes;
 use super::{KafkaError, KafkaOptions, RETRY_PAUSE, Result, millis, text, topic_name};
+use crate::topics::Topics;
 use crate::workload::TopicSpec;
 
 /// Kafka writes at most 10,000 records of metadata at once, and the topic itself takes some.
@@ -34,18 +35,20 @@ pub(crate) struct Admin {
     /// The bootstrap list, and then the brokers that it led to. The first is the one in use.
     addresses: Vec<String>,
     connection: Option<Connection>,
-    timeout: Duration,
+    /// Of the group that was last asked about.
+    pub(super) coordinator: Option<Connection>,
+    pub(super) timeout: Duration,
 }
 
 /// Evaluates `$attempt` until it succeeds, fails for good, or has failed for `$patience`.
 macro_rules! retry {
     ($patience:expr, $attempt:expr) => {{
-        let (began, patience) = (Instant::now(), $patience);
+        let (began, patience) = (std::time::Instant::now(), $patience);
         loop {
             let outcome: Result<_> = async { $attempt }.await;
             match outcome {
                 Err(error) if error.is_retriable && began.elapsed() < patience => {
-                    tokio::time::sleep((began.elapsed() / 8).clamp(RETRY_PAUSE, MAX_PAUSE)).await;
+                    $crate::kafka::admin::back_off(began.elapsed()).await;
                 }
                 Err(error) if error.is_retriable => {
                     let seconds = began.elapsed().as_secs();
@@ -56,12 +59,22 @@ macro_rules! retry {
         }
     }};
 }
+pub(super) use retry;
+
+pub(super) async fn back_off(failed_for: Duration) {
+    tokio::time::sleep((failed_for / 8).clamp(RETRY_PAUSE, MAX_PAUSE)).await;
+}
 
 impl Admin {
     /// Tries each bootstrap address once.
     pub(crate) async fn connect(options: &KafkaOptions) -> Result<Self> {
         let addresses = options.bootstrap.split(',').map(|it| it.trim().to_owned()).collect();
-        let mut admin = Self { addresses, connection: None, timeout: options.request_timeout };
+        let mut admin = Self {
+            addresses,
+            connection: None,
+            coordinator: None,
+            timeout: options.request_timeout,
+        };
         let mut failures = Vec::new();
         for _ in 0..admin.addresses.len() {
             let mut connection = Connection::new(&admin.addresses[0]);
@@ -96,7 +109,7 @@ impl Admin {
         reply
     }
 
-    async fn call<R: Versioned>(&mut self, request: &R) -> Result<R::Response> {
+    pub(super) async fn call<R: Versioned>(&mut self, request: &R) -> Result<R::Response> {
         self.call_within(request, self.timeout).await
     }
 
@@ -106,17 +119,17 @@ impl Admin {
 
     pub(crate) async fn metadata(
         &mut self,
-        topic: Option<&str>,
+        topics: &Topics,
         patience: Duration,
     ) -> Result<MetadataResponse> {
-        let topic = topic.map(|it| MetadataRequestTopic::default().with_name(Some(topic_name(it))));
+        let topic = |(name, _): &(String, _)| {
+            MetadataRequestTopic::default().with_name(Some(topic_name(name)))
+        };
         let request = MetadataRequest::default()
-            .with_topics(Some(topic.into_iter().collect()))
+            .with_topics(Some(topics.all().iter().map(topic).collect()))
             .with_allow_auto_topic_creation(false);
         let metadata = self.call_within(&request, patience).await?;
-        let mut brokers = Routes::default();
-        brokers.learn(&metadata);
-        for address in brokers.addresses.into_values() {
+        for address in metadata.brokers.iter().map(|it| address_of(&it.host, it.port)) {
             if !self.addresses.contains(&address) {
                 self.addresses.push(address);
             }
@@ -125,14 +138,14 @@ impl Admin {
     }
 
     /// Waits until every partition has a leader.
-    pub(super) async fn routes(&mut self, topic: &str, partitions: u32) -> Result<Routes> {
-        retry!(self.patience_for(partitions), self.try_routes(topic, partitions).await)
+    pub(super) async fn routes(&mut self, topics: &Topics) -> Result<Routes> {
+        retry!(self.patience_for(topics.partitions()), self.try_routes(topics).await)
     }
 
-    async fn try_routes(&mut self, topic: &str, partitions: u32) -> Result<Routes> {
-        let mut routes = Routes::unknown(partitions);
-        routes.learn(&self.metadata(Some(topic), self.timeout).await?);
-        routes.check_all_led().map(|()| routes)
+    async fn try_routes(&mut self, topics: &Topics) -> Result<Routes> {
+        let mut routes = Routes::unknown(topics.partitions());
+        routes.learn(&self.metadata(topics, self.timeout).await?, topics);
+        routes.check_all_led(topics).map(|()| routes)
     }
 
     /// Makes the topic if it is missing. Returns its number of partitions once all of them serve.
@@ -153,7 +166,7 @@ impl Admin {
             partitions = self.count_partitions(name).await?;
         }
         // Metadata names a leader before that broker has made its log.
-        Ok(self.end_offsets(name, partitions).await?.len())
+        Ok(self.end_offsets(&Topics::one(name, partitions)).await?.len())
     }
 
     /// Returns whether it is new.
@@ -208,7 +221,7 @@ impl Admin {
 
     async fn count_partitions(&mut self, name: &str) -> Result<u32> {
         retry!(self.timeout, {
-            let topic = only(self.metadata(Some(name), self.timeout).await?.topics)?;
+            let topic = only(self.metadata(&Topics::one(name, 0), self.timeout).await?.topics)?;
             KafkaError::check(topic.error_code, None, format!("topic {name:?}"))?;
             Ok(topic.partitions.len() as u32)
         })
@@ -285,17 +298,20 @@ impl Admin {
     }
 
     /// By partition. It waits until every leader answers.
-    pub(crate) async fn end_offsets(&mut self, topic: &str, partitions: u32) -> Result<Vec<i64>> {
-        retry!(self.patience_for(partitions), {
-            let routes = self.try_routes(topic, partitions).await?;
-            let mut ends = vec![0; partitions as usize];
+    pub(crate) async fn end_offsets(&mut self, topics: &Topics) -> Result<Vec<i64>> {
+        retry!(self.patience_for(topics.partitions()), {
+            let routes = self.try_routes(topics).await?;
+            let mut ends = vec![0; topics.partitions() as usize];
             for (leader, led) in routes.by_leader() {
                 let mut connection = Connection::new(&routes.addresses[&leader]);
-                let reply = connection.call(&ask_for_ends(topic, &led), self.timeout).await?;
-                for found in only(reply.topics)?.partitions {
-                    let index = found.partition_index;
-                    KafkaError::check(found.error_code, None, format_args!("partition {index}"))?;
-                    *ends.get_mut(index as usize).ok_or_else(misfit)? = found.offset;
+                let reply = connection.call(&ask_for_ends(topics, &led), self.timeout).await?;
+                for topic in reply.topics {
+                    for found in topic.partitions {
+                        let (name, index) = (topic.name.as_str(), found.partition_index);
+                        KafkaError::check(found.error_code, None, format_args!("{name}-{index}"))?;
+                        ends[topics.number(name, index).ok_or_else(misfit)? as usize] =
+                            found.offset;
+                    }
                 }
             }
             Ok(ends)
@@ -303,18 +319,19 @@ impl Admin {
     }
 }
 
-fn ask_for_ends(topic: &str, partitions: &[u32]) -> ListOffsetsRequest {
-    let partition = |index: &u32| {
-        ListOffsetsPartition::default().with_partition_index(*index as i32).with_timestamp(LATEST)
+fn ask_for_ends(topics: &Topics, partitions: &[u32]) -> ListOffsetsRequest {
+    let partition = |index, time| {
+        ListOffsetsPartition::default().with_partition_index(index).with_timestamp(time)
     };
-    let topic = ListOffsetsTopic::default()
-        .with_name(topic_name(topic))
-        .with_partitions(partitions.iter().map(partition).collect());
-    ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic])
+    let topic = |(name, partitions)| {
+        ListOffsetsTopic::default().with_name(topic_name(name)).with_partitions(partitions)
+    };
+    let topics = topics.group(partitions.iter().map(|it| (*it, LATEST)), partition).map(topic);
+    ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics.collect())
 }
 
 /// The one result of a request about one thing.
-fn only<T>(results: Vec<T>) -> Result<T> {
+pub(super) fn only<T>(results: Vec<T>) -> Result<T> {
     results.into_iter().next().ok_or_else(misfit)
 }
 

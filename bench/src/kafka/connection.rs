@@ -35,15 +35,22 @@ versions! {
     ApiVersionsRequest = 0,
     CreatePartitionsRequest = 2,
     CreateTopicsRequest = 5,
+    DeleteGroupsRequest = 2,
     DeleteTopicsRequest = 4,
     DescribeConfigsRequest = 4,
     DescribeQuorumRequest = 0,
     FetchRequest = 12,
+    FindCoordinatorRequest = 3,
     IncrementalAlterConfigsRequest = 1,
     InitProducerIdRequest = 2,
     ListOffsetsRequest = 6,
     MetadataRequest = 9,
+    OffsetCommitRequest = 8,
     ProduceRequest = 9,
+}
+
+pub(super) fn address_of(host: &str, port: i32) -> String {
+    if host.contains(':') { format!("[{host}]:{port}") } else { format!("{host}:{port}") }
 }
 
 enum Socket {

@@ -9,19 +9,17 @@ use std::time::Instant;
 
 use bytes::Bytes;
 use chiplog_core::batch::{self, BatchError, Records};
-use chiplog_net::kafka::messages::{FetchRequest, FetchResponse, TopicName};
+use chiplog_net::kafka::messages::{FetchRequest, FetchResponse};
 use tokio::time::{Interval, MissedTickBehavior, interval, sleep, timeout};
 
 use super::connection::Connection;
 use super::router::Router;
 use super::session::{DEFAULT_FETCH_BYTES, LONG_POLL, MAX_FETCH_BYTES, Session};
-use super::{
-    Admin, KafkaError, KafkaOptions, RETRY_PAUSE, Result, SUSPICIOUS_SILENCE, TICK, text,
-    topic_name,
-};
+use super::{Admin, KafkaError, KafkaOptions, RETRY_PAUSE, Result, SUSPICIOUS_SILENCE, TICK, text};
 use crate::BenchError;
 use crate::check::Checker;
-use crate::run::{Findings, Run};
+use crate::crew::Findings;
+use crate::run::Run;
 use crate::worker::{POLL_TIME, STRAGGLER_TIME, Stragglers};
 
 struct Fetcher {
@@ -53,7 +51,7 @@ pub(super) struct Consumer {
     run: Arc<Run>,
     thread: usize,
     options: KafkaOptions,
-    topic: TopicName,
+    group: usize,
     router: Router,
     own_partitions: Vec<u32>,
     /// By partition.
@@ -79,11 +77,9 @@ impl Consumer {
         Self {
             thread,
             options: options.clone(),
-            topic: topic_name(&run.topic),
+            group: run.workload.group_of(index),
             router,
-            own_partitions: (index as u32..run.partitions)
-                .step_by(run.workload.consumers)
-                .collect(),
+            own_partitions: run.share_of(index).collect(),
             positions,
             preferred: BTreeMap::new(),
             fetchers: BTreeMap::new(),
@@ -110,23 +106,21 @@ impl Consumer {
         // Reading on to the end finds a duplicate that comes after the last record.
         let mut ends = pin!(async {
             run.all_produced.wait().await;
-            let ask = async {
-                Admin::connect(&options).await?.end_offsets(&run.topic, run.partitions).await
-            };
+            let ask = async { Admin::connect(&options).await?.end_offsets(&run.topics).await };
             timeout(STRAGGLER_TIME, ask).await.ok().and_then(Result::ok).unwrap_or_default()
         });
         let ends = loop {
             tokio::select! {
                 biased;
                 ends = &mut ends => break ends,
-                stepped = self.step() => stepped?,
+                stepped = self.step(), if run.backlog.is_none() => stepped?,
             }
         };
-        let mut stragglers = Stragglers::new();
+        let mut stragglers = Stragglers::begin(&run).await;
         while stragglers.are_awaited(&run, || self.has_reached(&ends)) {
             timeout(POLL_TIME, self.step()).await.unwrap_or(Ok(()))?;
         }
-        Ok(Findings { checkers: vec![self.checker], ..Findings::default() })
+        Ok(Findings { checkers: vec![(self.group, self.checker)], ..Findings::default() })
     }
 
     fn has_reached(&self, ends: &[i64]) -> bool {
@@ -163,7 +157,7 @@ impl Consumer {
                 State::Polling { .. } => {}
                 State::Paused { until } if now < until => is_any_paused = true,
                 State::Paused { .. } | State::Ready => {
-                    let request = (fetcher.session.request(&self.topic, &self.positions))
+                    let request = (fetcher.session.request(&self.run.topics, &self.positions))
                         .with_max_bytes(max_bytes.clamp(1, MAX_FETCH_BYTES) as i32)
                         .with_rack_id(text(&self.options.rack));
                     fetcher.connection.queue(&request)?;
@@ -185,12 +179,18 @@ impl Consumer {
         };
         note(KafkaError::check(reply.error_code, None, "cannot fetch"), false)?;
         let (mut moved, mut is_redirected) = (Vec::new(), false);
-        for data in reply.responses.into_iter().flat_map(|topic| topic.partitions) {
-            let partition = data.partition_index as u32;
-            if partition >= self.run.partitions {
-                continue;
-            }
-            let context = format_args!("cannot fetch from partition {partition}");
+        let run = self.run.clone();
+        let numbered = reply.responses.into_iter().flat_map(|topic| {
+            let topics = &run.topics;
+            let number = move |index: i32| topics.number(&topic.topic, index);
+            topic
+                .partitions
+                .into_iter()
+                .filter_map(move |it| Some((number(it.partition_index)?, it)))
+        });
+        for (partition, data) in numbered {
+            let (topic, index) = run.topics.locate(partition);
+            let context = format_args!("cannot fetch from {topic}-{index}");
             let outcome = KafkaError::check(data.error_code, None, context);
             note(outcome, self.preferred.contains_key(&partition))?;
             if data.preferred_read_replica.0 >= 0 {
@@ -198,9 +198,8 @@ impl Consumer {
                 is_redirected = true;
             }
             let position = self.positions[partition as usize];
-            self.read(partition, data.records.unwrap_or_default()).map_err(|error| {
-                KafkaError::lasting(format_args!("partition {partition}: {error}"))
-            })?;
+            self.read(partition, data.records.unwrap_or_default())
+                .map_err(|error| KafkaError::lasting(format_args!("{topic}-{index}: {error}")))?;
             if data.error_code != 0 || self.positions[partition as usize] != position {
                 moved.push(partition);
             }
@@ -238,6 +237,7 @@ impl Consumer {
                 }
             }
             *position = header.end_offset().0.max(*position);
+            self.run.positions.set(self.group, partition, *position);
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod accumulator;
 mod admin;
 mod connection;
 mod consumer;
+mod groups;
 mod producer;
 mod router;
 mod session;
@@ -19,13 +20,14 @@ pub(crate) use admin::Admin;
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::TopicName;
 use chiplog_net::kafka::protocol::StrBytes;
-use tokio::task::JoinSet;
 
 use self::consumer::Consumer;
 use self::producer::Producer;
 use self::router::Router;
-use crate::run::{Findings, Run};
-use crate::{BenchError, worker};
+use crate::crew::Findings;
+use crate::run::Run;
+use crate::worker::{self, Tasks};
+use crate::{BenchError, Target};
 
 /// Between a failure and the next try. Short, since it adds to the lag of a failover.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
@@ -102,24 +104,26 @@ pub(crate) async fn work(
     thread: usize,
     ready: impl FnOnce(),
 ) -> std::result::Result<Findings, BenchError> {
-    let (mut admin, workload) = (Admin::connect(&options).await?, &run.workload);
-    let router = Router::start(&options, &run.topic, run.partitions).await?;
-    let mut tasks = JoinSet::new();
-    for index in (0..workload.producers).filter(|it| workload.thread_of_producer(*it) == thread) {
+    let (mut admin, target) = (Admin::connect(&options).await?, Target::Kafka(options.clone()));
+    let router = Router::start(&options, &run.topics).await?;
+    let mut tasks = Tasks::new();
+    for index in run.workload.producers_on(thread) {
         let id = admin.new_producer_id().await?;
         let producer = Producer::start(run.clone(), thread, &options, router.clone(), id).await;
         tasks.spawn(producer.produce(index));
     }
     let mut ends = None;
-    for index in (0..workload.consumers).filter(|it| workload.thread_of_consumer(*it) == thread) {
+    for index in run.workload.consumers_on(thread) {
         let ends = match &ends {
             Some(ends) => ends,
-            None => ends.insert(admin.end_offsets(&run.topic, run.partitions).await?),
+            None => ends.insert(admin.end_offsets(&run.topics).await?),
         };
         let mut consumer =
             Consumer::new(run.clone(), thread, index, &options, router.clone(), ends.clone());
         consumer.open_sessions().await?;
-        tasks.spawn(consumer.consume());
+        let consume = consumer.consume();
+        worker::spawn_consumer(&mut tasks, (run.clone(), &target), (thread, index), consume)
+            .await?;
     }
     ready();
     worker::gather(&run, tasks).await

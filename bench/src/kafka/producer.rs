@@ -11,9 +11,7 @@ use chiplog_client::Acks;
 use chiplog_core::{ProducerId, Timestamp};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use chiplog_net::kafka::messages::{
-    ApiVersionsRequest, ProduceRequest, ProduceResponse, TopicName,
-};
+use chiplog_net::kafka::messages::{ApiVersionsRequest, ProduceRequest, ProduceResponse};
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::accumulator::{Accumulator, MAX_IN_FLIGHT, Outcome, Rules};
@@ -23,9 +21,10 @@ use super::{
     KafkaError, KafkaOptions, RETRY_PAUSE, Result, SUSPICIOUS_SILENCE, TICK, millis, topic_name,
 };
 use crate::check::Sequences;
+use crate::crew::Findings;
 use crate::pacing::{Pacer, Timeline};
 use crate::payload::{Destination, Payloads, Stamp};
-use crate::run::{Findings, Run};
+use crate::run::Run;
 use crate::worker::{self, STRAGGLER_TIME};
 use crate::{BenchError, Rate, Spread};
 
@@ -53,7 +52,6 @@ impl Link {
 pub(super) struct Producer {
     run: Arc<Run>,
     thread: usize,
-    topic: TopicName,
     request_timeout: Duration,
     router: Router,
     links: BTreeMap<i32, Link>,
@@ -90,11 +88,10 @@ impl Producer {
         };
         let mut producer = Self {
             thread,
-            topic: topic_name(&run.topic),
             request_timeout: options.request_timeout,
             router,
             links: BTreeMap::new(),
-            accumulator: Accumulator::new(rules, run.partitions),
+            accumulator: Accumulator::new(rules, run.topics.partitions()),
             next_sequence: 0,
             acked: Sequences::default(),
             first_failure: None,
@@ -117,7 +114,7 @@ impl Producer {
     ) -> std::result::Result<Findings, BenchError> {
         let run = self.run.clone();
         let timeline = run.timeline.wait().await;
-        let pacer = Pacer::new(run.workload.rate, index, run.workload.producers)?;
+        let pacer = Pacer::of(&run, index)?;
         tokio::select! {
             biased;
             sent = self.send_all(index, &pacer, timeline) => sent?,
@@ -138,7 +135,7 @@ impl Producer {
         timeline: &Timeline,
     ) -> std::result::Result<(), BenchError> {
         let run = self.run.clone();
-        let mut payloads = Payloads::new(&run.workload, run.noise.clone(), run.partitions, index);
+        let mut payloads = Payloads::new(&run, index);
         let (mut due, mut has_ended) = (pin!(pacer.wait(0, timeline)), false);
         let mut tick = interval(TICK);
         tick.set_missed_tick_behavior(MissedTickBehavior::Skip);
@@ -188,9 +185,10 @@ impl Producer {
             let (value, destination) = payloads.make(stamp);
             let (partition, key) = match &destination {
                 Destination::Partition(partition) => (*partition, None),
-                Destination::Key(key) => {
+                Destination::Key(topic, key) => {
+                    let (_, numbers) = &self.run.topics.all()[*topic];
                     let hash = murmur2::murmur2(key, murmur2::KAFKA_SEED) & 0x7fff_ffff;
-                    (hash % self.run.partitions, Some(&key[..]))
+                    (numbers.start + hash % numbers.len() as u32, Some(&key[..]))
                 }
             };
             self.accumulator.push(partition, (key, value), (sequence, due_ns), now);
@@ -227,16 +225,18 @@ impl Producer {
                     link.silent_since = Instant::now();
                 }
                 link.in_flight.push_back(batches.iter().map(|(partition, _)| *partition).collect());
-                let data = batches.into_iter().map(|(partition, batch)| {
-                    PartitionProduceData::default()
-                        .with_index(partition as i32)
-                        .with_records(Some(batch))
+                let data = |index, batch| {
+                    PartitionProduceData::default().with_index(index).with_records(Some(batch))
+                };
+                let topics = self.run.topics.group(batches, data).map(|(name, data)| {
+                    TopicProduceData::default()
+                        .with_name(topic_name(name))
+                        .with_partition_data(data)
                 });
-                let topic = TopicProduceData::default().with_name(self.topic.clone());
                 let request = ProduceRequest::default()
                     .with_acks(acks)
                     .with_timeout_ms(millis(self.request_timeout))
-                    .with_topic_data(vec![topic.with_partition_data(data.collect())]);
+                    .with_topic_data(topics.collect());
                 link.connection.queue(&request)?;
             }
         }
@@ -259,11 +259,13 @@ impl Producer {
         link.silent_since = Instant::now();
         let unanswered = if reply.is_some() { Outcome::Retry } else { Outcome::Acked };
         let mut outcomes = vec![(unanswered, None); partitions.len()];
-        let results =
-            reply.iter().flat_map(|it| &it.responses).flat_map(|it| &it.partition_responses);
-        for result in results {
-            if let Ok(place) = partitions.binary_search(&(result.index as u32)) {
-                outcomes[place] = (outcome_of(result.error_code), Some(result));
+        for topic in reply.iter().flat_map(|it| &it.responses) {
+            for result in &topic.partition_responses {
+                if let Some(number) = self.run.topics.number(&topic.name, result.index)
+                    && let Ok(place) = partitions.binary_search(&number)
+                {
+                    outcomes[place] = (outcome_of(result.error_code), Some(result));
+                }
             }
         }
         let mut meter = self.run.meters.of(self.thread);
@@ -272,7 +274,8 @@ impl Producer {
                 link.paused_until_ns = now_ns + RETRY_PAUSE.as_nanos() as u64;
                 self.router.doubt();
                 let error = result.and_then(|result| {
-                    let context = format_args!("partition {partition}");
+                    let (topic, index) = self.run.topics.locate(partition);
+                    let context = format_args!("{topic}-{index}");
                     KafkaError::check(result.error_code, result.error_message.as_ref(), context)
                         .err()
                 });

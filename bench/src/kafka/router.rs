@@ -1,4 +1,4 @@
-//! Who leads each partition of the run's topic, kept fresh by a task of its own.
+//! Who leads each partition of the run, kept fresh by a task of its own.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,7 +8,9 @@ use chiplog_net::kafka::messages::MetadataResponse;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 
+use super::connection::address_of;
 use super::{Admin, KafkaError, KafkaOptions, RETRY_PAUSE, Result};
+use crate::topics::Topics;
 
 /// Doubled after each failure. Short at first, since the broker that is asked may be the one that
 /// hangs.
@@ -30,19 +32,18 @@ impl Routes {
     }
 
     /// A broker that is behind cannot bring back an earlier leader.
-    pub(super) fn learn(&mut self, metadata: &MetadataResponse) {
+    pub(super) fn learn(&mut self, metadata: &MetadataResponse, topics: &Topics) {
         for broker in &metadata.brokers {
-            let (host, port) = (&broker.host, broker.port);
-            let address = if host.contains(':') {
-                format!("[{host}]:{port}")
-            } else {
-                format!("{host}:{port}")
-            };
-            self.addresses.insert(broker.node_id.0, address);
+            self.addresses.insert(broker.node_id.0, address_of(&broker.host, broker.port));
         }
-        for partition in metadata.topics.iter().flat_map(|topic| &topic.partitions) {
-            let index = partition.partition_index as usize;
-            if self.epochs.get(index).is_some_and(|known| *known <= partition.leader_epoch) {
+        let numbered = metadata.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().filter_map(|partition| {
+                let number = topics.number(topic.name.as_ref()?, partition.partition_index)?;
+                Some((number as usize, partition))
+            })
+        });
+        for (index, partition) in numbered {
+            if self.epochs[index] <= partition.leader_epoch {
                 self.epochs[index] = partition.leader_epoch;
                 self.leaders[index] =
                     Some(partition.leader_id.0).filter(|id| self.addresses.contains_key(id));
@@ -59,9 +60,10 @@ impl Routes {
         led
     }
 
-    pub(super) fn check_all_led(&self) -> Result<()> {
+    pub(super) fn check_all_led(&self, topics: &Topics) -> Result<()> {
         self.leaders.iter().position(Option::is_none).map_or(Ok(()), |partition| {
-            Err(KafkaError::passing(format_args!("partition {partition} has no leader")))
+            let (topic, index) = topics.locate(partition as u32);
+            Err(KafkaError::passing(format_args!("{topic}-{index} has no leader")))
         })
     }
 }
@@ -74,15 +76,11 @@ pub(super) struct Router {
 
 impl Router {
     /// The task ends with the thread's runtime.
-    pub(super) async fn start(
-        options: &KafkaOptions,
-        topic: &str,
-        partitions: u32,
-    ) -> Result<Self> {
+    pub(super) async fn start(options: &KafkaOptions, topics: &Topics) -> Result<Self> {
         let mut admin = Admin::connect(options).await?;
-        let (sender, routes) = watch::channel(Arc::new(admin.routes(topic, partitions).await?));
+        let (sender, routes) = watch::channel(Arc::new(admin.routes(topics).await?));
         let doubt = Arc::new(Notify::new());
-        tokio::spawn(refresh(admin, options.clone(), topic.to_owned(), sender, doubt.clone()));
+        tokio::spawn(refresh(admin, options.clone(), topics.clone(), sender, doubt.clone()));
         Ok(Self { routes, doubt })
     }
 
@@ -104,7 +102,7 @@ impl Router {
 async fn refresh(
     mut admin: Admin,
     options: KafkaOptions,
-    topic: String,
+    topics: Topics,
     sender: watch::Sender<Arc<Routes>>,
     doubt: Arc<Notify>,
 ) {
@@ -115,18 +113,18 @@ async fn refresh(
             let _ = timeout(options.metadata_max_age, doubt.notified()).await;
         }
         let began = Instant::now();
-        let Ok(metadata) = admin.metadata(Some(&topic), patience).await else {
+        let Ok(metadata) = admin.metadata(&topics, patience).await else {
             (is_settled, patience) = (false, (patience * 2).min(options.request_timeout));
             sleep(RETRY_PAUSE).await;
             continue;
         };
-        routes.learn(&metadata);
+        routes.learn(&metadata, &topics);
         if routes != **sender.borrow() {
             sender.send_replace(Arc::new(routes.clone()));
         }
         // A broker that is merely overloaded must not spend its time on these questions.
         let pause = (began.elapsed() * 4).clamp(RETRY_PAUSE, MAX_PAUSE);
-        (is_settled, patience) = (routes.check_all_led().is_ok(), FIRST_PATIENCE.max(pause));
+        (is_settled, patience) = (routes.check_all_led(&topics).is_ok(), FIRST_PATIENCE.max(pause));
         sleep(pause).await;
     }
 }
@@ -144,16 +142,17 @@ mod tests {
         };
         let partition = MetadataResponsePartition::default().with_leader_id(leader.into());
         let partitions = vec![partition.with_leader_epoch(epoch)];
+        let topic = MetadataResponseTopic::default().with_name(Some(crate::kafka::topic_name("t")));
         MetadataResponse::default()
             .with_brokers(vec![broker(1), broker(2)])
-            .with_topics(vec![MetadataResponseTopic::default().with_partitions(partitions)])
+            .with_topics(vec![topic.with_partitions(partitions)])
     }
 
     #[test]
     fn a_leader_is_believed_unless_it_is_stale_or_has_no_address() {
-        let mut routes = Routes::unknown(1);
+        let (mut routes, topics) = (Routes::unknown(1), Topics::one("t", 1));
         let mut leader_after = |leader, epoch| {
-            routes.learn(&metadata(leader, epoch));
+            routes.learn(&metadata(leader, epoch), &topics);
             routes.leaders[0]
         };
         assert_eq!(
@@ -161,6 +160,6 @@ mod tests {
             [Some(2), Some(2), None]
         );
         assert_eq!(routes.addresses[&2], "[::1]:9002");
-        assert!(routes.check_all_led().is_err());
+        assert!(routes.check_all_led(&topics).is_err());
     }
 }

@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
+use chiplog_net::kafka::messages::FetchRequest;
 use chiplog_net::kafka::messages::fetch_request::{FetchPartition, FetchTopic};
-use chiplog_net::kafka::messages::{FetchRequest, TopicName};
 
-use super::millis;
+use super::{millis, topic_name};
+use crate::topics::Topics;
 
 /// These three are the defaults of Kafka's own consumer.
 pub(super) const LONG_POLL: Duration = Duration::from_millis(500);
@@ -28,25 +29,27 @@ impl Session {
     }
 
     /// `positions` is by partition. The first request does not wait, so that a run can start.
-    pub(super) fn request(&mut self, topic: &TopicName, positions: &[i64]) -> FetchRequest {
+    pub(super) fn request(&mut self, topics: &Topics, positions: &[i64]) -> FetchRequest {
+        self.moved.sort_unstable();
         let named = if self.epoch == 0 { &self.partitions } else { &self.moved };
-        let partition = |index: &u32| {
+        let partition = |index, offset| {
             FetchPartition::default()
-                .with_partition(*index as i32)
-                .with_fetch_offset(positions[*index as usize])
+                .with_partition(index)
+                .with_fetch_offset(offset)
                 .with_partition_max_bytes(PARTITION_BYTES)
         };
-        let topic = (!named.is_empty()).then(|| {
-            let partitions = named.iter().map(partition).collect();
-            FetchTopic::default().with_topic(topic.clone()).with_partitions(partitions)
-        });
+        let topic = |(name, partitions)| {
+            FetchTopic::default().with_topic(topic_name(name)).with_partitions(partitions)
+        };
+        let offsets = named.iter().map(|number| (*number, positions[*number as usize]));
+        let topics = topics.group(offsets, partition).map(topic).collect();
         self.moved.clear();
         FetchRequest::default()
             .with_max_wait_ms(if self.was_answered { millis(LONG_POLL) } else { 0 })
             .with_min_bytes(1)
             .with_session_id(self.id)
             .with_session_epoch(self.epoch)
-            .with_topics(topic.into_iter().collect())
+            .with_topics(topics)
     }
 
     /// An id of 0 means that the broker keeps no session, so the next request is a full one.
@@ -63,12 +66,11 @@ impl Session {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kafka::topic_name;
 
     #[test]
     fn only_what_moved_is_named_for_as_long_as_the_broker_keeps_the_session() {
         let next = |session: &mut Session| {
-            let request = session.request(&topic_name("t"), &[10, 11, 12]);
+            let request = session.request(&Topics::one("t", 3), &[10, 11, 12]);
             let named = request.topics.iter().flat_map(|topic| &topic.partitions);
             let offsets: Vec<_> = named.map(|partition| partition.fetch_offset).collect();
             (request.session_id, request.session_epoch, request.max_wait_ms, offsets)
