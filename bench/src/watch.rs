@@ -66,7 +66,9 @@ impl<'a> Watch<'a> {
     fn close_interval_if_due(&mut self) {
         let Workload { warmup, duration, .. } = self.run.workload;
         let (since, acked_before, lags) = &self.open;
-        let is_due = self.at.as_secs() - since.as_secs() > duration.as_secs() / MAX_INTERVALS;
+        let end = Duration::from_nanos(self.timeline().end_ns());
+        let is_due = self.at.as_secs() - since.as_secs() > duration.as_secs() / MAX_INTERVALS
+            || (*since < end && end <= self.at);
         let is_warmup = since.as_secs_f64().round() < warmup.as_secs_f64();
         if !is_due && !is_warmup {
             return;
