@@ -20,6 +20,8 @@ const STALL_PATIENCE: Duration = Duration::from_secs(10);
 /// Smaller frames can keep a huge one waiting. By now its client has given it up.
 const HUGE_FRAME_PATIENCE: Duration = Duration::from_secs(30);
 const GRACE: Duration = Duration::from_secs(2);
+/// A system call costs about as much as copying this much.
+const DIRECT_READ_BYTES: usize = 16 << 10;
 
 pub(super) enum Arrival {
     /// With the frame's memory, unless it shares that with frames that follow.
@@ -38,6 +40,8 @@ pub(super) struct Inbox {
     hold: Option<Hold>,
     frame_size: FrameSize,
     largest_frame_bytes: usize,
+    /// A large frame has just been read, and the next may well be one too.
+    expects_large_frame: bool,
 }
 
 /// A frame that has its memory, and lacks some of its bytes.
@@ -70,7 +74,8 @@ async fn take_memory<E: Env>(
 
 impl Inbox {
     pub(super) fn new(frame_size: FrameSize) -> Self {
-        Self { buffered: BytesMut::new(), hold: None, frame_size, largest_frame_bytes: 0 }
+        let (buffered, hold, largest_frame_bytes, expects_large_frame) = Default::default();
+        Self { buffered, hold, frame_size, largest_frame_bytes, expects_large_frame }
     }
 
     /// Once this has been cancelled, the inbox is of no more use.
@@ -144,16 +149,24 @@ impl Inbox {
         &mut self,
         shard: &Shard<E>,
         socket: &E::Socket,
-        partial: Option<&mut Partial>,
+        mut partial: Option<&mut Partial>,
         context: &mut std::task::Context<'_>,
     ) -> Poll<usize> {
         let pool = &shard.budgets.connections;
         let missing_bytes = partial.as_ref().map_or(0, |partial| partial.missing_bytes());
+        if let Some(partial) = partial.take_if(|_| missing_bytes >= DIRECT_READ_BYTES) {
+            self.expects_large_frame = true;
+            let most = missing_bytes.min(READ_BYTES);
+            return socket.poll_append(context, &mut partial.bytes, most).map(|it| it.unwrap_or(0));
+        }
         // Reads shrink as more connections have frames to work through.
         let unparsed_bytes = (pool.spare_bytes(Use::Unparsed) / 8).max(FREE_BYTES);
-        let most = (missing_bytes + unparsed_bytes - self.buffered.len()).min(READ_BYTES);
+        // What is read of a large frame before it has its memory is copied twice.
+        let limit = if self.expects_large_frame { DIRECT_READ_BYTES } else { READ_BYTES };
+        let most = (missing_bytes + unparsed_bytes - self.buffered.len()).min(limit);
         let buffer = &mut shard.scratch.borrow_mut().read_buffer[..most];
         let count = std::task::ready!(socket.poll_read(context, buffer)).unwrap_or(0);
+        self.expects_large_frame = false;
 
         let (own, rest) = buffer[..count].split_at(count.min(missing_bytes));
         partial.into_iter().for_each(|partial| partial.bytes.extend_from_slice(own));

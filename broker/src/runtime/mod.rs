@@ -61,6 +61,14 @@ pub trait Socket: 'static {
 
     fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>>;
 
+    /// Reads up to `most` bytes straight onto the end of `into`, which has the capacity.
+    fn poll_append(
+        &self,
+        context: &mut Context<'_>,
+        into: &mut Vec<u8>,
+        most: usize,
+    ) -> Poll<io::Result<usize>>;
+
     fn poll_write(
         &self,
         context: &mut Context<'_>,

@@ -7,13 +7,13 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use chiplog_core::metadata::Address;
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::{TcpListener, TcpStream};
-use rustix::net::{SendAncillaryBuffer, SendFlags, sendmsg};
+use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, recv, sendmsg};
 
 use super::{Env, Native, Socket};
 
@@ -88,6 +88,31 @@ impl Socket for NativeSocket {
 
     fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut *self.0.borrow_mut()).poll_read(context, into)
+    }
+
+    /// glommio reads only into memory that is initialised, so it serves only to wait.
+    fn poll_append(
+        &self,
+        context: &mut Context<'_>,
+        into: &mut Vec<u8>,
+        most: usize,
+    ) -> Poll<io::Result<usize>> {
+        let mut stream = self.0.borrow_mut();
+        let spare = &mut into.spare_capacity_mut()[..most];
+        match recv(descriptor(&stream), spare, RecvFlags::DONTWAIT) {
+            Err(rustix::io::Errno::AGAIN) => {
+                let mut byte = [0];
+                let count = ready!(Pin::new(&mut *stream).poll_read(context, &mut byte))?;
+                into.extend_from_slice(&byte[..count]);
+                Poll::Ready(Ok(count))
+            }
+            received => {
+                let count = received?.0.0.len();
+                // SAFETY: `recv` has initialised that many bytes of the spare capacity.
+                unsafe { into.set_len(into.len() + count) };
+                Poll::Ready(Ok(count))
+            }
+        }
     }
 
     /// glommio's own vectored write sends only the first slice, so it serves only to wait.

@@ -176,6 +176,34 @@ fn connecting_may_be_cancelled_and_is_refused_where_nothing_listens() {
 }
 
 #[test]
+fn appending_from_a_socket_waits_keeps_to_its_limit_and_sees_the_end() {
+    let (listener, mut client) = connected();
+    let (is_waiting, waiting) = std::sync::mpsc::channel();
+    let outcome = shard().begin(async move |native| {
+        let socket = native.accept(&native.listen(listener)).await.unwrap();
+        let mut bytes = Vec::with_capacity(100);
+        bytes.push(b'>');
+        loop {
+            let append = poll_fn(|context| {
+                let appended = socket.poll_append(context, &mut bytes, 4);
+                if appended.is_pending() {
+                    let _ = is_waiting.send(());
+                }
+                appended
+            });
+            match append.await.unwrap() {
+                0 => return bytes,
+                count => assert!(count <= 4),
+            }
+        }
+    });
+    waiting.recv().unwrap();
+    client.write_all(b"0123456789").unwrap();
+    drop(client);
+    assert_eq!(outcome(), b">0123456789");
+}
+
+#[test]
 fn writing_to_a_full_socket_waits_and_to_a_closed_one_fails() {
     let (listener, mut client) = connected();
     let outcome = shard().begin(async move |native| {

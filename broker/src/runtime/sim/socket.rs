@@ -45,6 +45,20 @@ impl Socket for SimSocket {
         self.end.wire.lock().read(self.end.side, context.waker(), into, |most| self.some_of(most))
     }
 
+    fn poll_append(
+        &self,
+        context: &mut Context<'_>,
+        into: &mut Vec<u8>,
+        most: usize,
+    ) -> Poll<io::Result<usize>> {
+        let mut buffer = vec![0; most];
+        let read = self.poll_read(context, &mut buffer);
+        read.map_ok(|count| {
+            into.extend_from_slice(&buffer[..count]);
+            count
+        })
+    }
+
     fn poll_write(
         &self,
         context: &mut Context<'_>,
