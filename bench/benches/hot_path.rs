@@ -1,8 +1,9 @@
-//! What each step of a record's way costs in CPU, in the order of `docs/architecture.md`.
+//! What steps of a record's way cost in CPU. They are numbered as in `docs/architecture.md`.
 //!
 //! Run it with `cargo bench -p chiplog-bench --bench hot_path`.
 
 use std::path::Path;
+use std::sync::LazyLock;
 
 use bytes::{Buf, Bytes};
 use chiplog_core::batch::{
@@ -19,6 +20,9 @@ use chiplog_storage::sim::Sim;
 use chiplog_storage::{LayoutRequest, LogId, LogName, Options, Platform, Rolling, Store};
 use divan::counter::{BytesCount, ItemsCount};
 use divan::{AllocProfiler, Bencher, black_box};
+use rand::distr::Uniform;
+use rand::rngs::StdRng;
+use rand::{Rng, SeedableRng};
 
 #[global_allocator]
 static ALLOCATOR: AllocProfiler = AllocProfiler::system();
@@ -36,15 +40,23 @@ const RULES: Rules = Rules {
 const SHAPES: [(usize, usize); 3] = [(1, 1024), (128, 1024), (128, 100)];
 /// Batches in a frame, each of one record.
 const WIDTHS: [u32; 2] = [1, 100];
+/// Decimal digits, so that a codec has real work.
+static VALUES: LazyLock<Vec<u8>> = LazyLock::new(|| {
+    StdRng::seed_from_u64(1)
+        .sample_iter(Uniform::new_inclusive(b'0', b'9').unwrap())
+        .take(128 << 10)
+        .collect()
+});
 
 fn main() {
+    LazyLock::force(&VALUES);
     divan::main();
 }
 
 fn build((records, value_bytes): (usize, usize), compression: Compression) -> Bytes {
     let mut builder = BatchBuilder::with_capacity(records * (value_bytes + 16) + 64);
-    for _ in 0..records {
-        builder.push(NOW, None, Some(&black_box([7; 1024])[..value_bytes]), &[]);
+    for value in VALUES.chunks(value_bytes).take(records) {
+        builder.push(NOW, None, Some(value), &[]);
     }
     builder.finish(compression, None).into()
 }
@@ -136,7 +148,8 @@ fn open_store(partitions: u32) -> (Sim, Store<Sim>, Vec<LogId>) {
     (sim, store, logs)
 }
 
-/// A hundred groups, each with a record for each of ten partitions. It includes the simulated disk.
+/// A hundred groups, each with a record for each of ten partitions. It includes step 2,
+/// and the simulated disk.
 #[divan::bench(args = [10, 1000], sample_count = 20)]
 fn step_4_append_and_commit(bencher: Bencher, partitions: u32) {
     let (batch, rolling) = (small_batch(), Rolling { max_bytes: 1 << 30, max_age_ms: i64::MAX });

@@ -19,6 +19,7 @@ pub(crate) struct Findings {
     pub(crate) first_failure: Option<String>,
     pub(crate) failed_commit: Option<String>,
     pub(crate) cpu_share: f64,
+    pub(crate) cpu_after_load_s: f64,
 }
 
 impl Findings {
@@ -28,6 +29,7 @@ impl Findings {
         self.first_failure = self.first_failure.take().or(other.first_failure);
         self.failed_commit = self.failed_commit.take().or(other.failed_commit);
         self.cpu_share = self.cpu_share.max(other.cpu_share);
+        self.cpu_after_load_s += other.cpu_after_load_s;
     }
 }
 

@@ -196,17 +196,21 @@ async fn consume(
         (run.timeline.wait().await, Checker::new(run.id, run.workload.producers));
     let group = run.workload.group_of(index);
     let mut receiver = Receiver { run: &run, timeline, thread, group, consumer, checker };
-    tokio::select! {
+    // Reading on to the end finds a duplicate that comes after the last record.
+    let ends = async {
+        run.all_produced.wait().await;
+        let mut ends = Vec::new();
+        for (topic, _) in run.topics.all() {
+            let Ok(offsets) = client.offsets(topic, Position::End).await else { break };
+            ends.extend((0..).zip(offsets).map(|(partition, end)| (topic, partition, end)));
+        }
+        ends
+    };
+    let ends = tokio::select! {
         biased;
         error = receiver.receive_for_ever(), if run.backlog.is_none() => return Err(error),
-        _ = run.all_produced.wait() => {}
-    }
-    // Reading on to the end finds a duplicate that comes after the last record.
-    let mut ends = Vec::new();
-    for (topic, _) in run.topics.all() {
-        let Ok(offsets) = client.offsets(topic, Position::End).await else { break };
-        ends.extend((0..).zip(offsets).map(|(partition, end)| (topic, partition, end)));
-    }
+        ends = ends => ends,
+    };
     let mut stragglers = Stragglers::begin(&run).await;
     loop {
         let is_read = |(topic, partition, end): &(&String, u32, i64)| {

@@ -108,6 +108,9 @@ pub struct Report {
     pub(crate) histograms: Histograms,
     #[serde(skip)]
     pub(crate) was_interrupted: bool,
+    /// A warning of what could not be deleted.
+    #[serde(skip)]
+    pub(crate) left_behind: Option<String>,
 }
 
 impl Report {
@@ -139,11 +142,13 @@ impl fmt::Display for Report {
         if self.commits > 0 {
             writeln!(f, "commits     {}", self.commits)?;
         }
-        if let Some(Drain { mb, drained_s, mb_per_s }) = self.backlog {
+        if let Some(Drain { mb, drained_s, mb_per_s, .. }) = self.backlog {
             writeln!(f, "backlog     {mb:.0} MB read in {drained_s:.2} s, {mb_per_s:.1} MB/s")?;
         }
         write!(f, "\nlag in ms  {:>10} {:>10} {:>10} {:>10}", "p50", "p99", "p99.9", "max")?;
-        for (name, lags) in [("ack", self.ack_us), ("commit", self.commit_lag_us)] {
+        let draining = self.backlog.map(|drain| (" draining", drain.commit_lag_us));
+        let rows = [("ack", self.ack_us), ("commit", self.commit_lag_us)];
+        for (name, lags) in rows.into_iter().chain(draining) {
             write!(f, "\n{name:<10}")?;
             let lags_us = lags.map(|lags| [lags.p50, lags.p99, lags.p999, lags.max]);
             for column in 0..4 {

@@ -1,5 +1,6 @@
 //! One run: make its topics, set its threads off together, watch them, and clear away.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 use std::time::{Duration, SystemTime};
@@ -62,7 +63,10 @@ impl Run {
 
 /// Runs a workload, and calls `show` once a second. The first SIGINT ends it early, with a report.
 pub async fn run(target: Target, workload: Workload, show: impl FnMut(Progress)) -> Result<Report> {
-    run_until(&mut signal(SignalKind::interrupt())?, &target, workload, show).await
+    let mut interrupt = signal(SignalKind::interrupt())?;
+    let mut report = run_until(&mut interrupt, &target, workload, show).await?;
+    report.warnings.extend(report.left_behind.take());
+    Ok(report)
 }
 
 pub(crate) async fn run_until(
@@ -79,12 +83,17 @@ pub(crate) async fn run_until(
         let run = unless(interrupt, prepare(&mut admin, id, workload, &mut made)).await?;
         conduct(Arc::new(run), target, interrupt, show).await
     };
-    let mut report = report.await;
-    let left_behind = unless(interrupt, async { Ok(made.delete(&mut admin).await) }).await;
-    if let Ok(report) = &mut report {
-        report.warnings.extend(left_behind.unwrap_or_else(|_| made.left_behind("interrupted")));
+    let report = report.await;
+    let deleted = unless(interrupt, made.delete(&mut admin)).await;
+    let is_cut_short = matches!(deleted, Err(BenchError::Interrupted));
+    match (report, deleted.err().and_then(|cause| made.left_behind(cause))) {
+        (Ok(report), left_behind) => {
+            let was_interrupted = report.was_interrupted || is_cut_short;
+            Ok(Report { was_interrupted, left_behind, ..report })
+        }
+        (Err(error), None) => Err(error),
+        (Err(error), Some(left)) => Err(BenchError::Unfinished(format!("{error}; {left}"))),
     }
-    report
 }
 
 async fn unless<T>(interrupt: &mut Signal, work: impl Future<Output = Result<T>>) -> Result<T> {
@@ -102,27 +111,24 @@ struct Made {
 }
 
 impl Made {
-    /// Returns a warning if it could not.
-    async fn delete(&mut self, admin: &mut Admin) -> Option<String> {
-        let all = async {
-            while let Some(group) = self.groups.last() {
-                admin.delete_group(group).await?;
-                self.groups.pop();
-            }
-            while let Some(topic) = self.topics.last() {
-                admin.delete_topic(topic).await?;
-                self.topics.pop();
-            }
-            Ok::<_, BenchError>(())
-        };
-        all.await.err().and_then(|error| self.left_behind(error))
+    /// Topics first, since they take the space.
+    async fn delete(&mut self, admin: &mut Admin) -> Result<()> {
+        while let Some(topic) = self.topics.last() {
+            admin.delete_topic(topic).await?;
+            self.topics.pop();
+        }
+        while let Some(group) = self.groups.last() {
+            admin.delete_group(group).await?;
+            self.groups.pop();
+        }
+        Ok(())
     }
 
-    fn left_behind(&self, cause: impl std::fmt::Display) -> Option<String> {
+    fn left_behind(&self, cause: BenchError) -> Option<String> {
         let (first, topics, groups) =
             (self.topics.first().or(self.groups.first())?, self.topics.len(), self.groups.len());
         Some(format!(
-            "{topics} topic(s) and {groups} group(s) like {first} are left behind: {cause}"
+            "{topics} topic(s) and {groups} group(s) like {first} may be left behind: {cause}"
         ))
     }
 }
@@ -130,10 +136,11 @@ impl Made {
 async fn prepare(admin: &mut Admin, id: u64, workload: Workload, made: &mut Made) -> Result<Run> {
     let (mut topics, mut max_batch_bytes) = (Topics::default(), usize::MAX);
     for name in workload.topic_names(id) {
+        // First, since a creation that fails or is interrupted may still take effect.
+        made.topics.extend(workload.topic.is_none().then(|| name.clone()));
         let found = admin.prepare_topic(&name, &workload.topic_spec()).await?;
         topics.push(&name, found.partitions);
         max_batch_bytes = max_batch_bytes.min(found.max_batch_bytes);
-        made.topics.extend(workload.topic.is_none().then_some(name));
         workload.check_size(topics.partitions().into())?;
         // Now, since each producer is about to allocate a record of this size.
         if workload.record_bytes > max_batch_bytes {
@@ -161,16 +168,14 @@ async fn conduct(
     let (backlog, mut crew) = unless(interrupt, set_up).await?;
     crew.begin();
     let timeline = run.timeline.wait().await;
-    let drain = async {
-        let Some(backlog) = backlog else { return Ok(None) };
-        backlog.drain(timeline).await.map(Some)
-    };
-    let mut work = std::pin::pin!(async { tokio::try_join!(crew.finish(), drain) });
+    let mut is_draining = backlog.is_some();
+    let mut drain = pin!(async { backlog.expect("it is draining").drain(timeline).await });
+    let mut load = pin!(crew.finish());
     let mut tick = tokio::time::interval(Duration::from_secs(1));
     tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Skip);
     tick.reset();
-    let mut was_interrupted = false;
-    let (findings, drained) = loop {
+    let (mut findings, mut drained, mut was_interrupted) = (None, None, false);
+    while findings.is_none() || is_draining {
         tokio::select! {
             _ = tick.tick() => show(watch.collect()?),
             _ = interrupt.recv() => {
@@ -178,13 +183,21 @@ async fn conduct(
                     return Err(BenchError::Interrupted);
                 }
                 timeline.end_now();
+                is_draining = false;
             }
-            outcome = &mut work => break outcome?,
+            outcome = &mut load, if findings.is_none() => findings = Some(outcome?),
+            outcome = &mut drain, if is_draining => {
+                (drained, is_draining) = (Some((outcome?, watch.commit_lags_so_far()?)), false);
+            }
         }
-    };
+    }
     watch.collect()?;
-    let mut report = Report { was_interrupted, ..watch.report(findings) };
-    drained.into_iter().for_each(|drained| drained.add_to(&mut report));
+    let mut report = Report { was_interrupted, ..watch.report(findings.expect("it has ended")) };
+    match drained {
+        Some((drained, lags)) => drained.add_to(&mut report, lags),
+        None if run.workload.backlog_bytes.is_none() => {}
+        None => report.warnings.push("the backlog was not read to its end, nor checked".to_owned()),
+    }
     Ok(report)
 }
 

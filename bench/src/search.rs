@@ -8,6 +8,7 @@ use serde::Serialize;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::run::run_until;
+use crate::watch::BUSY_THREAD;
 use crate::{BenchError, Rate, Report, Target, Workload};
 
 const FIRST_RATE: u64 = 1000;
@@ -93,21 +94,26 @@ pub async fn find_rate(
     p99: Duration,
     mut show: impl FnMut(Trial),
 ) -> Result<Found, BenchError> {
-    if p99.is_zero() || workload.consumers == 0 || workload.start_at.is_some() {
-        let message =
-            "--rate find needs a consumer and a --p99 above zero, and takes no --start-at";
+    let is_one_run = workload.start_at.is_some() || workload.histogram.is_some();
+    if p99.is_zero() || workload.consumers == 0 || is_one_run {
+        let message = "--rate find needs a consumer and a --p99 above zero, and takes neither \
+                       --start-at nor --histogram";
         return Err(BenchError::InvalidWorkload(message.to_owned()));
     }
     let mut interrupt = signal(SignalKind::interrupt())?;
     let (mut search, mut trials, mut kept) = (Search::default(), Vec::new(), None);
+    let (mut warnings, mut is_own_limit) = (Vec::new(), false);
     while let Some(rate) = search.next_rate() {
         let per_second = Rate::PerSecond(NonZeroU64::new(rate).expect("there is a least rate"));
         let workload = Workload { rate: per_second, ..workload.clone() };
-        let report = match run_until(&mut interrupt, &target, workload, drop).await {
-            Ok(report) if report.was_interrupted && report.fault().is_none() => break,
+        let mut report = match run_until(&mut interrupt, &target, workload, drop).await {
             Err(BenchError::Interrupted) => break,
             report => report?,
         };
+        warnings.extend(report.left_behind.take());
+        if report.was_interrupted && report.fault().is_none() {
+            break;
+        }
         let (p99_us, has_fault) = (report.commit_lag_us.map(|it| it.p99), report.fault().is_some());
         let is_quick = p99_us.is_some_and(|us| u128::from(us) <= p99.as_micros());
         let holds = is_quick && report.holds(rate) && report.unsent == 0 && !has_fault;
@@ -115,6 +121,9 @@ pub async fn find_rate(
         show(trial);
         trials.push(trial);
         search.note(rate, holds);
+        if search.lowest_missed == Some(rate) {
+            is_own_limit = report.generator_cpu > BUSY_THREAD;
+        }
         if holds || has_fault || search.highest_held.is_none() {
             kept = Some(report);
         }
@@ -122,7 +131,15 @@ pub async fn find_rate(
             break;
         }
     }
-    let mut report = kept.ok_or(BenchError::Interrupted)?;
+    let Some(mut report) = kept else {
+        return Err(warnings.pop().map_or(BenchError::Interrupted, BenchError::Unfinished));
+    };
+    report.warnings.extend(warnings);
+    if is_own_limit {
+        let warning = "the generator was the bottleneck at the next higher rate: try more \
+                       --threads and --producers";
+        report.warnings.push(warning.to_owned());
+    }
     if search.next_rate().is_some() {
         report.warnings.push("the search was cut short, so a higher rate may hold".to_owned());
     }

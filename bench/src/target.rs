@@ -90,18 +90,23 @@ impl Admin {
     /// It need not exist.
     pub(crate) async fn delete_group(&mut self, name: &str) -> Result<(), BenchError> {
         match self {
-            Self::Native(client) => match client.delete_group(name).await {
-                Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
-                _ => Ok(()),
-            },
+            Self::Native(client) => unless_missing(client.delete_group(name).await),
             Self::Kafka(admin) => Ok(admin.delete_group(name).await?),
         }
     }
 
+    /// It need not exist.
     pub(crate) async fn delete_topic(&mut self, name: &str) -> Result<(), BenchError> {
         match self {
-            Self::Native(client) => Ok(client.delete_topic(name).await?),
+            Self::Native(client) => unless_missing(client.delete_topic(name).await),
             Self::Kafka(admin) => Ok(admin.delete_topic(name).await?),
         }
+    }
+}
+
+fn unless_missing(deleted: Result<(), chiplog_client::Error>) -> Result<(), BenchError> {
+    match deleted {
+        Err(error) if error.kind() != ErrorKind::NotFound => Err(error.into()),
+        _ => Ok(()),
     }
 }

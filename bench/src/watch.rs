@@ -12,7 +12,7 @@ use crate::run::Run;
 use crate::{BenchError, Lags, Progress, Rate, Report, Workload};
 
 /// Above this share of a core, a thread has had no time to spare.
-const BUSY_THREAD: f64 = 0.9;
+pub(crate) const BUSY_THREAD: f64 = 0.9;
 /// A longer run gets longer intervals.
 const MAX_INTERVALS: u64 = 600;
 
@@ -61,6 +61,10 @@ impl<'a> Watch<'a> {
         (self.at, self.counts) = (now, counts);
         self.close_interval_if_due();
         Ok(progress)
+    }
+
+    pub(crate) fn commit_lags_so_far(&mut self) -> Result<Option<Lags>, BenchError> {
+        self.collect().map(|_| Lags::of(&self.lags.commit))
     }
 
     fn close_interval_if_due(&mut self) {

@@ -40,9 +40,9 @@ pub(crate) async fn gather(run: &Run, mut tasks: Tasks) -> Result<Findings, Benc
     let timeline = run.timeline.wait().await;
     let cpu_before_s = thread_cpu_s();
     // Taken at the end of the load, since the idle wait for stragglers would water it down.
-    let cpu_share = async {
+    let load_cpu = async {
         timeline.outlast(Duration::ZERO).await;
-        Ok((thread_cpu_s() - cpu_before_s) / (timeline.now_ns() as f64 / 1e9))
+        Ok((thread_cpu_s(), timeline.now_ns() as f64 / 1e9))
     };
     let findings = async {
         let mut findings = Findings::default();
@@ -51,8 +51,9 @@ pub(crate) async fn gather(run: &Run, mut tasks: Tasks) -> Result<Findings, Benc
         }
         Ok::<_, BenchError>(findings)
     };
-    let (findings, cpu_share) = tokio::try_join!(findings, cpu_share)?;
-    Ok(Findings { cpu_share, ..findings })
+    let (findings, (cpu_at_end_s, load_s)) = tokio::try_join!(findings, load_cpu)?;
+    let cpu_share = (cpu_at_end_s - cpu_before_s) / load_s;
+    Ok(Findings { cpu_share, cpu_after_load_s: thread_cpu_s() - cpu_at_end_s, ..findings })
 }
 
 fn thread_cpu_s() -> f64 {

@@ -20,7 +20,7 @@ pub(crate) struct Args {
     kafka: Option<PathBuf>,
     /// A cluster that already runs, in place of those that would be started. PROTOCOL is native or
     /// kafka. Give it once for each; ratios are against the last
-    #[arg(long, value_name = "NAME=PROTOCOL://LIST", conflicts_with = "kafka")]
+    #[arg(long, value_name = "NAME=PROTOCOL://LIST", conflicts_with_all = ["kafka", "kafka_warmup"])]
     target: Vec<RunningCluster>,
     /// One turn of 10 s for each row
     #[arg(long)]

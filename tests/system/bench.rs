@@ -97,6 +97,7 @@ fn a_workload_that_cannot_run_is_refused() {
         ("--rate find", "go together"),
         ("--p99 5ms", "go together"),
         ("--rate find --p99 5ms --consumers 0", "needs a consumer"),
+        ("--rate find --p99 5ms --histogram lags", "nor --histogram"),
         ("--topics 10000 --partitions 1000", "at most 1000000"),
         ("--groups 2 --consumers 0", "--consumers is 0"),
         ("--backlog much", "such as 500MB"),
@@ -196,6 +197,21 @@ fn a_backlog_is_read_whole_beside_the_load() {
         assert_all_arrived(&report);
         assert_eq!((&report["sent"], &report["backlog"]["mb"]), (&json!(200), &json!(3.0)));
     }
+}
+
+#[test]
+fn an_interrupt_ends_a_run_whose_backlog_is_unread_with_a_report() {
+    let broker = Broker::started(1);
+    let words = "bench --backlog 1MB --rate 100 --warmup 1h --json";
+    let mut bench = spawn(&broker.bootstrap(), words);
+    let mut progress = BufReader::new(bench.stderr.take().unwrap()).lines().map(Result::unwrap);
+    assert!(progress.any(|line| line.contains("warming up")));
+    kill_process(Pid::from_child(&bench), Signal::INT).unwrap();
+    let report: Value = serde_json::from_slice(&bench.wait_with_output().unwrap().stdout).unwrap();
+    assert_all_arrived(&report);
+    assert!(report["backlog"].is_null(), "{report}");
+    assert!(progress.any(|line| line.contains("the backlog was not read")));
+    assert_eq!(json_of(&broker, "topic list"), json!([]));
 }
 
 #[test]

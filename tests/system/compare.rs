@@ -67,12 +67,19 @@ fn clusters_that_already_run_are_compared_and_plotted_and_keep_no_topic() {
     let (broker, dir) = (Broker::started(1), temp_dir());
     let (native, kafka) = (broker.bootstrap(), broker.kafka.address());
     let words = format!("W1 --target new=native://{native} --target kafka=kafka://{kafka}");
+    std::fs::create_dir(dir.path().join("plots")).unwrap();
+    std::fs::write(dir.path().join("plots/W3-time.svg"), "of an earlier run").unwrap();
     let table = succeeded(compare(dir.path(), &words).arg("--duration=200ms").output().unwrap());
     let table = String::from_utf8(table).unwrap();
     assert!(table.contains("| new | kafka | Ratio: new |") && !table.contains("finish"), "{table}");
     let plots = ["W1-10k-percentiles", "W1-10k-time", "W1-2k-percentiles", "W1-2k-time", "load"];
     assert_eq!(names_in(&dir.path().join("plots")), plots.map(|name| format!("{name}.svg")));
     assert_eq!(json_of(&broker, "topic list"), json!([]));
+
+    // The same again, which a finished run must not answer from its saved turns.
+    let mut again = compare(dir.path(), &words);
+    let again = again.arg("--duration=200ms").output().unwrap();
+    assert!(String::from_utf8(again.stderr).unwrap().contains("[4/4]"));
 
     let child = compare(dir.path(), &words).stderr(Stdio::piped()).spawn().unwrap();
     wait_until("a turn has its topic", || json_of(&broker, "topic list") != json!([]));

@@ -14,6 +14,7 @@ use super::turn::{Timing, Turn};
 use super::{Options, Result, failure};
 
 const FILE_NAME: &str = "turns.jsonl";
+const TARGETS_FILE_NAME: &str = "target-turns.jsonl";
 const DATA_NAME: &str = "brokers.tmp";
 /// Thousands of turns.
 const MAX_FILE_BYTES: u64 = 64 << 20;
@@ -27,6 +28,7 @@ struct Entry {
 
 /// Dropping it deletes the brokers' data.
 pub(super) struct Ledger {
+    _lock: File,
     file: File,
     data_dir: PathBuf,
     entries: Vec<Entry>,
@@ -43,10 +45,12 @@ impl Ledger {
         let version = kafka.map(|kafka| &kafka.version);
         let kafka_setup =
             format!("{chiplog_setup}, Kafka {version:?} in {jars:?} warmed for {warmup:?}");
-        let (file, entries, data_dir) = claim(&options.dir, options.is_fresh).map_err(|error| {
-            failure(format_args!("cannot use {}: {error}", options.dir.display()))
-        })?;
-        Ok(Self { file, data_dir, entries, chiplog_setup, kafka_setup })
+        let name = if options.targets.is_empty() { FILE_NAME } else { TARGETS_FILE_NAME };
+        let ([_lock, file], entries, data_dir) = claim(&options.dir, name, options.is_fresh)
+            .map_err(|error| {
+                failure(format_args!("cannot use {}: {error}", options.dir.display()))
+            })?;
+        Ok(Self { _lock, file, data_dir, entries, chiplog_setup, kafka_setup })
     }
 
     pub(super) fn data_dir(&self) -> &Path {
@@ -67,6 +71,10 @@ impl Ledger {
         turns.find(|it| it.turn == turn && it.is_of(row, column))
     }
 
+    pub(super) fn clear(&self) -> Result<()> {
+        Ok(self.file.set_len(0)?)
+    }
+
     pub(super) fn save(&mut self, result: Turn, column: Column) -> Result<()> {
         let entry = Entry { setup: self.setup_of(column), result };
         let line = serde_json::to_string(&entry).map_err(failure)? + "\n";
@@ -76,16 +84,16 @@ impl Ledger {
     }
 }
 
-fn claim(dir: &Path, is_fresh: bool) -> io::Result<(File, Vec<Entry>, PathBuf)> {
+fn claim(dir: &Path, name: &str, is_fresh: bool) -> io::Result<([File; 2], Vec<Entry>, PathBuf)> {
     fs::create_dir_all(dir)?;
-    let mut file =
-        File::options().create(true).read(true).append(true).open(dir.join(FILE_NAME))?;
-    file.try_lock().map_err(|_| io::Error::other("another comparison is running there"))?;
+    let lock = File::open(dir)?;
+    lock.try_lock().map_err(|_| io::Error::other("another comparison is running there"))?;
+    let mut file = File::options().create(true).read(true).append(true).open(dir.join(name))?;
     if is_fresh {
         file.set_len(0)?;
     }
     if file.metadata()?.len() > MAX_FILE_BYTES {
-        return Err(io::Error::other(format!("{FILE_NAME} has over 64 MiB; use --fresh")));
+        return Err(io::Error::other(format!("{name} has over 64 MiB; use --fresh")));
     }
     let mut saved = Vec::new();
     file.read_to_end(&mut saved)?;
@@ -100,7 +108,7 @@ fn claim(dir: &Path, is_fresh: bool) -> io::Result<(File, Vec<Entry>, PathBuf)> 
         fs::remove_dir_all(&data_dir)?;
     }
     fs::create_dir(&data_dir)?;
-    Ok((file, entries, data_dir))
+    Ok(([lock, file], entries, data_dir))
 }
 
 impl Drop for Ledger {

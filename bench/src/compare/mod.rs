@@ -129,6 +129,9 @@ async fn compare(
         let keeps_kafka = next_of_kafka.is_some_and(|(next, ..)| next.shares_kafka_with(row));
         let turn = stage.take_turn(row, *turn, *column, keeps_kafka).await?;
         note(format!("[{}/{}] {}", place + 1, left.len(), table::summary(&turn, *column)));
+        if !starts_brokers && place + 1 < left.len() {
+            running::outwait_deletion(row).await;
+        }
     }
     let saved =
         schedule.iter().filter_map(|(row, turn, column)| stage.ledger.find(row, *turn, *column));
@@ -140,6 +143,10 @@ async fn compare(
     let dir = options.dir.display();
     write_out(&options.dir, &results, &markdown)
         .map_err(|error| failure(format_args!("cannot write the results into {dir}: {error}")))?;
+    if !starts_brokers {
+        // Nothing tells us when such a cluster has changed, so only an unfinished run resumes.
+        stage.ledger.clear()?;
+    }
     note(format!("results.md, results.json and plots/ are in {dir}"));
     Ok(Comparison { markdown, turns: all })
 }
@@ -148,6 +155,12 @@ fn write_out(dir: &Path, results: &Results, markdown: &str) -> io::Result<()> {
     fs::write(dir.join("results.md"), format!("{markdown}\n"))?;
     fs::write(dir.join("results.json"), serde_json::to_vec(results.turns)?)?;
     fs::create_dir_all(dir.join("plots"))?;
+    for old in fs::read_dir(dir.join("plots"))? {
+        let old = old?;
+        if old.file_name().to_str().is_some_and(plots::is_name_of_one) {
+            fs::remove_file(old.path())?;
+        }
+    }
     plots::draw(results)
         .iter()
         .try_for_each(|(name, svg)| fs::write(dir.join("plots").join(name), svg))

@@ -57,6 +57,12 @@ pub(super) fn draw(results: &Results) -> Vec<(String, String)> {
     charts.into_iter().map(|(name, chart)| (name + ".svg", chart.to_svg())).collect()
 }
 
+pub(super) fn is_name_of_one(file_name: &str) -> bool {
+    let stem = file_name.strip_suffix(".svg").unwrap_or_default();
+    SWEEPS.iter().any(|sweep| sweep.name == stem)
+        || ["-percentiles", "-time"].iter().any(|kind| stem.ends_with(kind))
+}
+
 fn points(lines: &[Line]) -> impl Iterator<Item = (f64, f64)> {
     lines.iter().flat_map(|line| line.points.iter().copied())
 }
@@ -100,8 +106,10 @@ fn over_time<'a>(row: &'a Row, results: &Results<'a>) -> Chart<'a> {
     for (key, series) in each_series(row, results) {
         let mut from_s = 0.0;
         for report in series.turns.iter().flat_map(|turn| &turn.report) {
-            let measured =
-                report.over_time.iter().filter(|it| it.until_s < report.measured_s + 0.5);
+            // Lags after the end stay, as they are the worst of a broker that fell behind.
+            let counts =
+                |it: &&Interval| row.load.rate.is_some() || it.until_s < report.measured_s + 0.5;
+            let measured = report.over_time.iter().filter(counts);
             let at = |it: &Interval| from_s + it.until_s.min(report.measured_s);
             let points = measured.filter_map(|it| Some((at(it), value(it)?))).collect();
             lines.push(Line { key, is_dashed: false, points });

@@ -15,6 +15,8 @@ use crate::{BenchError, Target};
 const MAX_TARGETS: usize = 8;
 const MAX_NAME_BYTES: usize = 32;
 const DELETION_TIME: Duration = Duration::from_secs(30);
+/// Kafka answers a deletion at once, and then takes nearly this long for each partition.
+const REMOVAL_TIME: Duration = Duration::from_millis(10);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct RunningCluster {
@@ -83,6 +85,10 @@ impl Scratch {
         let error = outcome.unwrap_or_else(|late| Err(failure(late))).err()?;
         Some(format!("warning: the topic {topic} may be left behind: {error}"))
     }
+}
+
+pub(super) async fn outwait_deletion(row: &Row) {
+    tokio::time::sleep(REMOVAL_TIME * row.load.partitions).await;
 }
 
 pub(super) async fn play(

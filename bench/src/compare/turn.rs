@@ -54,7 +54,8 @@ impl Turn {
         if let Some(rate) = row.load.rate {
             self.fell_behind =
                 report.unsent > 0 || report.records_per_s < f64::from(rate) * KEPT_UP;
-            if let Some(Lags { p50, p99, p999, max }) = report.commit_lag_us {
+            let lags = report.backlog.map_or(report.commit_lag_us, |drain| drain.commit_lag_us);
+            if let Some(Lags { p50, p99, p999, max }) = lags {
                 let named = [("p50_ms", p50), ("p99_ms", p99), ("p999_ms", p999), ("max_ms", max)];
                 named.into_iter().for_each(|(name, lag_us)| self.set(name, lag_us as f64 / 1e3));
             }
