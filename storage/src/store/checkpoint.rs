@@ -23,9 +23,29 @@ const MAX_SLICE_LOGS: usize = 256;
 const MAX_AGE: Duration = Duration::from_secs(30);
 /// Checkpoints begin when the journal or the memory for unwritten bytes is this full...
 const START_AT: f64 = 0.55;
-/// ...and use one call at a time, with small writes, until it is this full.
+/// ...and use small writes until it is this full.
 const HURRY_AT: f64 = 0.7;
-const HURRIED_CALLS: usize = 16;
+/// A commit queues behind a checkpoint's calls, so there are no more in flight than it takes to
+/// keep up: one at first, and twice as many for each step by which the fullness rises.
+const DOUBLING_STEP: f64 = 0.05;
+const MAX_CALLS: usize = 16;
+/// About what one log's checkpoint takes, at one call at a time.
+const TIME_FOR_A_LOG: Duration = Duration::from_millis(1);
+/// Below this fullness, too little has come to tell how fast it rises.
+const FORESEE_FROM: f64 = 0.1;
+
+/// The journal is freed only as far as its oldest unsaved change. When thousands of logs begin to
+/// change together, all of them must be saved before anything is freed, so that has to begin early.
+fn is_running_late(waiting_logs: usize, fullness: f64, filling_for: Duration) -> bool {
+    fullness >= FORESEE_FROM
+        && TIME_FOR_A_LOG * waiting_logs as u32
+            >= filling_for.mul_f64((HURRY_AT - fullness).max(0.0) / fullness)
+}
+
+fn calls_at(fullness: f64) -> usize {
+    let steps = ((fullness - START_AT) / DOUBLING_STEP) as u32;
+    1 << steps.min(MAX_CALLS.ilog2())
+}
 
 impl<P: Platform> Store<P> {
     fn fullness(&self, state: &State) -> f64 {
@@ -34,19 +54,25 @@ impl<P: Platform> Store<P> {
     }
 
     pub(super) fn is_checkpoint_due(&self, state: &State) -> bool {
-        let too_old = |oldest: &Changed| self.platform.now() - oldest.since >= MAX_AGE;
-        let memory_share = state.flushable_bytes as f64 / self.options.unwritten_bytes as f64;
+        let is_due = |oldest: &Changed| {
+            let (fullness, age) = (self.fullness(state), self.platform.now() - oldest.since);
+            fullness >= START_AT
+                || age >= MAX_AGE
+                || is_running_late(state.to_checkpoint.len(), fullness, age)
+        };
         self.journal.used_bytes() as f64 >= START_AT * self.usable_journal_bytes() as f64
             || state.space.setback.is_some()
-            || state
-                .to_checkpoint
-                .front()
-                .is_some_and(|log| memory_share >= START_AT || too_old(log))
+            || state.to_checkpoint.front().is_some_and(is_due)
     }
 
     pub(super) fn is_hurried(&self) -> bool {
         let state = self.state.borrow();
         state.check_open().is_err() || self.fullness(&state) >= HURRY_AT
+    }
+
+    fn calls_in_flight(&self) -> usize {
+        let state = self.state.borrow();
+        if state.check_open().is_err() { MAX_CALLS } else { calls_at(self.fullness(&state)) }
     }
 
     pub(super) async fn keep_checkpointing(&self, mut manifest: Manifest<P>) -> Result<()> {
@@ -184,7 +210,7 @@ impl<P: Platform> Store<P> {
     ) -> Result<Vec<T>> {
         let mut done = Vec::with_capacity(ids.len());
         while done.len() < ids.len() {
-            let calls = if self.is_hurried() { HURRIED_CALLS } else { 1 };
+            let calls = self.calls_in_flight();
             let next = stream::iter(ids[done.len()..].iter().take(4 * calls));
             let results: Vec<_> = next.map(|id| work(*id)).buffer_unordered(calls).collect().await;
             for result in results {
@@ -193,5 +219,25 @@ impl<P: Platform> Store<P> {
             self.platform.yield_if_needed().await;
         }
         Ok(done)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn calls_in_flight_double_as_the_journal_fills() {
+        let calls = [0.0, 0.56, 0.61, 0.66, 0.71, 0.76, 1.0, 9.0].map(calls_at);
+        assert_eq!(calls, [1, 1, 2, 4, 8, 16, 16, 16]);
+    }
+
+    #[test]
+    fn checkpoints_begin_early_only_if_the_waiting_logs_could_not_be_saved_in_time() {
+        let seconds = Duration::from_secs;
+        assert!(is_running_late(10_000, 0.2, seconds(3)));
+        assert!(!is_running_late(1_000, 0.2, seconds(3)), "few logs");
+        assert!(!is_running_late(10_000, 0.2, seconds(20)), "a slow load");
+        assert!(!is_running_late(10_000, 0.0, seconds(0)), "a burst into an empty journal");
     }
 }
