@@ -225,6 +225,9 @@ fn the_scrub_is_paced_and_reads_nothing_of_logs_that_have_no_file() {
     let (bytes, began) = ((batches.len() * batches[0].len()) as u64, log.sim.now());
     let read = log.sim.run(log.store.scrub(10_000)).unwrap();
     assert!(read + 4096 >= bytes && (log.sim.now() - began).as_secs() >= read / 10_000);
+    let began = log.sim.now();
+    log.sim.run(log.store.scrub(4 << 20)).unwrap();
+    assert!((log.sim.now() - began).as_millis() >= 60, "even a small segment takes its time");
 
     let log = Fixture::new(1);
     log.append(3, 100);

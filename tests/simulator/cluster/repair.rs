@@ -264,7 +264,7 @@ fn s3_a_leader_that_cannot_read_what_only_it_had_gives_way_and_writes_go_on() {
 
 #[test]
 fn s3_the_scrub_gets_round_on_a_broker_that_never_runs_for_a_whole_round() {
-    let slow = [("log.scrub.interval.ms", "100"), ("log.scrub.bytes.per.second", "10000")];
+    let slow = [("log.scrub.interval.ms", "100"), ("log.scrub.bytes.per.second", "80000")];
     for seed in seeds(3) {
         on_cluster(seed, &[1], &slow, async |cluster| {
             // A round takes half a minute, and each run reaches one of these.

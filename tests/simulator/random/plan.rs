@@ -105,6 +105,7 @@ fn settings(rng: &mut StdRng) -> Vec<(&'static str, &'static str)> {
         ("log.roll.ms", one_of(rng, &["300", "3000", "604800000"])),
         ("unsafe.ack.before.sync", "true"),
         ("log.scrub.interval.ms", one_of(rng, &["2000", "20000"])),
+        ("log.scrub.bytes.per.second", "67108864"),
         ("log.retention.check.interval.ms", "1000"),
         ("log.cleaner.backoff.ms", "500"),
         ("offsets.topic.num.partitions", "1"),

@@ -14,8 +14,8 @@ use crate::log::LogId;
 use crate::store::scan::Place;
 use crate::{Error, Platform, Result, Store};
 
-/// What opening a segment counts for, so that many small ones are paced too.
-const SEGMENT_COST_BYTES: u64 = 16 << 10;
+/// Opening a segment takes about the CPU time of reading this much, so small ones are paced too.
+const SEGMENT_COST_BYTES: u64 = 256 << 10;
 
 /// Offsets that were one segment when the round began.
 struct Stretch {
