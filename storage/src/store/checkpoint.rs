@@ -65,14 +65,14 @@ impl<P: Platform> Store<P> {
             || state.to_checkpoint.front().is_some_and(is_due)
     }
 
-    pub(super) fn is_hurried(&self) -> bool {
+    /// A store that is closing goes flat out, as a full one does.
+    fn urgency(&self) -> f64 {
         let state = self.state.borrow();
-        state.check_open().is_err() || self.fullness(&state) >= HURRY_AT
+        if state.check_open().is_ok() { self.fullness(&state) } else { 1.0 }
     }
 
-    fn calls_in_flight(&self) -> usize {
-        let state = self.state.borrow();
-        if state.check_open().is_err() { MAX_CALLS } else { calls_at(self.fullness(&state)) }
+    pub(super) fn is_hurried(&self) -> bool {
+        self.urgency() >= HURRY_AT
     }
 
     pub(super) async fn keep_checkpointing(&self, mut manifest: Manifest<P>) -> Result<()> {
@@ -210,7 +210,7 @@ impl<P: Platform> Store<P> {
     ) -> Result<Vec<T>> {
         let mut done = Vec::with_capacity(ids.len());
         while done.len() < ids.len() {
-            let calls = self.calls_in_flight();
+            let calls = calls_at(self.urgency());
             let next = stream::iter(ids[done.len()..].iter().take(4 * calls));
             let results: Vec<_> = next.map(|id| work(*id)).buffer_unordered(calls).collect().await;
             for result in results {
