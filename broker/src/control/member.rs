@@ -20,7 +20,7 @@ use super::peer::{
     FollowerHandler, Greeting, Leadership, Network, Peers, Reply, Request, Resolver, Status,
     answer_raft,
 };
-use super::raft::{self, MemberId, Metrics, Raft};
+use super::raft::{self, MemberId, Metrics, Raft, has_company};
 use super::store::Store;
 use crate::error::Error;
 
@@ -99,6 +99,15 @@ impl Member {
             if metrics.changed().await.is_err() {
                 std::future::pending().await
             }
+        }
+    }
+
+    /// Raft's tick would otherwise be most of what an idle broker does.
+    pub(super) async fn rest_while_alone(self: Arc<Self>) {
+        let leads_alone = |it: &Metrics| it.state == ServerState::Leader && !has_company(it);
+        for needs_ticks in [false, true].into_iter().cycle() {
+            self.until_metrics(|metrics| leads_alone(metrics) != needs_ticks).await;
+            self.raft.runtime_config().tick(needs_ticks);
         }
     }
 

@@ -17,7 +17,7 @@ use super::commit::refusal;
 use super::member::Member;
 use super::office::Office;
 use super::peer::{Joining, Presence, control_address};
-use super::raft::{MemberId, Metrics};
+use super::raft::{MemberId, Metrics, has_company};
 
 /// Every broker, and as many that are being replaced.
 const MAX_MEMBERS: usize = 2 * MAX_BROKERS;
@@ -59,6 +59,7 @@ impl Office {
     /// Makes one change at a time. One that fails is tried again.
     pub(super) async fn keep_membership(&self, member: &Member) {
         loop {
+            member.until_metrics(has_company).await;
             sleep(TICK).await;
             let view = member.view();
             let next = |metrics: &Metrics| {

@@ -242,6 +242,7 @@ fn spawn_tasks(
         tasks.spawn(peer::accept_for_ever(member.clone(), listener));
     }
     tasks.spawn(member.clone().follow_raft());
+    tasks.spawn(member.clone().rest_while_alone());
     tasks.spawn(office::hold_office_when_leading(member.clone()));
     tasks.spawn(forward::forward_calls(member.clone(), calls));
     tasks.spawn(forward::search_while_lost(member.clone()));

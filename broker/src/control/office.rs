@@ -21,6 +21,7 @@ use super::commit::{DISK_PATIENCE, commit, commit_blank, step_aside};
 use super::member::Member;
 use super::peer::{Leadership, Presence};
 use super::raft::MemberId;
+use super::raft::has_company;
 use crate::host;
 
 /// Further callers wait their turn.
@@ -90,9 +91,11 @@ pub(super) async fn hold_office_when_leading(member: Arc<Member>) {
 }
 
 async fn until_lost(member: &Member, term: Leadership) {
-    while member.leadership() == Some(term) {
+    let is_lost = || member.leadership() != Some(term);
+    while !is_lost() {
+        member.until_metrics(|metrics| is_lost() || has_company(metrics)).await;
         // Silence changes no metric.
-        let _ = timeout(TICK, member.until_metrics(|_| member.leadership() != Some(term))).await;
+        let _ = timeout(TICK, member.until_metrics(|_| is_lost())).await;
     }
 }
 

@@ -15,6 +15,11 @@ openraft::declare_raft_types!(pub(super) Types: D = Change, R = (), NodeId = Mem
 pub(super) type Raft = openraft::Raft<Types, StateMachine>;
 pub(super) type Metrics = openraft::RaftMetrics<Types>;
 
+/// A node without it has nobody to hear from, so it runs no timers to notice silence.
+pub(super) fn has_company(metrics: &Metrics) -> bool {
+    metrics.membership_config.nodes().nth(1).is_some()
+}
+
 /// A node, with the directory that holds its log. To Raft a wiped node is thus a stranger, and can
 /// never vote in place of the one that it was.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]

@@ -1,4 +1,4 @@
-//! Gives free memory back to the kernel when the process outgrows `memory.bytes`.
+//! Gives free memory back to the kernel when the process outgrows `memory.bytes`, or falls idle.
 //!
 //! The allocator keeps what was freed, which is what makes it fast. But memory that held a crowd of
 //! small frames is of no use to a huge one, and both would stay resident.
@@ -8,6 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::thread;
 use std::time::Duration;
 
+use rustix::time::{ClockId, clock_gettime};
+
 use crate::error::Error;
 
 /// Memory is looked at again before it could have filled at this rate.
@@ -15,26 +17,49 @@ const FILL_BYTES_PER_MILLISECOND: usize = 2 << 20;
 const LOOK_EVERY_MILLISECONDS: (usize, usize) = (10, 500);
 /// So that a broker that truly needs more does not give back and fault in for ever.
 const MIN_GROWTH_BYTES: usize = 8 << 20;
+/// Giving back stalls whoever allocates, so it waits for so long with under a twentieth of a core.
+const IDLE_TIME: Duration = Duration::from_secs(5);
+const IDLE_CPU_TIME: Duration = Duration::from_millis(250);
 
 /// Runs for as long as the process. It does nothing where `/proc` is not mounted.
 pub(crate) fn keep_heap_within(limit_bytes: usize) -> Result<(), Error> {
     let watch = move || -> Option<()> {
         let (statistics, mut floor_bytes) = (File::open("/proc/self/statm").ok()?, usize::MAX);
+        let mut idleness = Idleness::default();
         loop {
             let mut resident = resident_bytes(&statistics)?;
             floor_bytes = floor_bytes.min(resident);
-            if resident > limit_bytes.max(floor_bytes + MIN_GROWTH_BYTES) {
+            let has_grown = resident > floor_bytes + MIN_GROWTH_BYTES;
+            if has_grown && (resident > limit_bytes || idleness.time >= IDLE_TIME) {
                 release_free_memory();
                 resident = resident_bytes(&statistics)?;
                 floor_bytes = resident;
             }
             let (least, most) = LOOK_EVERY_MILLISECONDS;
             let until_full = limit_bytes.saturating_sub(resident) / FILL_BYTES_PER_MILLISECOND;
-            thread::sleep(Duration::from_millis(until_full.clamp(least, most) as u64));
+            let pause = Duration::from_millis(until_full.clamp(least, most) as u64);
+            thread::sleep(pause);
+            idleness.note(pause, clock_gettime(ClockId::ProcessCPUTime).try_into().ok()?);
         }
     };
     let spawned = thread::Builder::new().name("heap".to_owned()).spawn(watch);
     spawned.map(drop).map_err(|cause| Error::Thread { name: "heap", cause })
+}
+
+/// How long the process has gone without using [`IDLE_CPU_TIME`].
+#[derive(Default)]
+struct Idleness {
+    time: Duration,
+    cpu_time_before: Duration,
+}
+
+impl Idleness {
+    fn note(&mut self, pause: Duration, cpu_time: Duration) {
+        self.time += pause;
+        if cpu_time - self.cpu_time_before > IDLE_CPU_TIME {
+            *self = Self { time: Duration::ZERO, cpu_time_before: cpu_time };
+        }
+    }
 }
 
 fn resident_bytes(statistics: &File) -> Option<usize> {
@@ -54,5 +79,23 @@ fn release_free_memory() {
     // SAFETY: it locks each arena, and touches only memory that is free.
     unsafe {
         libc::malloc_trim(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_process_that_uses_under_a_twentieth_of_a_core_is_ever_idle() {
+        let is_ever_idle = |cpu_ms_a_second: u64| {
+            let mut idleness = Idleness::default();
+            (1..60).any(|second| {
+                idleness
+                    .note(Duration::from_secs(1), Duration::from_millis(second * cpu_ms_a_second));
+                idleness.time >= IDLE_TIME
+            })
+        };
+        assert_eq!([0, 40, 60, 1000].map(is_ever_idle), [true, true, false, false]);
     }
 }

@@ -25,7 +25,7 @@ impl<E: Env> Shard<E> {
         self.env.sleep(FIRST_SCRUB_AFTER.min(settings.scrub_interval)).await;
         loop {
             let due = self.env.now() + settings.scrub_interval;
-            let Ok(bytes) = store.scrub(share).await else { return };
+            let Ok(bytes) = store.scrub(share, settings.scrub_interval / 4).await else { return };
             if bytes > 0 {
                 tracing::trace!(bytes, directory = ?store.log_dir(), "the scrub has got round");
             }

@@ -1,5 +1,7 @@
 //! Reading around damage, finding it by the scrub, and mending it from a supply of batches.
 
+use std::time::Duration;
+
 use std::ops::Range;
 
 use super::*;
@@ -32,7 +34,7 @@ impl Fixture {
     }
 
     fn scrub_and_survey(&self) -> Vec<Range<Offset>> {
-        self.sim.run(self.store.scrub(1 << 30)).unwrap();
+        self.sim.run(self.store.scrub(1 << 30, Duration::ZERO)).unwrap();
         loop {
             match self.sim.run(self.store.survey(self.id)) {
                 Err(Error::Changed) => {}
@@ -223,11 +225,15 @@ fn s3_a_power_cut_at_any_call_of_a_mend_leaves_the_old_segment_or_the_new() {
 fn the_scrub_is_paced_and_reads_nothing_of_logs_that_have_no_file() {
     let (log, batches) = stored(1);
     let (bytes, began) = ((batches.len() * batches[0].len()) as u64, log.sim.now());
-    let read = log.sim.run(log.store.scrub(10_000)).unwrap();
+    let read = log.sim.run(log.store.scrub(10_000, Duration::ZERO)).unwrap();
     assert!(read + 4096 >= bytes && (log.sim.now() - began).as_secs() >= read / 10_000);
-    let began = log.sim.now();
-    log.sim.run(log.store.scrub(4 << 20)).unwrap();
-    assert!((log.sim.now() - began).as_millis() >= 60, "even a small segment takes its time");
+    let seconds_of_a_round = |spare_s| {
+        let began = log.sim.now();
+        log.sim.run(log.store.scrub(1 << 30, Duration::from_secs(spare_s))).unwrap();
+        (log.sim.now() - began).as_secs_f64().round()
+    };
+    assert_eq!([0, 1].map(seconds_of_a_round), [0.0, 1.0], "it rests while it has time");
+    assert!((2.0..100.0).contains(&seconds_of_a_round(86_400)), "but not for long");
 
     let log = Fixture::new(1);
     log.append(3, 100);
@@ -235,7 +241,7 @@ fn the_scrub_is_paced_and_reads_nothing_of_logs_that_have_no_file() {
         assert!(!matches!(call.kind, CallKind::Open | CallKind::Read));
         None
     });
-    assert_eq!(log.sim.run(log.store.scrub(1)).unwrap(), 0);
+    assert_eq!(log.sim.run(log.store.scrub(1, Duration::ZERO)).unwrap(), 0);
 }
 
 #[test]

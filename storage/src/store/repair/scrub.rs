@@ -14,8 +14,8 @@ use crate::log::LogId;
 use crate::store::scan::Place;
 use crate::{Error, Platform, Result, Store};
 
-/// Opening a segment takes about the CPU time of reading this much, so small ones are paced too.
-const SEGMENT_COST_BYTES: u64 = 256 << 10;
+/// Between segments. Opening many small ones would otherwise keep an idle broker busy.
+const LONGEST_REST: Duration = Duration::from_secs(1);
 
 /// Offsets that were one segment when the round began.
 struct Stretch {
@@ -26,10 +26,11 @@ struct Stretch {
 
 impl<P: Platform> Store<P> {
     /// Checks once all that segment files hold. Damage goes to [`Store::newly_suspect`]. Returns
-    /// the bytes read, or an error once the store has stopped.
-    pub async fn scrub(&self, bytes_per_second: u64) -> Result<u64> {
-        let mut total_bytes = 0;
-        for Stretch { id, mut offsets, .. } in self.plan_round() {
+    /// the bytes read, or an error once the store has stopped. It rests for up to `spare_time` in all.
+    pub async fn scrub(&self, bytes_per_second: u64, spare_time: Duration) -> Result<u64> {
+        let (round, mut total_bytes) = (self.plan_round(), 0);
+        let rest = spare_time.div_f64(round.len().max(1) as f64).min(LONGEST_REST);
+        for Stretch { id, mut offsets, .. } in round {
             while !offsets.is_empty() {
                 self.state.borrow().check_open()?;
                 match self.scrub_segment(id, &mut offsets, bytes_per_second).await {
@@ -46,7 +47,7 @@ impl<P: Platform> Store<P> {
                     }
                 }
             }
-            self.pace(SEGMENT_COST_BYTES, bytes_per_second).await;
+            self.platform.sleep(rest).await;
         }
         self.state.borrow().check_open().map(|()| total_bytes)
     }
