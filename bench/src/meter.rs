@@ -57,6 +57,8 @@ impl Histograms {
 pub(crate) struct Meter {
     pub(crate) counts: Counts,
     uncollected: Histograms,
+    /// The commit lags of records that were due while a backlog was read, however late they came.
+    in_drain: Option<Histogram<u64>>,
 }
 
 impl Meter {
@@ -75,7 +77,7 @@ impl Meter {
             let lag_ns = timeline.now_ns().saturating_sub(due_ns);
             self.uncollected.ack.saturating_record_n(lag_ns, count);
             if readings > 0 {
-                self.uncollected.commit.saturating_record_n(lag_ns, count.saturating_mul(readings));
+                self.note_commit_lag(due_ns, count.saturating_mul(readings), timeline);
             }
         }
     }
@@ -83,7 +85,15 @@ impl Meter {
     pub(crate) fn consume(&mut self, due_ns: u64, timeline: &Timeline) {
         self.counts.consumed += 1;
         if timeline.is_measured(due_ns) {
-            self.uncollected.commit.saturating_record(timeline.now_ns().saturating_sub(due_ns));
+            self.note_commit_lag(due_ns, 1, timeline);
+        }
+    }
+
+    fn note_commit_lag(&mut self, due_ns: u64, count: u64, timeline: &Timeline) {
+        let lag_ns = timeline.now_ns().saturating_sub(due_ns);
+        self.uncollected.commit.saturating_record_n(lag_ns, count);
+        if timeline.is_in_drain(due_ns) {
+            self.in_drain.get_or_insert_with(new_histogram).saturating_record_n(lag_ns, count);
         }
     }
 }
@@ -110,6 +120,11 @@ impl Meters {
             commits: sum.commits + each.commits,
             acked_while_measuring: sum.acked_while_measuring + each.acked_while_measuring,
         })
+    }
+
+    pub(crate) fn take_lags_in_drain(&self) -> Histogram<u64> {
+        let each = (0..self.0.len()).filter_map(|thread| self.of(thread).in_drain.take());
+        each.fold(new_histogram(), |sum, lags| sum + lags)
     }
 
     /// The lags since the last call.

@@ -9,6 +9,7 @@ use rustix::time::{
     timerfd_settime,
 };
 use tokio::net::unix::pipe;
+use tokio::sync::Notify;
 
 use crate::run::Run;
 use crate::{Rate, Workload};
@@ -26,12 +27,21 @@ pub(crate) struct Timeline {
     began: Instant,
     pub(crate) warmup_ns: u64,
     end_ns: AtomicU64,
+    cut_short: Notify,
+    /// When the backlog had been read: 0 if there is none, and never while it lasts.
+    drained_ns: AtomicU64,
 }
 
 impl Timeline {
     pub(crate) fn begin(workload: &Workload) -> Self {
-        let end_ns = AtomicU64::new((workload.warmup + workload.duration).as_nanos() as u64);
-        Self { began: Instant::now(), warmup_ns: workload.warmup.as_nanos() as u64, end_ns }
+        let timeline = Self::lasting(workload.warmup, workload.duration);
+        Self { drained_ns: workload.backlog_bytes.map_or(0, |_| u64::MAX).into(), ..timeline }
+    }
+
+    fn lasting(warmup: Duration, duration: Duration) -> Self {
+        let [warmup_ns, end_ns] = [warmup, warmup + duration].map(|time| time.as_nanos() as u64);
+        let (cut_short, drained_ns) = Default::default();
+        Self { began: Instant::now(), warmup_ns, end_ns: end_ns.into(), cut_short, drained_ns }
     }
 
     pub(crate) fn now_ns(&self) -> u64 {
@@ -48,6 +58,15 @@ impl Timeline {
 
     pub(crate) fn end_now(&self) {
         self.end_ns.fetch_min(self.now_ns(), Ordering::Relaxed);
+        self.cut_short.notify_waiters();
+    }
+
+    pub(crate) fn end_drain(&self) {
+        self.drained_ns.store(self.now_ns(), Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_in_drain(&self, time_ns: u64) -> bool {
+        time_ns < self.drained_ns.load(Ordering::Relaxed)
     }
 
     /// Since 1970.
@@ -69,8 +88,10 @@ impl Timeline {
     }
 
     async fn wait_until(&self, until_ns: impl Fn() -> u64) {
-        while let Some(left_ns) = until_ns().checked_sub(self.now_ns()) {
-            tokio::time::sleep(Duration::from_nanos(left_ns).min(Duration::from_secs(1))).await;
+        loop {
+            let cut_short = self.cut_short.notified();
+            let Some(left_ns) = until_ns().checked_sub(self.now_ns()) else { return };
+            let _ = tokio::time::timeout(Duration::from_nanos(left_ns), cut_short).await;
         }
     }
 
@@ -186,8 +207,7 @@ mod tests {
 
     #[tokio::test]
     async fn producers_share_one_even_schedule_and_none_is_early() {
-        let timeline =
-            Timeline { began: Instant::now(), warmup_ns: 0, end_ns: AtomicU64::new(1_000_000) };
+        let timeline = Timeline::lasting(Duration::ZERO, Duration::from_millis(1));
         let second_of_two = Pacer::new("10000".parse().unwrap(), 1, 2).unwrap();
         let mut due_us = Vec::new();
         while let Some(due_ns) = second_of_two.wait(due_us.len() as u64, &timeline).await.unwrap() {
@@ -198,9 +218,15 @@ mod tests {
     }
 
     #[tokio::test]
+    async fn whoever_waits_for_the_end_wakes_when_it_is_brought_forward() {
+        let timeline = Timeline::lasting(Duration::ZERO, Workload::MAX_TIME);
+        tokio::join!(biased; timeline.outlast(Duration::ZERO), async { timeline.end_now() });
+        assert!(timeline.end_ns() <= timeline.now_ns());
+    }
+
+    #[tokio::test]
     async fn unsent_records_are_counted_exactly_and_in_few_groups_at_any_rate() {
-        let end_ns = AtomicU64::new(1_000_000);
-        let timeline = Timeline { began: Instant::now(), warmup_ns: 600_000, end_ns };
+        let timeline = Timeline::lasting(Duration::from_micros(600), Duration::from_micros(400));
         let unsent = |rate: &str, first| {
             Pacer::new(rate.parse().unwrap(), 1, 2).unwrap().unsent(first, &timeline)
         };

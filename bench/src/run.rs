@@ -16,7 +16,7 @@ use crate::pacing::Timeline;
 use crate::target::Admin;
 use crate::topics::Topics;
 use crate::watch::Watch;
-use crate::{BenchError, Progress, Report, Target, Workload, payload};
+use crate::{BenchError, Lags, Progress, Report, Target, Workload, payload};
 
 type Result<T> = std::result::Result<T, BenchError>;
 
@@ -187,14 +187,15 @@ async fn conduct(
             }
             outcome = &mut load, if findings.is_none() => findings = Some(outcome?),
             outcome = &mut drain, if is_draining => {
-                (drained, is_draining) = (Some((outcome?, watch.commit_lags_so_far()?)), false);
+                timeline.end_drain();
+                (drained, is_draining) = (Some(outcome?), false);
             }
         }
     }
     watch.collect()?;
     let mut report = Report { was_interrupted, ..watch.report(findings.expect("it has ended")) };
     match drained {
-        Some((drained, lags)) => drained.add_to(&mut report, lags),
+        Some(it) => it.add_to(&mut report, Lags::of(&run.meters.take_lags_in_drain())),
         None if run.workload.backlog_bytes.is_none() => {}
         None => report.warnings.push("the backlog was not read to its end, nor checked".to_owned()),
     }

@@ -63,10 +63,6 @@ impl<'a> Watch<'a> {
         Ok(progress)
     }
 
-    pub(crate) fn commit_lags_so_far(&mut self) -> Result<Option<Lags>, BenchError> {
-        self.collect().map(|_| Lags::of(&self.lags.commit))
-    }
-
     fn close_interval_if_due(&mut self) {
         let Workload { warmup, duration, .. } = self.run.workload;
         let (since, acked_before, lags) = &self.open;

@@ -18,7 +18,7 @@ use crate::workload::TopicSpec;
 use crate::{KafkaOptions, kafka};
 
 /// Kafka takes over a minute to recover 10,000 partitions, and as long to delete them.
-pub(super) const PATIENCE: Duration = Duration::from_secs(300);
+const PATIENCE: Duration = Duration::from_secs(300);
 const TOPIC_PREFIX: &str = "load";
 const REPLY_TIME: Duration = Duration::from_secs(5);
 

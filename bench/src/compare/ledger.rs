@@ -68,7 +68,7 @@ impl Ledger {
     pub(super) fn find(&self, row: &Row, turn: u32, column: Column) -> Option<&Turn> {
         let setup = self.setup_of(column);
         let mut turns = self.entries.iter().filter(|it| it.setup == setup).map(|it| &it.result);
-        turns.find(|it| it.turn == turn && it.is_of(row, column))
+        turns.rfind(|it| it.turn == turn && it.is_of(row, column))
     }
 
     pub(super) fn clear(&self) -> Result<()> {

@@ -71,8 +71,14 @@ pub struct Comparison {
 impl Comparison {
     /// Why the run counts as failed, if it does. A broker that is slow is a result, not a fault.
     pub fn fault(&self) -> Option<String> {
-        let count = self.turns.iter().filter(|turn| turn.has_fault()).count();
-        (count > 0).then(|| format!("records were lost, doubled or reordered in {count} turns"))
+        let count = |holds: fn(&Turn) -> bool| self.turns.iter().filter(|it| holds(it)).count();
+        // A consumer that finds its records gone ends the generator, which then has no report.
+        let is_unchecked = |turn: &Turn| turn.failure.is_some() && !turn.is_of_own_kafka();
+        match (count(Turn::has_fault), count(is_unchecked)) {
+            (0, 0) => None,
+            (0, count) => Some(format!("{count} turns did not finish, so records may be lost")),
+            (count, _) => Some(format!("records were lost, doubled or reordered in {count} turns")),
+        }
     }
 }
 
@@ -113,7 +119,8 @@ async fn compare(
         }
     }
     let mut left = schedule.clone();
-    left.retain(|(row, turn, column)| ledger.find(row, *turn, *column).is_none());
+    let is_settled = |turn: &Turn| turn.failure.is_none() || turn.has_fault();
+    left.retain(|(row, turn, column)| !ledger.find(row, *turn, *column).is_some_and(is_settled));
     if left.len() < schedule.len() {
         let saved = schedule.len() - left.len();
         note(format!("{saved} of {} turns are saved; --fresh runs them again", schedule.len()));

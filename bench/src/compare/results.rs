@@ -38,8 +38,11 @@ impl<'a> Results<'a> {
 }
 
 impl Series<'_> {
+    /// Busy turns count only if there are no others.
     pub(super) fn sorted(&self, figure: &str) -> Vec<f64> {
-        let mut values: Vec<_> = self.turns.iter().filter_map(|turn| turn.get(figure)).collect();
+        let has_quiet = self.turns.iter().any(|turn| !turn.is_busy() && turn.get(figure).is_some());
+        let counted = self.turns.iter().filter(|turn| !(has_quiet && turn.is_busy()));
+        let mut values: Vec<_> = counted.filter_map(|turn| turn.get(figure)).collect();
         values.sort_by(f64::total_cmp);
         values
     }
@@ -48,5 +51,25 @@ impl Series<'_> {
         let values = self.sorted(figure);
         let upper = values.get(values.len() / 2)?;
         Some((values[(values.len() - 1) / 2] + upper) / 2.0)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::compare::rows;
+
+    #[test]
+    fn a_busy_turn_is_in_no_median_while_there_is_a_quiet_one() {
+        let (row, column) = (rows::select(&["W3".to_owned()], false).unwrap()[0], Column::Kafka);
+        let turns = [(9.0, 10.0), (9.0, 20.0), (0.0, 70.0)].map(|(steal, rate)| {
+            let mut turn = Turn::new(row, 1, column);
+            turn.set("steal_percent", steal);
+            turn.set("mb_per_s", rate);
+            turn
+        });
+        let median =
+            |n| Series { column, turns: turns.iter().take(n).collect() }.median("mb_per_s");
+        assert_eq!([2, 3].map(median), [Some(15.0), Some(70.0)]);
     }
 }

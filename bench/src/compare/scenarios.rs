@@ -1,12 +1,11 @@
 //! What each kind of row does to a cluster, and the figures that it takes.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use rustix::process::Signal;
 use tokio::time::sleep;
 
-use super::cluster::{Cluster, PATIENCE};
+use super::cluster::Cluster;
 use super::process::Process;
 use super::rows::{self, Kind, Load, Row};
 use super::turn::{Timing, Turn};
@@ -95,6 +94,7 @@ async fn steady(
     let cpu_before_s = cluster.sum(Process::cpu_s)?;
     let report =
         cluster.load(&topic, row.load, (timing.warmup, row.duration(timing)))?.report().await;
+    report.iter().for_each(|report| turn.keep_if_faulty(report.clone()));
     cluster.check_running()?;
     let (report, cpu_s) = (report?, cluster.sum(Process::cpu_s)? - cpu_before_s);
     if report.acked > 0 {
@@ -153,7 +153,9 @@ async fn idle_and_restarts(
     let one_record_each =
         Duration::from_secs(load.partitions.div_ceil(load.rate.unwrap_or(1)).into());
     let (busy_time, idle_time) = ((time / 3).max(one_record_each), time * 2 / 3);
-    turn.report = Some(write(cluster, &topic, load, busy_time).await?);
+    let report = write(cluster, &topic, load, busy_time).await?;
+    let mut acked = report.acked;
+    turn.report = Some(report);
     // Past the checkpoints that follow the last write.
     sleep(time * 3 / 2).await;
     let cpu_before_s = cluster.sum(Process::cpu_s)?;
@@ -161,15 +163,19 @@ async fn idle_and_restarts(
     let cpu_s = cluster.sum(Process::cpu_s)? - cpu_before_s;
     turn.set("idle_cpu_percent", 100.0 * cpu_s / idle_time.as_secs_f64());
     footprint(cluster, turn)?;
-    turn.set("restart_idle_s", restart(cluster, &topic, load.partitions).await?);
+    turn.set("restart_idle_s", restart(cluster, &topic, load.partitions, acked).await?);
     if row.kind == Kind::Scale {
         return Ok(());
     }
-    turn.keep_if_faulty(write(cluster, &topic, load, busy_time).await?);
-    turn.set("restart_busy_s", restart(cluster, &topic, load.partitions).await?);
-    store_bulk(cluster, turn).await?;
-    turn.keep_if_faulty(write(cluster, &topic, load, busy_time).await?);
-    turn.set("restart_busy_10gb_s", restart(cluster, &topic, load.partitions).await?);
+    for (figure, adds_bulk) in [("restart_busy_s", false), ("restart_busy_10gb_s", true)] {
+        if adds_bulk {
+            store_bulk(cluster, turn).await?;
+        }
+        let report = write(cluster, &topic, load, busy_time).await?;
+        acked += report.acked;
+        turn.keep_if_faulty(report);
+        turn.set(figure, restart(cluster, &topic, load.partitions, acked).await?);
+    }
     Ok(())
 }
 
@@ -186,25 +192,14 @@ async fn store_bulk(cluster: &mut Cluster, turn: &mut Turn) -> Result<()> {
     Err(failure(format_args!("only {} MB of 10 GB could be stored", stored_bytes / 1_000_000)))
 }
 
-/// The seconds from a start after SIGKILL until the topic is served.
-async fn restart(cluster: &mut Cluster, topic: &str, partitions: u32) -> Result<f64> {
+/// The seconds from a start after SIGKILL until every partition of the topic tells its end.
+async fn restart(cluster: &mut Cluster, topic: &str, partitions: u32, acked: u64) -> Result<f64> {
     cluster.kill(1);
     let began = Instant::now();
     cluster.start().await?;
-    if cluster.speaks_kafka {
-        cluster.kafka_admin().await?.end_offsets(&Topics::one(topic, partitions)).await?;
-    } else {
-        let mut command = Command::new(&cluster.chiplog);
-        command.args([
-            "consume",
-            topic,
-            "--count=1",
-            "--json",
-            "--bootstrap",
-            &cluster.route().bootstrap,
-        ]);
-        command.arg(format!("--partition={}", partitions - 1));
-        Process::spawn(&mut command, &cluster.dir, "consumer")?.succeed(PATIENCE).await?;
+    let ends = cluster.kafka_admin().await?.end_offsets(&Topics::one(topic, partitions)).await?;
+    match ends.iter().sum::<i64>() as u64 {
+        kept if kept < acked => Err(failure(format_args!("{kept} of {acked} records survived"))),
+        _ => Ok(began.elapsed().as_secs_f64()),
     }
-    Ok(began.elapsed().as_secs_f64())
 }

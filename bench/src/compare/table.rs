@@ -4,6 +4,7 @@ use super::column::Column;
 use super::results::{Results, Series};
 use super::rows::{Kind, Row};
 use super::turn::{Timing, Turn};
+use crate::watch::BUSY_THREAD;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Better {
@@ -144,6 +145,8 @@ impl Series<'_> {
             caveat("**did not finish**", |turn| turn.failure.is_some()),
             caveat("**cannot keep up**", |turn| turn.fell_behind),
             caveat("**faults**", Turn::has_fault),
+            caveat("**records refused**", |turn| turn.reports(|it| it.failed > 0)),
+            caveat("generator at its limit", |it| it.reports(|it| it.generator_cpu > BUSY_THREAD)),
             caveat("busy host", Turn::is_busy),
             (self.column == Column::KafkaFourFetchers).then(|| "4 fetchers".to_owned()),
         ];

@@ -49,6 +49,10 @@ impl Turn {
         self.workload == row.name && self.broker == column.key()
     }
 
+    pub(super) fn is_of_own_kafka(&self) -> bool {
+        [Column::Kafka, Column::KafkaFourFetchers].iter().any(|it| it.key() == self.broker)
+    }
+
     /// Takes its figures from the run of a steady load.
     pub(super) fn set_report(&mut self, row: &Row, report: Report) {
         if let Some(rate) = row.load.rate {
@@ -69,7 +73,7 @@ impl Turn {
 
     /// For a run whose figures do not count.
     pub(super) fn keep_if_faulty(&mut self, report: Report) {
-        if report.fault().is_some() {
+        if report.fault().is_some() && !self.has_fault() {
             self.report = Some(report);
         }
     }
@@ -86,8 +90,12 @@ impl Turn {
         self.get("steal_percent") > Some(BUSY_STEAL_PERCENT)
     }
 
+    pub(super) fn reports(&self, holds: fn(&Report) -> bool) -> bool {
+        self.report.as_ref().is_some_and(holds)
+    }
+
     pub(super) fn has_fault(&self) -> bool {
-        self.report.as_ref().is_some_and(|it| it.lost + it.duplicated + it.reordered > 0)
+        self.reports(|it| it.lost + it.duplicated + it.reordered > 0)
     }
 }
 

@@ -20,8 +20,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval, sleep, timeout};
 use super::commit::{DISK_PATIENCE, commit, commit_blank, step_aside};
 use super::member::Member;
 use super::peer::{Leadership, Presence};
-use super::raft::MemberId;
-use super::raft::has_company;
+use super::raft::{MemberId, has_company};
 use crate::host;
 
 /// Further callers wait their turn.

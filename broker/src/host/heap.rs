@@ -20,18 +20,22 @@ const MIN_GROWTH_BYTES: usize = 8 << 20;
 /// Giving back stalls whoever allocates, so it waits for so long with under a twentieth of a core.
 const IDLE_TIME: Duration = Duration::from_secs(5);
 const IDLE_CPU_TIME: Duration = Duration::from_millis(250);
+/// For memory that is freed without any growth, as when a topic is deleted.
+const IDLE_RELEASE_EVERY: Duration = Duration::from_secs(60);
 
 /// Runs for as long as the process. It does nothing where `/proc` is not mounted.
 pub(crate) fn keep_heap_within(limit_bytes: usize) -> Result<(), Error> {
     let watch = move || -> Option<()> {
         let (statistics, mut floor_bytes) = (File::open("/proc/self/statm").ok()?, usize::MAX);
-        let mut idleness = Idleness::default();
+        let (mut idleness, mut since_release) = (Idleness::default(), Duration::ZERO);
         loop {
             let mut resident = resident_bytes(&statistics)?;
             floor_bytes = floor_bytes.min(resident);
             let has_grown = resident > floor_bytes + MIN_GROWTH_BYTES;
-            if has_grown && (resident > limit_bytes || idleness.time >= IDLE_TIME) {
+            let is_due = has_grown || since_release >= IDLE_RELEASE_EVERY;
+            if has_grown && resident > limit_bytes || is_due && idleness.time >= IDLE_TIME {
                 release_free_memory();
+                since_release = Duration::ZERO;
                 resident = resident_bytes(&statistics)?;
                 floor_bytes = resident;
             }
@@ -39,6 +43,7 @@ pub(crate) fn keep_heap_within(limit_bytes: usize) -> Result<(), Error> {
             let until_full = limit_bytes.saturating_sub(resident) / FILL_BYTES_PER_MILLISECOND;
             let pause = Duration::from_millis(until_full.clamp(least, most) as u64);
             thread::sleep(pause);
+            since_release += pause;
             idleness.note(pause, clock_gettime(ClockId::ProcessCPUTime).try_into().ok()?);
         }
     };

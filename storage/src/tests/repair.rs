@@ -1,8 +1,7 @@
 //! Reading around damage, finding it by the scrub, and mending it from a supply of batches.
 
-use std::time::Duration;
-
 use std::ops::Range;
+use std::time::Duration;
 
 use super::*;
 use crate::sim::{CallKind, Fault, seeds};
@@ -227,6 +226,9 @@ fn the_scrub_is_paced_and_reads_nothing_of_logs_that_have_no_file() {
     let (bytes, began) = ((batches.len() * batches[0].len()) as u64, log.sim.now());
     let read = log.sim.run(log.store.scrub(10_000, Duration::ZERO)).unwrap();
     assert!(read + 4096 >= bytes && (log.sim.now() - began).as_secs() >= read / 10_000);
+    let began = log.sim.now();
+    log.sim.run(log.store.scrub(4 << 20, Duration::ZERO)).unwrap();
+    assert!((log.sim.now() - began).as_millis() >= 60, "even a small segment takes its time");
     let seconds_of_a_round = |spare_s| {
         let began = log.sim.now();
         log.sim.run(log.store.scrub(1 << 30, Duration::from_secs(spare_s))).unwrap();

@@ -123,6 +123,22 @@ fn a_cluster_forms_once_a_late_name_resolves() {
 }
 
 #[test]
+fn a_lone_voter_sends_heartbeats_again_once_another_node_joins() {
+    let cluster = Cluster::new(1);
+    let [one] = cluster.start([1]);
+    let [two] = cluster.start([2]);
+    let member = &one.control.member;
+    let last_sent =
+        || member.metrics(|it| it.heartbeat.clone()?.get(&two.control.member.id).copied()?);
+    // Nothing is being committed, so only the tick sends anything.
+    for _ in 0..8 {
+        let before = last_sent();
+        wait_until("a heartbeat is answered", || last_sent() != before);
+    }
+    assert_eq!(one.standing_of(2), Standing::Live);
+}
+
+#[test]
 fn c1_a_learner_catches_up_from_a_snapshot_of_200_000_partitions_and_keeps_it() {
     let cluster = Cluster::new(1);
     let [one] = cluster.start([1]);

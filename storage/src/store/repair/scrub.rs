@@ -16,6 +16,8 @@ use crate::{Error, Platform, Result, Store};
 
 /// Between segments. Opening many small ones would otherwise keep an idle broker busy.
 const LONGEST_REST: Duration = Duration::from_secs(1);
+/// Opening a segment takes about the CPU time of reading this much, so no rest is shorter.
+const SEGMENT_COST_BYTES: u64 = 256 << 10;
 
 /// Offsets that were one segment when the round began.
 struct Stretch {
@@ -30,6 +32,7 @@ impl<P: Platform> Store<P> {
     pub async fn scrub(&self, bytes_per_second: u64, spare_time: Duration) -> Result<u64> {
         let (round, mut total_bytes) = (self.plan_round(), 0);
         let rest = spare_time.div_f64(round.len().max(1) as f64).min(LONGEST_REST);
+        let rest = rest.max(time_for(SEGMENT_COST_BYTES, bytes_per_second));
         for Stretch { id, mut offsets, .. } in round {
             while !offsets.is_empty() {
                 self.state.borrow().check_open()?;
@@ -47,7 +50,9 @@ impl<P: Platform> Store<P> {
                     }
                 }
             }
-            self.platform.sleep(rest).await;
+            if self.bounds(id).is_ok() {
+                self.platform.sleep(rest).await;
+            }
         }
         self.state.borrow().check_open().map(|()| total_bytes)
     }
@@ -128,6 +133,10 @@ impl<P: Platform> Store<P> {
     }
 
     async fn pace(&self, bytes: u64, bytes_per_second: u64) {
-        self.platform.sleep(Duration::from_secs_f64(bytes as f64 / bytes_per_second as f64)).await;
+        self.platform.sleep(time_for(bytes, bytes_per_second)).await;
     }
+}
+
+fn time_for(bytes: u64, bytes_per_second: u64) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / bytes_per_second as f64)
 }
