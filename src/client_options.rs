@@ -5,7 +5,7 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use chiplog_bench::KafkaOptions;
-use chiplog_client::{Acks, Client, ClientBuilder, Compression, Position};
+use chiplog_client::{Acks, Client, ClientBuilder, Compression, Isolation, Position};
 use chiplog_core::settings::properties;
 
 use crate::failure::Failure;
@@ -40,6 +40,7 @@ pub(crate) struct ClientSettings {
     request_timeout: Option<Duration>,
     metadata_max_age: Option<Duration>,
     rack: Option<String>,
+    pub(crate) isolation: Isolation,
     pub(crate) acks: Option<Acks>,
     pub(crate) compression: Option<Compression>,
     pub(crate) linger: Option<Duration>,
@@ -93,7 +94,7 @@ impl ClientSettings {
         if let Some(age) = self.metadata_max_age {
             builder = builder.metadata_max_age(age);
         }
-        builder.rack(self.rack.clone().unwrap_or_default())
+        builder.rack(self.rack.clone().unwrap_or_default()).isolation(self.isolation)
     }
 
     pub(crate) fn kafka(&self) -> KafkaOptions {
@@ -144,7 +145,14 @@ impl ClientSettings {
             }
             "enable.idempotence" if lowercase == "true" => {}
             "security.protocol" if lowercase == "plaintext" => {}
-            "transactional.id" => return Err("there are no transactions; remove it".to_owned()),
+            "isolation.level" if lowercase == "read_committed" => {
+                self.isolation = Isolation::Committed
+            }
+            "isolation.level" if lowercase == "read_uncommitted" => {}
+            "isolation.level" => return Err("give read_committed or read_uncommitted".to_owned()),
+            "transactional.id" => {
+                return Err("no command writes in a transaction; remove it".to_owned());
+            }
             _ if is_about_security(key) => {
                 return Err("only plain text without a login is supported; remove it".to_owned());
             }

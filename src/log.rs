@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use std::path::{Path, PathBuf};
 
 use bytes::Bytes;
-use chiplog_core::batch::{BatchHeader, Records};
+use chiplog_core::batch::{BatchHeader, Marker, Records};
 use chiplog_storage::disk::UringDisk;
 use chiplog_storage::inspect::{Damage, StoredLog, inspect};
 use serde_json::json;
@@ -195,6 +195,11 @@ impl<W: Write> Printer<W> {
             ("max_timestamp", json!(header.max_timestamp.0)),
             ("producer_id", json!(header.producer.map(|stamp| stamp.id.0))),
             ("base_sequence", json!(header.producer.map(|stamp| stamp.base_sequence))),
+            ("transactional", json!(header.is_transactional())),
+            (
+                "marker",
+                json!(Marker::read(batch).map(|it| format!("{:?}", it.verdict).to_lowercase())),
+            ),
         ];
         self.line(log, &fields)?;
         if self.detail == Detail::Records {

@@ -86,7 +86,11 @@ fn step_0_build_a_batch(bencher: Bencher, shape: (usize, usize)) {
 #[divan::bench(args = WIDTHS)]
 fn step_1_decode_a_native_produce(bencher: Bencher, width: u32) {
     let batch = |index| ProduceBatch { partition: partition(index), bytes: small_batch() };
-    let produce = ProduceRequest { acks: Acks::All, batches: (0..width).map(batch).collect() };
+    let produce = ProduceRequest {
+        acks: Acks::All,
+        batches: (0..width).map(batch).collect(),
+        transaction: None,
+    };
     let (request, format) = (Request::Produce(produce), RecordFormat::Batches);
     let mut queue = SendQueue::default();
     Encoder::default()
@@ -171,7 +175,12 @@ fn step_4_append_and_commit(bencher: Bencher, partitions: u32) {
 #[divan::bench(args = WIDTHS)]
 fn step_8_encode_a_push(bencher: Bencher, width: u32) {
     let (start_offset, high_watermark) = (Offset(0), Offset(1));
-    let fetched = Fetched { start_offset, high_watermark, batches: vec![small_batch()] };
+    let fetched = Fetched {
+        start_offset,
+        high_watermark,
+        batches: vec![small_batch()],
+        ..Default::default()
+    };
     let pushed =
         |index| Pushed { partition: partition(index), token: 0, result: Ok(fetched.clone()) };
     let push = ServerMessage::Push((0..width).map(pushed).collect());

@@ -17,6 +17,7 @@ pub mod node;
 mod replication;
 pub mod runtime;
 mod shard;
+mod transactions;
 
 pub use error::Error;
 pub use host::load_settings;

@@ -10,7 +10,7 @@ use chiplog_core::request::{BrokerDescription, Request, Response, TopicDescripti
 use crate::connection::{Connection, Greeting, no_reply};
 use crate::contacts::{Contacts, Whom};
 use crate::refresh::retry_pause;
-use crate::{Error, ErrorKind, Result, clock};
+use crate::{Error, ErrorKind, Isolation, Result, clock};
 
 /// In a cluster, a topic that was just made through one broker may be unknown to another.
 const NEW_TOPIC_GRACE: Duration = Duration::from_millis(500);
@@ -44,6 +44,7 @@ pub struct ClientBuilder {
     pub(crate) request_timeout: Duration,
     pub(crate) metadata_max_age: Duration,
     pub(crate) rack: Option<String>,
+    pub(crate) isolation: Isolation,
 }
 
 impl ClientBuilder {
@@ -61,6 +62,12 @@ impl ClientBuilder {
     /// replica in that rack where there is one. The default is to read from leaders.
     pub fn rack(self, rack: impl Into<String>) -> Self {
         Self { rack: Some(rack.into()).filter(|rack| !rack.is_empty()), ..self }
+    }
+
+    /// What its consumers see of transactions, and so where a partition ends for them. The default is
+    /// [`Isolation::Uncommitted`].
+    pub fn isolation(self, isolation: Isolation) -> Self {
+        Self { isolation, ..self }
     }
 
     /// Tries each bootstrap address, and fails if none is a Chiplog broker.
@@ -94,6 +101,7 @@ impl Client {
             request_timeout: Duration::from_secs(30),
             metadata_max_age: Duration::from_secs(30),
             rack: None,
+            isolation: Isolation::Uncommitted,
         }
     }
 

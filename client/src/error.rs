@@ -41,8 +41,12 @@ pub enum ErrorKind {
     TooLarge,
     /// A batch failed its checksum, or does not decode.
     Corrupt,
-    /// The producer was dropped before the record was acknowledged.
+    /// The producer was dropped, or its transaction aborted, before the record was acknowledged.
     Closed,
+    /// The transaction has timed out, or another producer has taken its transactional id.
+    Fenced,
+    /// The transaction cannot be aborted, since it has committed.
+    Committed,
     /// The broker refused for another reason: see [`Error::code`].
     Refused,
 }
@@ -89,6 +93,7 @@ impl Error {
             ErrorCode::MessageTooLarge => ErrorKind::TooLarge,
             ErrorCode::CorruptMessage => ErrorKind::Corrupt,
             ErrorCode::RequestTimedOut => ErrorKind::TimedOut,
+            ErrorCode::ProducerFenced | ErrorCode::InvalidProducerIdMapping => ErrorKind::Fenced,
             _ => ErrorKind::Refused,
         };
         Self { code: Some(refusal.code), ..Self::new(kind, refusal.message) }

@@ -30,6 +30,7 @@ mod cluster;
 mod connection;
 mod consumer;
 mod contacts;
+mod coordinator;
 mod error;
 mod group;
 mod network;
@@ -44,7 +45,7 @@ mod testing;
 pub use admin::{NewTopic, PartitionInfo, TopicConfig, TopicInfo};
 pub use bytes::Bytes;
 pub use chiplog_core::batch::{Compression, Header};
-pub use chiplog_core::request::Acks;
+pub use chiplog_core::request::{Acks, Isolation};
 pub use client::{Client, ClientBuilder};
 pub use cluster::{BrokerInfo, BrokerState, ClusterInfo};
 pub use consumer::{Consumer, ConsumerBuilder};
@@ -54,7 +55,7 @@ pub use group::{
     MemberInfo, PartitionLag, TopicPartition,
 };
 pub use offsets::Position;
-pub use producer::{Delivery, Producer, ProducerBuilder, Receipt};
+pub use producer::{Delivery, Producer, ProducerBuilder, Receipt, TransactionalProducer};
 pub use record::{ConsumedRecord, Record};
 
 type Result<T> = std::result::Result<T, Error>;

@@ -12,6 +12,7 @@ pub mod replica;
 pub mod request;
 pub mod settings;
 mod text;
+pub mod transaction;
 
 pub use ids::{
     BrokerEpoch, BrokerId, ClusterId, DirectoryId, FeatureLevel, LeaderEpoch, Offset, PartitionId,

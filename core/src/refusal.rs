@@ -63,6 +63,13 @@ error_codes! {
     PolicyViolation = 44,
     OutOfOrderSequence = 45,
     InvalidProducerEpoch = 47,
+    /// The request does not fit the state of its transaction, which should be aborted.
+    InvalidTransactionState = 48,
+    InvalidProducerIdMapping = 49,
+    InvalidTransactionTimeout = 50,
+    /// The last transaction is still ending.
+    ConcurrentTransactions = 51,
+    TransactionCoordinatorFenced = 52,
     /// The log directory is offline. A write may or may not have been stored.
     StorageError = 56,
     NonEmptyGroup = 68,
@@ -79,8 +86,13 @@ error_codes! {
     FencedInstanceId = 82,
     GroupSubscribedToTopic = 86,
     InvalidRecord = 87,
+    /// An open transaction may yet change the offset.
+    UnstableOffsetCommit = 88,
+    /// Another producer has the transactional id, or the transaction has timed out.
+    ProducerFenced = 90,
     UnknownTopicId = 100,
     DuplicateBroker = 101,
+    TransactionalIdNotFound = 105,
     /// The member has lost its partitions, and must join again.
     FencedMemberEpoch = 110,
     UnreleasedInstanceId = 111,
@@ -126,6 +138,8 @@ impl ErrorCode {
                 | Self::CoordinatorLoadInProgress
                 | Self::CoordinatorNotAvailable
                 | Self::NotCoordinator
+                | Self::ConcurrentTransactions
+                | Self::UnstableOffsetCommit
                 | Self::NotController
                 | Self::StorageError
                 | Self::DiskFull

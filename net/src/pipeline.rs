@@ -4,8 +4,10 @@
 //! of the FlatBuffer. Add variants at the end, change none, and gate them by the feature level.
 
 use bytes::{Buf, Bytes};
+use chiplog_core::batch::Marker;
 use chiplog_core::metadata::Session;
 use chiplog_core::replica::{Divergence, ProducerTable, Tip};
+use chiplog_core::request::{Enlistment, Milestone, ProducerRef};
 use chiplog_core::{BrokerId, ClusterId, LeaderEpoch, Offset, PartitionId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -36,6 +38,8 @@ pub enum Traffic {
     CatchUp,
     /// No pipeline: one [`Wanted`], and one [`Supplied`] from any replica.
     Mending,
+    /// No pipeline: [`Numbered`] calls one way, and their outcomes the other.
+    Calls,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -125,6 +129,25 @@ pub enum Supplied {
     Lacks,
     /// It cannot tell at present.
     Unknown,
+}
+
+/// `None` is a keepalive.
+pub type Numbered<T> = Option<(u64, T)>;
+
+/// Answered by [`Called`], or a refusal.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Call {
+    /// For a transaction's coordinator: are these in it?
+    Confirm { transaction: Enlistment, producer: ProducerRef, partitions: Vec<PartitionId> },
+    /// For the shard that leads these.
+    Mark { marker: Marker, partitions: Vec<PartitionId> },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Called {
+    Confirmed(Milestone),
+    /// The others have committed the marker.
+    Unmarked(Vec<PartitionId>),
 }
 
 pub fn encode(message: &impl Serialize, batches: &[Bytes], queue: &mut SendQueue) {

@@ -4,13 +4,17 @@ mod in_group;
 
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, Write};
+use std::time::Duration;
 
-use chiplog_client::{Client, ConsumedRecord, Consumer, Position};
+use chiplog_client::{Client, ConsumedRecord, Consumer, Isolation, Position};
 
 use crate::client_options::{ClientOptions, ClientSettings, block_beside_tasks, block_on};
 use crate::failure::Failure;
 use crate::output;
 use crate::values::{self, Separator};
+
+/// With `--until-end`: a partition may end in offsets that have no record, such as a marker's.
+const LOOK_EVERY: Duration = Duration::from_millis(20);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -24,6 +28,9 @@ pub(crate) struct Args {
     /// Stop at what is the end now, instead of waiting for more
     #[arg(long)]
     until_end: bool,
+    /// Wait for open transactions, and leave out aborted ones
+    #[arg(long)]
+    read_committed: bool,
     /// [default: every partition]
     #[arg(long, value_name = "N")]
     partition: Option<u32>,
@@ -39,7 +46,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
-    let settings = args.client.settings()?;
+    let mut settings = args.client.settings()?;
+    if args.read_committed {
+        settings.isolation = Isolation::Committed;
+    }
     let mut out = BufWriter::with_capacity(128 << 10, io::stdout().lock());
     let printed = match (args.group.as_ref().or(settings.group.as_ref()), args.partition) {
         (None, _) => block_on(print_records(&args, &settings, &mut out)),
@@ -78,9 +88,22 @@ async fn print_records(
     while records_left > 0 && !ends.as_ref().is_some_and(BTreeMap::is_empty) {
         let record = match consumer.try_next()? {
             Some(record) => record,
-            None => {
+            None if ends.is_none() => {
                 out.flush()?;
                 consumer.next().await?
+            }
+            None => {
+                out.flush()?;
+                match tokio::time::timeout(LOOK_EVERY, consumer.next()).await {
+                    Ok(record) => record?,
+                    Err(_) => {
+                        let is_unread = |it: &u32, end: &mut i64| {
+                            consumer.position(&args.topic, *it) < Some(*end)
+                        };
+                        ends.iter_mut().for_each(|ends| ends.retain(is_unread));
+                        continue;
+                    }
+                }
             }
         };
         if let Some(ends) = &mut ends {

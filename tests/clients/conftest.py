@@ -10,7 +10,12 @@ from harness.groups import QUICK_GROUPS
 from harness.tools import Tools
 
 RACK_AWARE = {"replica.selector.class": "org.apache.kafka.common.replica.RackAwareReplicaSelector"}
-SETTINGS = {**RACK_AWARE, **QUICK_GROUPS, "log.cleaner.backoff.ms": 200}
+SETTINGS = {
+    **RACK_AWARE,
+    **QUICK_GROUPS,
+    "log.cleaner.backoff.ms": 200,
+    "transaction.state.log.num.partitions": 3,
+}
 
 
 @pytest.fixture(scope="session")

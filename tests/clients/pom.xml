@@ -1,4 +1,4 @@
-<!-- Only a list of jars: Kafka's client, tools and broker. -->
+<!-- Only a list of jars: Kafka's client, tools, broker, Streams and MirrorMaker. -->
 <project>
   <modelVersion>4.0.0</modelVersion>
   <groupId>chiplog</groupId>
@@ -16,6 +16,16 @@
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka-tools</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-streams</artifactId>
+      <version>${kafka.version}</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>connect-mirror</artifactId>
       <version>${kafka.version}</version>
     </dependency>
     <dependency>

@@ -79,6 +79,7 @@ fn frames_with_random_damage_get_an_answer_or_a_goodbye() {
                 partition,
                 target: OffsetTarget::End,
                 leader_epoch: None,
+                isolation: Default::default(),
             }]),
             Request::Trim(vec![TrimPartition { partition, before: None }]),
             Request::Fetch(FetchRequest {
@@ -88,6 +89,7 @@ fn frames_with_random_damage_get_an_answer_or_a_goodbye() {
                     partition,
                     offset: chiplog_core::Offset(0),
                     max_bytes: 9,
+                    isolation: Default::default(),
                 }],
             }),
             Request::Metadata(MetadataRequest {
@@ -239,6 +241,7 @@ fn a_fetch_cannot_multiply_its_cost() {
             offset: chiplog_core::Offset(0),
             max_bytes: 1 << 20,
             epochs: Default::default(),
+            isolation: Default::default(),
         };
         let request = Request::Fetch(FetchRequest { max_bytes: 1 << 20, partitions: vec![wanted] });
         client

@@ -29,7 +29,13 @@ fn write_frame(world: &World, partition: PartitionId, value: &[u8]) -> bytes::By
 
 fn fetch_request(partition: PartitionId) -> Request {
     let (offset, max_bytes, epochs) = (Offset(0), 1 << 20, Default::default());
-    let partitions = vec![FetchPartition { partition, offset, max_bytes, epochs }];
+    let partitions = vec![FetchPartition {
+        partition,
+        offset,
+        max_bytes,
+        epochs,
+        isolation: Default::default(),
+    }];
     Request::Fetch(FetchRequest { max_bytes, partitions })
 }
 

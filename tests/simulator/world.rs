@@ -117,7 +117,7 @@ pub fn encode(message: &ClientMessage) -> Bytes {
 pub fn produce_request(acks: Acks, batches: &[(PartitionId, Bytes)]) -> Request {
     let batches =
         batches.iter().cloned().map(|(partition, bytes)| ProduceBatch { partition, bytes });
-    Request::Produce(ProduceRequest { acks, batches: batches.collect() })
+    Request::Produce(ProduceRequest { acks, batches: batches.collect(), transaction: None })
 }
 
 pub fn code<T>(result: Result<T, Refusal>) -> Result<T, ErrorCode> {
@@ -262,6 +262,7 @@ impl Client {
             offset: Offset(offset),
             max_bytes,
             epochs: Default::default(),
+            isolation: Default::default(),
         };
         let request = FetchRequest { max_bytes, partitions: from.iter().map(wanted).collect() };
         let Response::Fetch(outcomes) = self.call(Request::Fetch(request)).await else { panic!() };
@@ -289,15 +290,24 @@ impl Client {
         partition: PartitionId,
         target: OffsetTarget,
     ) -> Result<i64, Refusal> {
-        let request =
-            Request::ListOffsets(vec![OffsetLookup { partition, target, leader_epoch: None }]);
+        let request = Request::ListOffsets(vec![OffsetLookup {
+            partition,
+            target,
+            leader_epoch: None,
+            isolation: Default::default(),
+        }]);
         let Response::ListOffsets(mut outcomes) = self.call(request).await else { panic!() };
         outcomes.remove(0).result.map(|found| found.offset.0)
     }
 
     pub async fn subscribe(&mut self, partition: PartitionId, offset: i64, token: u32) {
-        let subscription =
-            Subscription { partition, offset: Offset(offset), token, epochs: Default::default() };
+        let subscription = Subscription {
+            partition,
+            offset: Offset(offset),
+            token,
+            epochs: Default::default(),
+            isolation: Default::default(),
+        };
         self.send(ClientMessage::Subscribe(vec![subscription])).await;
     }
 }

@@ -17,3 +17,4 @@ mod quorum;
 mod repair;
 mod replication;
 mod settings;
+mod transactions;

@@ -10,7 +10,7 @@ type Parts<T> = Vec<(PartitionId, Option<Result<T, Refusal>>)>;
 type Finish<T> = Box<dyn FnOnce(Vec<Outcome<T>>)>;
 
 /// Sends the reply when the last [`Answer`] to it is gone, so none can be forgotten.
-pub(super) struct Answers<T> {
+pub(crate) struct Answers<T> {
     parts: RefCell<Parts<T>>,
     finish: Option<Finish<T>>,
 }
@@ -22,12 +22,12 @@ pub(crate) struct Answer<T> {
 }
 
 impl<T> Answers<T> {
-    pub(super) fn new(count: usize, finish: impl FnOnce(Vec<Outcome<T>>) + 'static) -> Rc<Self> {
+    pub(crate) fn new(count: usize, finish: impl FnOnce(Vec<Outcome<T>>) + 'static) -> Rc<Self> {
         let parts = RefCell::new(Vec::with_capacity(count));
         Rc::new(Self { parts, finish: Some(Box::new(finish)) })
     }
 
-    pub(super) fn expect(self: &Rc<Self>, partition: PartitionId) -> Answer<T> {
+    pub(crate) fn expect(self: &Rc<Self>, partition: PartitionId) -> Answer<T> {
         let mut parts = self.parts.borrow_mut();
         parts.push((partition, None));
         Answer { answers: self.clone(), place: parts.len() - 1 }

@@ -5,13 +5,14 @@ use std::rc::Rc;
 use bytes::Bytes;
 use chiplog_core::Refusal;
 use chiplog_core::batch::BatchError;
+use chiplog_core::metadata::Protocol;
 use chiplog_core::request::{FetchPartition, FetchRequest, Fetched, Outcome};
 
 use super::Caller;
 use super::scatter::scatter;
 use crate::frontend::{Reader, Use};
 use crate::runtime::Env;
-use crate::shard::{MAX_REPLY_BYTES, Shard};
+use crate::shard::{MAX_REPLY_BYTES, Shard, Sight};
 
 /// However little is asked for, a read may bring a whole batch.
 const USUAL_MAX_BATCH_BYTES: usize = 1 << 20;
@@ -41,7 +42,8 @@ pub(super) async fn handle<E: Env>(
             (true, false) => Source::Anywhere,
             (true, true) => Source::Records,
         };
-        let mut outcomes = read(shard, &request.partitions, max_bytes, source).await?;
+        let mut outcomes =
+            read(shard, &request.partitions, max_bytes, (source, caller.protocol)).await?;
         if uncompressed {
             Box::pin(inflate_all(shard, &mut outcomes)).await;
         }
@@ -116,10 +118,10 @@ async fn read<E: Env>(
     shard: &Shard<E>,
     partitions: &[FetchPartition],
     max_bytes: usize,
-    source: Source,
+    way: (Source, Protocol),
 ) -> Option<Vec<Outcome<Fetched>>> {
     let read = async move |owner: Rc<Shard<E>>, partitions, shards: usize| {
-        read_all(&owner, partitions, max_bytes / shards, source).await
+        read_all(&owner, partitions, max_bytes / shards, way).await
     };
     let found = scatter(shard, partitions.iter().copied(), |wanted| wanted.partition, read).await;
     let whole = |Outcome { partition, result }: Outcome<Option<Fetched>>| {
@@ -145,26 +147,28 @@ async fn read_all<E: Env>(
     shard: &Shard<E>,
     partitions: Vec<FetchPartition>,
     mut max_bytes: usize,
-    source: Source,
+    (source, protocol): (Source, Protocol),
 ) -> Vec<Result<Option<Fetched>, Refusal>> {
     let (mut results, mut taken_bytes) = (Vec::with_capacity(partitions.len()), 0);
     for wanted in partitions {
         let room = max_bytes.saturating_sub(taken_bytes).min(wanted.max_bytes as usize);
         let read = async {
             let replica = shard.replica(wanted.partition)?;
-            let (offset, epochs, is_first) = (wanted.offset, wanted.epochs, taken_bytes == 0);
+            let sight = Sight { epochs: wanted.epochs, isolation: wanted.isolation, protocol };
+            let (offset, is_first) = (wanted.offset, taken_bytes == 0);
             match source {
-                Source::Cache => replica.read_cached(offset, epochs, room, is_first),
-                Source::Anywhere => replica.read(offset, epochs, room, is_first).await.map(Some),
+                Source::Cache => replica.read_cached(offset, sight, room, is_first),
+                Source::Anywhere => replica.read(offset, sight, room, is_first).await.map(Some),
                 Source::Records => {
-                    replica.read_records(shard, offset, epochs, room, is_first).await.map(Some)
+                    replica.read_records(shard, offset, sight, room, is_first).await.map(Some)
                 }
             }
         };
         let result = read.await.map(|read| read.map(|(fetched, _)| fetched));
-        if let Ok(Some(Fetched { batches, high_watermark, .. })) = &result {
+        if let Ok(Some(fetched)) = &result {
+            let (batches, end) = (&fetched.batches, fetched.readable_end(wanted.isolation));
             // Once the reply is too full for a batch, trying the disk for other partitions is waste.
-            let is_left_behind = batches.is_empty() && wanted.offset < *high_watermark;
+            let is_left_behind = batches.is_empty() && wanted.offset < end;
             if room < wanted.max_bytes as usize && is_left_behind {
                 max_bytes = 0;
             }

@@ -2,12 +2,13 @@
 
 mod answers;
 mod cluster;
+mod coordinators;
 mod fetch;
-mod groups;
 mod log_dirs;
 mod metadata;
 mod offsets;
 mod produce;
+mod producers;
 mod scatter;
 
 use std::rc::Rc;
@@ -19,11 +20,13 @@ use chiplog_core::metadata::{Address, Broker, Protocol};
 use chiplog_core::request::{GroupAction, Permission, Principal, Request, Response};
 use chiplog_storage::{Priority, Slots};
 
-pub(crate) use answers::Answer;
+pub(crate) use answers::{Answer, Answers};
+pub(crate) use coordinators::{Subject, ask_transaction, list_transactions, new_producer_id};
 pub(crate) use fetch::read_within_budget;
 pub(crate) use log_dirs::{LogDir, log_dirs};
 pub(crate) use metadata::{METADATA_ITEM_BYTES, delete_by_id, rehearse};
 pub(crate) use offsets::{EpochLookup, epoch_ends};
+pub(crate) use producers::{abort_by_force, describe_producers};
 
 use crate::frontend::Reader;
 use crate::runtime::Env;
@@ -145,15 +148,21 @@ pub(crate) async fn answer<E: Env>(
         Request::Metadata(request) => metadata::describe(shard, caller, request).await,
         Request::DescribeConfig { topic } => metadata::describe_config(shard, &topic),
         Request::DescribeCluster => cluster::describe(shard, caller).await,
-        Request::FindCoordinator { group } => groups::find(shard, caller, &group)
-            .await
-            .map_or_else(Response::Refused, Response::Coordinator),
-        Request::ListGroups => {
-            groups::list(shard).await.map_or_else(Response::Refused, Response::Groups)
+        Request::FindCoordinator { group } => {
+            coordinators::find(shard, caller, Subject::Group(&group)).await
         }
-        Request::Group(request) => groups::ask(shard, caller, *request)
+        Request::FindTransactionCoordinator { id } => {
+            coordinators::find(shard, caller, Subject::Transaction(&id)).await
+        }
+        Request::ListGroups => {
+            coordinators::list_groups(shard).await.map_or_else(Response::Refused, Response::Groups)
+        }
+        Request::Group(request) => coordinators::ask_group(shard, caller, *request)
             .await
             .map_or_else(Response::Refused, Response::Group),
+        Request::Transaction(request) => ask_transaction(shard, *request)
+            .await
+            .map_or_else(Response::Refused, Response::Transaction),
         Request::Control(request) => metadata::command(shard, Command::Client(request)).await,
     }
 }

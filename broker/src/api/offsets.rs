@@ -3,7 +3,9 @@
 use std::rc::Rc;
 
 use chiplog_core::controller::check_not_internal;
-use chiplog_core::request::{FoundOffset, OffsetLookup, OffsetTarget, Outcome, TrimPartition};
+use chiplog_core::request::{
+    FoundOffset, Isolation, OffsetLookup, OffsetTarget, Outcome, TrimPartition,
+};
 use chiplog_core::{LeaderEpoch, Offset, PartitionId, Refusal};
 use futures::{StreamExt, stream};
 
@@ -30,7 +32,10 @@ async fn find<E: Env>(shard: &Shard<E>, lookup: OffsetLookup) -> Result<FoundOff
     replica.check_epoch(lookup.leader_epoch)?;
     let (epoch, bounds) = (replica.leader_epoch(), replica.as_leader(|_| replica.bounds())??);
     let end_is_known = replica.check_high_watermark_is_known();
-    let end = bounds.high_watermark;
+    let end = match lookup.isolation {
+        Isolation::Uncommitted => bounds.high_watermark,
+        Isolation::Committed => replica.stable_end()?,
+    };
     let (offset, timestamp) = match lookup.target {
         OffsetTarget::Start => (bounds.start, None),
         OffsetTarget::End => end_is_known.map(|()| (end, None))?,
@@ -50,7 +55,7 @@ async fn find<E: Env>(shard: &Shard<E>, lookup: OffsetLookup) -> Result<FoundOff
         }
     };
     let written_in = replica.store.with_epochs(replica.log, |epochs| epochs.epoch_at(offset))?;
-    let leader_epoch = written_in.filter(|_| offset < end).or(Some(epoch));
+    let leader_epoch = written_in.filter(|_| offset < bounds.high_watermark).or(Some(epoch));
     Ok(FoundOffset { offset, timestamp, leader_epoch })
 }
 

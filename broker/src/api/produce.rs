@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,8 +10,8 @@ use chiplog_core::batch::{
     BatchError, BatchHeader, Compression, MAX_INFLATED_BYTES, Rules, Step, ValidBatch, Validation,
 };
 use chiplog_core::controller::check_not_internal;
-use chiplog_core::request::{Acks, Outcome, ProduceBatch, ProduceRequest, Produced};
-use chiplog_core::{PartitionId, Refusal, Timestamp};
+use chiplog_core::request::{Acks, Enlistment, Outcome, ProduceBatch, ProduceRequest, Produced};
+use chiplog_core::{ErrorCode, PartitionId, Refusal, Timestamp};
 use chiplog_storage::Priority;
 use futures::FutureExt;
 use futures::channel::oneshot;
@@ -18,6 +19,7 @@ use futures::channel::oneshot;
 use super::answers::{Answer, Answers};
 use crate::runtime::Env;
 use crate::shard::{LocalTopic, Shard};
+use crate::transactions::Write;
 
 /// All of one request's batches together may decompress to this much.
 const MAX_REQUEST_INFLATED_BYTES: usize = 4 * MAX_INFLATED_BYTES;
@@ -34,10 +36,11 @@ struct Parcel {
 }
 
 /// One request on its way. Checking a batch copies it, so that waits until the copy has room.
-struct Write<'a, E: Env> {
+struct Passage<'a, E: Env> {
     shard: &'a Rc<Shard<E>>,
     acks: Acks,
     patience: Duration,
+    transaction: Option<Arc<Enlistment>>,
     now: Timestamp,
     inflatable_bytes: usize,
 }
@@ -50,8 +53,8 @@ pub(super) async fn handle<E: Env>(
 ) {
     let answers = Answers::new(request.batches.len(), reply);
     let (acks, now) = (request.acks, shard.env.wall_clock());
-    let mut write =
-        Write { shard, acks, patience, now, inflatable_bytes: MAX_REQUEST_INFLATED_BYTES };
+    let (transaction, inflatable_bytes) = (request.transaction, MAX_REQUEST_INFLATED_BYTES);
+    let mut write = Passage { shard, acks, patience, transaction, now, inflatable_bytes };
     let mut elsewhere = BTreeMap::<usize, Parcel>::new();
     for batch in request.batches {
         let answer = answers.expect(batch.partition);
@@ -77,7 +80,7 @@ pub(super) async fn handle<E: Env>(
     }
 }
 
-impl<E: Env> Write<'_, E> {
+impl<E: Env> Passage<'_, E> {
     async fn check(&mut self, topic: &LocalTopic, bytes: Bytes) -> Result<ValidBatch, Refusal> {
         Ok(validate(self.shard, topic, bytes, self.now, &mut self.inflatable_bytes).await?)
     }
@@ -86,7 +89,10 @@ impl<E: Env> Write<'_, E> {
         let Self { shard, acks, patience, .. } = *self;
         await_room(shard, batch.partition).await;
         match self.check(topic, batch.bytes).await {
-            Ok(valid) => append(shard, batch.partition, valid, acks, patience, answer).await,
+            Ok(valid) => {
+                let write = Write { batch: valid, acks, patience, answer };
+                append(shard, batch.partition, write, self.transaction.as_ref()).await;
+            }
             Err(refusal) => answer.give(Err(refusal)),
         }
     }
@@ -109,10 +115,12 @@ impl<E: Env> Write<'_, E> {
             return;
         }
         let ((reply, outcomes), (done, appended)) = (oneshot::channel(), oneshot::channel());
+        let transaction = self.transaction.clone();
         shard.node.router.send_in_order(owner, async move |owner| {
             let answers = Answers::new(batches.len(), |outcomes| drop(reply.send(outcomes)));
             for (id, batch) in batches {
-                append(&owner, id, batch, acks, patience, answers.expect(id)).await;
+                let write = Write { batch, acks, patience, answer: answers.expect(id) };
+                append(&owner, id, write, transaction.as_ref()).await;
                 owner.env.yield_if_needed().await;
             }
             let _ = done.send(());
@@ -232,17 +240,26 @@ async fn await_room<E: Env>(shard: &Shard<E>, id: PartitionId) {
 }
 
 async fn append<E: Env>(
-    shard: &Shard<E>,
+    shard: &Rc<Shard<E>>,
     id: PartitionId,
-    batch: ValidBatch,
-    acks: Acks,
-    patience: Duration,
-    answer: Answer<Produced>,
+    write: Write,
+    transaction: Option<&Arc<Enlistment>>,
 ) {
     await_room(shard, id).await;
-    // Looked up again, since the partition may have gone during that wait.
-    match shard.replica(id) {
-        Ok(replica) => replica.append(shard, batch, acks, patience, answer),
-        Err(refusal) => answer.give(Err(refusal)),
+    let header = write.batch.header();
+    match (header.producer.filter(|_| header.is_transactional()), transaction) {
+        // Looked up again, since the partition may have gone during that wait.
+        (None, _) => match shard.replica(id) {
+            Ok(replica) => replica.append(shard, write, None),
+            Err(refusal) => write.answer.give(Err(refusal)),
+        },
+        (Some(stamp), Some(transaction)) => {
+            let claim = (transaction.clone(), stamp.producer());
+            shard.gate.pass(shard, id, claim, write);
+        }
+        (Some(_), None) => {
+            let message = "the batch is in a transaction, and the request names none";
+            write.answer.give(Err(Refusal::new(ErrorCode::InvalidRecord, message)));
+        }
     }
 }

@@ -8,6 +8,7 @@ use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
+use chiplog_core::metadata::Protocol;
 use chiplog_core::request::{Fetched, ReaderEpochs};
 use chiplog_core::{Offset, PartitionId, Refusal};
 use chiplog_net::native::{Pushed, ServerMessage, Subscription};
@@ -17,7 +18,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::outbox::Outbox;
 use crate::api::read_within_budget;
 use crate::runtime::Env;
-use crate::shard::{Shard, Watcher};
+use crate::shard::{Shard, Sight, Watcher};
 
 /// Then it is the next partition's turn.
 const MAX_PUSH_BYTES: usize = 1 << 20;
@@ -27,7 +28,7 @@ const MAX_PUSH_PARTITIONS: usize = 1024;
 struct Position {
     offset: Offset,
     /// A subscription ends with the epoch that it began in.
-    epochs: ReaderEpochs,
+    sight: Sight,
     token: u32,
 }
 
@@ -87,15 +88,16 @@ impl<E: Env> Feed<E> {
     pub(super) async fn subscribe(self: &Rc<Self>, subscriptions: Vec<Subscription>) {
         for some in subscriptions.chunks(MAX_PUSH_PARTITIONS) {
             self.shard.budgets.connections.until_not_overdrawn().await;
-            let greet = |&Subscription { partition, offset, epochs, token }| {
+            let greet = |&Subscription { partition, offset, epochs, isolation, token }| {
+                let sight = Sight { epochs, isolation, protocol: Protocol::Native };
                 let replica = self.shard.replica(partition);
                 let leader = replica.as_ref().ok().map(|replica| replica.leader_epoch());
-                let position =
-                    Position { offset, epochs: ReaderEpochs { leader, last_read: None }, token };
+                let epochs = ReaderEpochs { leader, last_read: None };
+                let position = Position { offset, sight: Sight { epochs, ..sight }, token };
                 let bounds = replica.and_then(|replica| {
                     replica.watch(self.as_watcher());
                     Ok(replica
-                        .read_cached(offset, epochs, 0, false)?
+                        .read_cached(offset, sight, 0, false)?
                         .expect("reading nothing needs no disk"))
                 });
                 self.pushed(partition, position, bounds)
@@ -186,7 +188,7 @@ impl<E: Env> Feed<E> {
         let most = if granted_bytes > 0 { granted_bytes } else { MAX_PUSH_BYTES };
         let replica = self.shard.replica(id);
         let read = replica.and_then(|replica| {
-            replica.read_cached(position.offset, position.epochs, self.room_bytes().min(most), true)
+            replica.read_cached(position.offset, position.sight, self.room_bytes().min(most), true)
         });
         let Some(read) = read.transpose() else {
             self.queues.borrow_mut().behind.push_back(id);
@@ -221,7 +223,7 @@ impl<E: Env> Feed<E> {
                         _ if !self.outbox.is_open() => return Some((0, None)),
                         Ok(_) if !has_memory => return None,
                         Ok(replica) => {
-                            replica.read(position.offset, position.epochs, room, true).await
+                            replica.read(position.offset, position.sight, room, true).await
                         }
                         Err(refusal) => Err(refusal),
                     };
@@ -247,7 +249,7 @@ impl<E: Env> Feed<E> {
             Ok((fetched, next)) => {
                 self.credit_bytes.set(self.credit_bytes.get() - size_bytes(&read) as i64);
                 self.queues.borrow_mut().positions.insert(id, Position { offset: *next, ..from });
-                if *next < fetched.high_watermark {
+                if *next < fetched.readable_end(from.sight.isolation) {
                     self.partition_changed(id);
                 }
             }

@@ -6,16 +6,19 @@
 //! `catch_up` reads for it what is no longer in memory. When the window is used up, the leader's
 //! partitions queue, and each is in the queue only once.
 //!
-//! `supply` shares only the listener: it fetches damaged ranges from any replica.
+//! Two others share only the listener and the framing: `supply` fetches damaged ranges from any
+//! replica, and `lines` carries the calls of transactions.
 
 mod catch_up;
 mod inflow;
+mod lines;
 mod link;
 mod outflow;
 mod serve;
 mod supply;
 
 pub(crate) use inflow::{Inflow, Inflows};
+pub(crate) use lines::Lines;
 pub(crate) use outflow::{News, Outflow};
 pub(crate) use serve::serve_follower;
 pub(crate) use supply::ask_for_batches;

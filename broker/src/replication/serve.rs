@@ -16,6 +16,7 @@ use chiplog_storage::{Priority, Signal};
 use futures::future::{Either, select, try_join4};
 use rustc_hash::FxHashMap;
 
+use super::lines::serve_line;
 use super::link::{Broken, Buffer, Link};
 use super::outflow::{Outflow, Queued, Stream};
 use super::supply::supply;
@@ -30,7 +31,7 @@ const MAX_PARKED: usize = 2 * chiplog_core::controller::MAX_CLUSTER_PARTITIONS;
 
 pub(super) fn priority(traffic: Traffic) -> Priority {
     match traffic {
-        Traffic::Live => Priority::Live,
+        Traffic::Live | Traffic::Calls => Priority::Live,
         Traffic::CatchUp | Traffic::Mending => Priority::Background,
     }
 }
@@ -42,6 +43,12 @@ pub(crate) async fn serve_follower<E: Env>(shard: Rc<Shard<E>>, socket: E::Socke
         Ok(greeting) => greeting,
         Err(broken) => return tracing::debug!("a pipeline has ended unopened: {broken}"),
     };
+    if traffic == Traffic::Calls {
+        return shard.spawn(priority(traffic), async move |shard| {
+            let Err(broken) = serve_line(&shard, &link, buffer).await;
+            tracing::debug!("the line from broker {} has ended: {broken}", follower.broker);
+        });
+    }
     if traffic == Traffic::Mending {
         return shard.spawn(priority(traffic), async move |shard| {
             if let Err(broken) = supply(&shard, &link, buffer).await {

@@ -26,7 +26,7 @@ use tokio::sync::watch;
 
 pub(crate) use budget::{Budgets, Limits, MAX_REPLY_BYTES};
 pub(crate) use metadata::{LocalTopic, Topics, follow_metadata};
-pub(crate) use replica::{Replica, Watcher};
+pub(crate) use replica::{Replica, Sight, Watcher};
 pub(crate) use router::{Mailbox, Router};
 pub(crate) use upkeep::DRAIN_PATIENCE;
 
@@ -37,8 +37,9 @@ use crate::admin::Readiness;
 use crate::control::ControlCall;
 use crate::coordinator::Coordinators;
 use crate::frontend::Scratch;
-use crate::replication::Inflows;
+use crate::replication::{Inflows, Lines};
 use crate::runtime::Env;
+use crate::transactions::Gate;
 
 /// Answers to mending peers that are being read or sent, of about 1 MiB each.
 const SUPPLIES_IN_FLIGHT: usize = 4;
@@ -89,6 +90,8 @@ pub(crate) struct Shard<E: Env> {
     pub(crate) scratch: RefCell<Scratch>,
     pub(crate) inflows: Inflows<E>,
     pub(crate) supplies: Slots,
+    pub(crate) lines: Lines,
+    pub(crate) gate: Gate,
     pub(crate) coordinators: Coordinators<E>,
     agenda: Rc<Agenda>,
     leaving: Cell<bool>,
@@ -131,6 +134,8 @@ impl<E: Env> Shard<E> {
             role_changes: Cell::new(0),
             inflows: Inflows::new(),
             supplies: Slots::new(SUPPLIES_IN_FLIGHT),
+            lines: Lines::default(),
+            gate: Gate::default(),
             coordinators: Coordinators::default(),
             agenda: Rc::default(),
             leaving: Cell::new(false),

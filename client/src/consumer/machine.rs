@@ -24,7 +24,7 @@ use crate::client::Located;
 use crate::network::{Action, Event};
 use crate::refresh::{Need, Refresh};
 use crate::routing::{RouteId, Routes, Sighting, TopicIdentity};
-use crate::{ClientBuilder, ConsumedRecord, Error, ErrorKind, Result};
+use crate::{ClientBuilder, ConsumedRecord, Error, ErrorKind, Isolation, Result};
 
 struct Topic {
     identity: TopicIdentity,
@@ -44,6 +44,7 @@ pub(super) struct Machine {
     window_bytes: u32,
     patience: Duration,
     rack: Option<String>,
+    isolation: Isolation,
     topics: BTreeMap<Arc<str>, Topic>,
     assignments: FxHashMap<PartitionId, Assignment>,
     routes: Routes,
@@ -65,6 +66,7 @@ impl Machine {
             window_bytes,
             patience: client.request_timeout,
             rack: client.rack.clone(),
+            isolation: client.isolation,
             topics: BTreeMap::new(),
             assignments: FxHashMap::default(),
             routes: Routes::default(),
@@ -367,7 +369,13 @@ impl Machine {
                 self.end_subscription(id, State::Subscribed { route, token, follower_in });
                 let outbox = self.outboxes.entry(route);
                 let outbox = outbox.or_insert_with(|| Outbox { credit_bytes, ..Outbox::default() });
-                outbox.subscribe.push(Subscription { partition: id, offset, token, epochs });
+                outbox.subscribe.push(Subscription {
+                    partition: id,
+                    offset,
+                    token,
+                    epochs,
+                    isolation: self.isolation,
+                });
                 if placement.is_replicated {
                     self.roll_call.watch(self.routes.get(route).broker);
                 }

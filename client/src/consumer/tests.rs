@@ -80,7 +80,12 @@ impl World {
         let (route, _, Subscription { partition, token, .. }) = self.subscriptions[subscription];
         let (start_offset, high_watermark) = (Offset(0), Offset(99));
         let result = batch
-            .map(|batch| Fetched { start_offset, high_watermark, batches: vec![batch] })
+            .map(|batch| Fetched {
+                start_offset,
+                high_watermark,
+                batches: vec![batch],
+                ..Default::default()
+            })
             .map_err(|code| Refusal::new(code, "no"));
         self.tell(Event::Message(
             route,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use chiplog_core::request::{Committed, MemberRef};
+use chiplog_core::request::{Committed, Enlistment, GroupAction, MemberRef, ProducerRef};
 use chiplog_core::{ErrorCode, PartitionId, Refusal};
 use tokio::sync::{mpsc, oneshot};
 
@@ -23,29 +23,35 @@ pub(super) async fn send_all(
     mut commits: mpsc::UnboundedReceiver<Commit>,
 ) {
     while let Some(Commit { losses, offsets, done }) = commits.recv().await {
-        let _ = done.send(send(&membership, losses, &offsets).await);
+        let _ = done.send(send(&membership, losses, &offsets, None).await);
     }
 }
 
-async fn send(
+/// With a `transaction`, the offsets count only if that commits.
+pub(super) async fn send(
     membership: &Membership,
     losses: u64,
     offsets: &[(TopicPartition, Committed)],
+    transaction: Option<(Enlistment, ProducerRef)>,
 ) -> Result<()> {
     let Membership { coordinator, standing, beat_now } = membership;
     let attempt = || async {
         let (member, offsets) = still_its_own(&standing.borrow(), losses, offsets)?;
-        let reply = coordinator
-            .attempt(commit(Some(member), &offsets))
-            .await
-            .inspect_err(|_| beat_now.notify_one())?;
+        let action = match (commit(Some(member), &offsets), transaction.clone()) {
+            (GroupAction::Commit { member, offsets }, Some((transaction, producer))) => {
+                GroupAction::Stage { member, offsets, transaction, producer }
+            }
+            (plain, _) => plain,
+        };
+        let reply = coordinator.attempt(action).await.inspect_err(|_| beat_now.notify_one())?;
         // A deleted topic needs no offsets, and the group is about to take it away.
         let mut failures =
             failures(reply, offsets.iter().map(|(partition, _)| partition)).into_iter();
         failures.find(|error| !error.has_code(ErrorCode::UnknownTopicId)).map_or(Ok(()), Err)
     };
+    let stale = [ErrorCode::StaleMemberEpoch, ErrorCode::IllegalGeneration];
     let is_passing =
-        |error: &Error, _| error.is_retriable() || error.has_code(ErrorCode::StaleMemberEpoch);
+        |error: &Error, _| error.is_retriable() || stale.iter().any(|code| error.has_code(*code));
     coordinator.client.retry(is_passing, attempt).await
 }
 

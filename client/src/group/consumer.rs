@@ -7,8 +7,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use chiplog_core::request::{Beat, Committed};
-use chiplog_core::{ErrorCode, PartitionId, TopicId};
+use chiplog_core::request::{Beat, Committed, Enlistment, ProducerRef};
+use chiplog_core::{ErrorCode, Offset, PartitionId, TopicId};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
@@ -40,6 +40,8 @@ struct Held {
     topic_id: TopicId,
     /// What the group is believed to have.
     committed: Option<i64>,
+    /// Where it was placed, if not by the group's offset. A rewind must not apply the policy anew.
+    began: Option<Offset>,
 }
 
 /// Reads its share of a group's partitions. Each record goes to one member at a time, and at least
@@ -164,7 +166,33 @@ impl GroupConsumer {
         self.check_held(partition)?;
         self.consumer.assign(&partition.topic, partition.partition, position).await?;
         self.unplaced.remove(partition);
+        let began = self.position(partition).map(Offset);
+        self.held.entry(partition.clone()).and_modify(|held| held.began = began);
         Ok(())
+    }
+
+    /// Goes back to the group's offset in each of its partitions, as after an aborted transaction.
+    /// Where the group has none, it goes back to where it began.
+    pub fn rewind(&mut self) {
+        for partition in Vec::from_iter(self.held.keys().cloned()) {
+            self.consumer.unassign(&partition.topic, partition.partition);
+            self.unplace(&partition, true);
+        }
+    }
+
+    /// What sends its positions to a transaction. `None` if it has none.
+    pub(crate) fn stage(
+        &self,
+        transaction: &Enlistment,
+        producer: ProducerRef,
+    ) -> Result<Option<impl Future<Output = Result<()>> + use<>>> {
+        let offsets = self.with_ids(&self.positions(self.held.keys()))?;
+        let (membership, losses) = (self.membership.clone(), self.losses);
+        let transaction = Some((transaction.clone(), producer));
+        let has_any = !offsets.is_empty();
+        Ok(has_any.then_some(async move {
+            commits::send(&membership, losses, &offsets, transaction).await
+        }))
     }
 
     /// Its partitions, in order.
@@ -223,7 +251,10 @@ impl GroupConsumer {
         let mut assigned = Vec::new();
         for (id, topic) in standing.target.iter().filter(|(id, _)| standing.held.insert(**id)) {
             let partition = TopicPartition::new(topic.clone(), id.index);
-            self.held.insert(partition.clone(), Held { topic_id: id.topic, committed: None });
+            self.held.insert(
+                partition.clone(),
+                Held { topic_id: id.topic, committed: None, began: None },
+            );
             self.unplace(&partition, self.commits != Commits::External);
             assigned.push(partition);
         }
@@ -296,12 +327,19 @@ impl GroupConsumer {
                     continue;
                 };
                 self.unplaced.remove(&partition);
+                let begin = match (begin, held.began.filter(|_| wish.reads_commit)) {
+                    (Begin::Reset(_) | Begin::Nowhere, Some(began)) => Begin::Reset(began),
+                    (begin, _) => begin,
+                };
                 match begin {
                     Begin::Committed(offset, last_read) => {
                         held.committed = Some(offset.0);
                         starts.push((partition.partition, offset, last_read));
                     }
-                    Begin::Reset(offset) => starts.push((partition.partition, offset, None)),
+                    Begin::Reset(offset) => {
+                        held.began = Some(offset);
+                        starts.push((partition.partition, offset, None));
+                    }
                     Begin::Nowhere => {
                         let error = Error::new(
                             ErrorKind::OffsetOutOfRange,
@@ -391,10 +429,10 @@ impl GroupConsumer {
             .ok_or_else(|| error().in_partition(&partition.topic, partition.partition))
     }
 
-    fn send_commit(
+    fn with_ids(
         &self,
         offsets: &[(TopicPartition, i64)],
-    ) -> Result<oneshot::Receiver<Result<()>>> {
+    ) -> Result<Vec<(TopicPartition, Committed)>> {
         let with_id = |(partition, offset): &(TopicPartition, i64)| {
             let topic_id = Some(self.check_held(partition)?.topic_id);
             let last_read = self
@@ -403,8 +441,14 @@ impl GroupConsumer {
                 .filter(|_| self.position(partition) == Some(*offset));
             Ok((partition.clone(), Committed { topic_id, ..committed(*offset, last_read) }))
         };
-        let (offsets, (done, outcome)) =
-            (offsets.iter().map(with_id).collect::<Result<Vec<_>>>()?, oneshot::channel());
+        offsets.iter().map(with_id).collect()
+    }
+
+    fn send_commit(
+        &self,
+        offsets: &[(TopicPartition, i64)],
+    ) -> Result<oneshot::Receiver<Result<()>>> {
+        let (offsets, (done, outcome)) = (self.with_ids(offsets)?, oneshot::channel());
         match offsets.is_empty() {
             true => drop(done.send(Ok(()))),
             false => drop(self.committer.send(Commit { losses: self.losses, offsets, done })),

@@ -1,64 +1,38 @@
 //! Finds a group's coordinator, and follows it when it moves.
 
-use std::sync::{Arc, Mutex};
-use std::time::Duration;
+use std::sync::Arc;
 
-use chiplog_core::metadata::Address;
 use chiplog_core::request::{
     Committed, GroupAction, GroupReply, GroupRequest, MemberRef, NamedPartition, Request, Response,
 };
 use chiplog_core::{LeaderEpoch, Offset};
 
 use super::TopicPartition;
-use crate::connection::no_reply;
+use crate::coordinator::Whereabouts;
 use crate::{Client, Error, Result};
-
-/// A coordinator that works answers within `offsets.commit.timeout.ms`, which is 5 s by default.
-const ATTEMPT_TIME: Duration = Duration::from_secs(6);
 
 #[derive(Clone)]
 pub(super) struct Coordinator {
     pub(super) client: Client,
     pub(super) group: Arc<str>,
-    address: Arc<Mutex<Option<Address>>>,
+    whereabouts: Whereabouts,
 }
 
 impl Coordinator {
     pub(super) fn new(client: &Client, group: &str) -> Self {
-        Self { client: client.clone(), group: group.into(), address: Arc::default() }
-    }
-
-    fn known(&self) -> std::sync::MutexGuard<'_, Option<Address>> {
-        self.address.lock().expect("nothing panics while it holds the address")
-    }
-
-    async fn find(&self) -> Result<Address> {
-        if let Some(address) = self.known().clone() {
-            return Ok(address);
-        }
-        let request = Request::FindCoordinator { group: self.group.to_string() };
-        let Response::Coordinator(broker) = self.client.call_any(request).await? else {
-            return Err(Error::unexpected_reply());
-        };
-        Ok(self.known().insert(broker.address).clone())
+        let whereabouts = Whereabouts::new(Request::FindCoordinator { group: group.to_owned() });
+        Self { client: client.clone(), group: group.into(), whereabouts }
     }
 
     pub(super) async fn attempt(&self, action: GroupAction) -> Result<GroupReply> {
-        let reply = async {
-            let address = self.find().await?;
-            let request =
-                Request::Group(Box::new(GroupRequest { group: self.group.to_string(), action }));
-            let response =
-                tokio::time::timeout(ATTEMPT_TIME, self.client.call(&address, request)).await;
-            match response.map_err(|_| no_reply(&address, ATTEMPT_TIME))?? {
-                Response::Group(reply) => Ok(reply),
-                _ => Err(Error::unexpected_reply()),
-            }
+        let request = GroupRequest { group: self.group.to_string(), action };
+        let reply = match self.whereabouts.call(&self.client, Request::Group(request.into())).await
+        {
+            Ok(Response::Group(reply)) => Ok(reply),
+            Ok(_) => Err(Error::unexpected_reply()),
+            Err(error) => Err(error),
         };
-        reply.await.map_err(|error| {
-            self.known().take_if(|_| error.is_retriable());
-            error.within(format_args!("group {:?}", self.group))
-        })
+        reply.map_err(|error| error.within(format_args!("group {:?}", self.group)))
     }
 
     /// For an action that is safe to repeat.
@@ -66,13 +40,18 @@ impl Coordinator {
         self.client.retry(|error, _| error.is_retriable(), || self.attempt(action.clone())).await
     }
 
-    /// `None` asks for all that have an offset.
+    /// `None` asks for all that have an offset, as they stand. Others wait for open transactions.
     pub(super) async fn offsets(
         &self,
         partitions: Option<Vec<NamedPartition>>,
     ) -> Result<Vec<(TopicPartition, Committed)>> {
-        let GroupReply::Offsets(found) =
-            self.ask(GroupAction::Offsets { member: None, partitions }).await?
+        let GroupReply::Offsets(found) = self
+            .ask(GroupAction::Offsets {
+                member: None,
+                must_be_stable: partitions.is_some(),
+                partitions,
+            })
+            .await?
         else {
             return Err(Error::unexpected_reply());
         };

@@ -22,7 +22,8 @@ use crate::{Client, Error, ErrorKind, Result, clock};
 pub enum Position {
     /// The oldest record that is still kept.
     Start,
-    /// Just after the last committed record: the high watermark.
+    /// Just after the last committed record: the high watermark. With
+    /// [`Isolation::Committed`](crate::Isolation::Committed), no later than the first open transaction.
     End,
     /// This offset.
     Offset(i64),
@@ -127,6 +128,7 @@ impl Client {
             partition,
             target,
             leader_epoch: Some(epoch),
+            isolation: self.settings().isolation,
         };
         let request = |asked: &[Asked]| Request::ListOffsets(asked.iter().map(lookup).collect());
         self.ask_leaders(topic, &mut inquiry, request, timeout).await?;

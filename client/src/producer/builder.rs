@@ -3,9 +3,10 @@ use std::time::Duration;
 use chiplog_core::ProducerId;
 use chiplog_core::request::{ControlRequest, Request, Response};
 
-use super::Producer;
 use super::machine::Machine;
-use crate::{Acks, Client, Compression, Error, Result, clock};
+use super::transactional::Coordinator;
+use super::{Producer, TransactionalProducer};
+use crate::{Acks, Client, Compression, Error, ErrorKind, Result, clock};
 
 /// The settings of a [`Producer`], from [`Client::producer`].
 #[derive(Clone, Debug)]
@@ -14,6 +15,7 @@ pub struct ProducerBuilder {
     client: Client,
     settings: Settings,
     auto_create_topics: bool,
+    transaction_timeout: Duration,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -47,7 +49,12 @@ impl Client {
     /// Begins the settings of a producer.
     pub fn producer(&self) -> ProducerBuilder {
         let settings = Settings::new(self.settings());
-        ProducerBuilder { client: self.clone(), settings, auto_create_topics: false }
+        ProducerBuilder {
+            client: self.clone(),
+            settings,
+            auto_create_topics: false,
+            transaction_timeout: Duration::from_secs(60),
+        }
     }
 
     pub(crate) async fn new_producer_id(&self) -> Result<ProducerId> {
@@ -103,6 +110,25 @@ impl ProducerBuilder {
     /// Whether a missing topic is created, where the broker allows that. The default is no.
     pub fn auto_create_topics(self, auto_create_topics: bool) -> Self {
         Self { auto_create_topics, ..self }
+    }
+
+    /// A transaction that is open for this long is aborted. The default is 60 s.
+    pub fn transaction_timeout(self, transaction_timeout: Duration) -> Self {
+        Self { transaction_timeout, ..self }
+    }
+
+    /// Like [`Self::start`], for a producer that writes in transactions. It aborts whatever an
+    /// earlier producer with this `id` has left open, and fences that one.
+    pub async fn start_transactional(self, id: impl Into<String>) -> Result<TransactionalProducer> {
+        if self.settings.acks != Acks::All {
+            return Err(Error::new(ErrorKind::InvalidInput, "a transaction needs acks=all"));
+        }
+        let coordinator = Coordinator::new(self.client.clone(), id.into());
+        let holder = coordinator.take_over(self.transaction_timeout).await?;
+        let machine = Machine::new(self.settings, Some(holder.id), clock::now());
+        let machine = machine.in_transactions(coordinator.transaction.clone(), holder);
+        let producer = Producer::start(self.client, machine, self.auto_create_topics);
+        Ok(TransactionalProducer::new(producer, coordinator, holder))
     }
 
     /// Starts the producer's task on the current tokio runtime.

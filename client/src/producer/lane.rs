@@ -6,6 +6,7 @@
 //!   as does the first after any fault, and only an ack opens the window.
 //! - A batch that fails for good may leave a gap. The next one finds that out by being refused
 //!   as out of order while alone. The lane then starts a new epoch, and renumbers what is left.
+//!   In a transaction only the coordinator gives epochs, so what is left fails too.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use chiplog_core::batch::{BatchBuilder, Compression, HEADER_BYTES, ProducerStamp};
 use chiplog_core::replica::REMEMBERED_BATCHES;
-use chiplog_core::request::Produced;
+use chiplog_core::request::{Produced, ProducerRef};
 use chiplog_core::{ErrorCode, PartitionId, ProducerId, Timestamp};
 
 use super::batch::{Batch, State};
@@ -52,6 +53,7 @@ pub(super) struct Lane {
     /// A batch that was given up may still arrive, and let in the old copies of those after it.
     gap_may_close: bool,
     epochs_ran_out: bool,
+    is_transactional: bool,
     pub(super) last_error: Option<Error>,
 }
 
@@ -67,12 +69,22 @@ impl Lane {
             probe: None,
             gap_may_close: false,
             epochs_ran_out: false,
+            is_transactional: false,
             last_error: None,
         }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.batches.is_empty()
+    }
+
+    /// Each transaction has an epoch of its own, and so begins at sequence 0.
+    pub(super) fn join_transaction(&mut self, holder: ProducerRef) {
+        self.is_transactional = true;
+        if self.next_stamp.is_none_or(|stamp| stamp.producer() != holder) {
+            let ProducerRef { id, epoch } = holder;
+            self.next_stamp = Some(ProducerStamp { id, epoch, base_sequence: 0 });
+        }
     }
 
     /// Also returns whether the record began a new batch.
@@ -100,6 +112,9 @@ impl Lane {
         }
         let batch = self.batches.back_mut().expect("there is an open batch");
         let builder = batch.builder().expect("the last batch is open");
+        if self.is_transactional {
+            builder.set_transactional();
+        }
         builder.push(timestamp, record.key, record.value, record.headers);
         ledger.charge(&mut batch.promise, size);
         batch.record_count += 1;
@@ -171,7 +186,7 @@ impl Lane {
                 self.trusted_since = None;
                 let is_first_of_epoch = batch.stamp.is_some_and(|stamp| stamp.base_sequence == 0);
                 let is_out_of_order = error.has_code(ErrorCode::OutOfOrderSequence);
-                if is_out_of_order && !(was_probe && is_first_of_epoch) {
+                if is_out_of_order && !(was_probe && (is_first_of_epoch || self.is_transactional)) {
                     if was_probe {
                         self.start_new_epoch(&error, ledger);
                     }
@@ -215,7 +230,7 @@ impl Lane {
         }
     }
 
-    /// Fails everything, since the topic is gone.
+    /// Fails everything, since the topic is gone or the transaction aborted.
     pub(super) fn abandon(&mut self, error: &Error, ledger: &mut Ledger) {
         for place in 0..self.batches.len() {
             let batch = &mut self.batches[place];

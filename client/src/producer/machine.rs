@@ -14,8 +14,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use chiplog_core::request::{
-    Acks, BrokerDescription, MetadataResponse, ProduceBatch, ProduceRequest, Request, Response,
-    TopicDescription,
+    Acks, BrokerDescription, Enlistment, MetadataResponse, ProduceBatch, ProduceRequest,
+    ProducerRef, Request, Response, TopicDescription,
 };
 use chiplog_core::{ErrorCode, PartitionId, ProducerId, Refusal, Timestamp};
 use chiplog_net::native::ServerMessage;
@@ -61,6 +61,8 @@ pub(super) struct Machine {
     pub(super) ledger: Ledger,
     id: Option<ProducerId>,
     is_fetching_id: bool,
+    /// With what its open or next transaction is written as.
+    transaction: Option<(Arc<Enlistment>, ProducerRef)>,
     topics: FxHashMap<Arc<str>, Topic>,
     slots: Vec<Slot>,
     routes: Routes,
@@ -85,6 +87,7 @@ impl Machine {
             ledger: Ledger::default(),
             id,
             is_fetching_id: false,
+            transaction: None,
             topics: FxHashMap::default(),
             slots: Vec::new(),
             routes: Routes::default(),
@@ -97,6 +100,21 @@ impl Machine {
             next_tick: None,
             actions: Vec::new(),
         }
+    }
+
+    pub(super) fn in_transactions(self, id: Arc<Enlistment>, holder: ProducerRef) -> Self {
+        Self { transaction: Some((id, holder)), ..self }
+    }
+
+    /// Between transactions, when every batch has its outcome.
+    pub(super) fn write_as(&mut self, next: ProducerRef) {
+        self.transaction.iter_mut().for_each(|(_, holder)| *holder = next);
+    }
+
+    /// Fails every batch, and forgets that any has failed.
+    pub(super) fn abandon(&mut self, error: &Error) {
+        self.slots.iter_mut().for_each(|slot| slot.lane.abandon(error, &mut self.ledger));
+        self.ledger.first_failure = None;
     }
 
     pub(super) fn append(
@@ -118,6 +136,7 @@ impl Machine {
         let Settings { batch_bytes, compression, .. } = self.settings;
         let limit = topic.batch_limit(batch_bytes, compression, limits.smallest);
         let lane = &mut self.slots[id].lane;
+        self.transaction.iter().for_each(|(_, holder)| lane.join_transaction(*holder));
         let (delivery, began_batch) = lane.append(record, timestamp, limit, &mut self.ledger, now);
         if began_batch {
             if !self.settings.linger.is_zero() {
@@ -287,7 +306,9 @@ impl Machine {
     fn launch(&mut self, route: RouteId, sent: Sent, batches: Vec<ProduceBatch>) {
         if !batches.is_empty() {
             let correlation = self.pipelines.entry(route).or_default().launch(sent);
-            let request = Request::Produce(ProduceRequest { acks: self.settings.acks, batches });
+            let transaction = self.transaction.as_ref().map(|(id, _)| id.clone());
+            let request =
+                Request::Produce(ProduceRequest { acks: self.settings.acks, transaction, batches });
             let message = request_message(correlation, request);
             self.actions.push(Action::Send(route, self.routes.get(route).clone(), message));
         }

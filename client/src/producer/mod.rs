@@ -10,6 +10,7 @@ mod request_limit;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod transactional;
 
 use std::fmt;
 use std::pin::pin;
@@ -21,6 +22,7 @@ use chiplog_core::Timestamp;
 pub use delivery::{Delivery, Receipt};
 use machine::{Appended, Machine};
 use tokio::sync::Notify;
+pub use transactional::TransactionalProducer;
 
 use crate::admin::topic_info;
 use crate::network::{Event, Network, Task};

@@ -1,3 +1,4 @@
+use super::header::TRANSACTION_BIT;
 use super::{BatchHeader, Compression, HEADER_BYTES, Header, ProducerStamp, varint};
 use crate::{LeaderEpoch, Offset, Timestamp};
 
@@ -8,6 +9,7 @@ pub struct BatchBuilder {
     record_count: i32,
     base_timestamp: Timestamp,
     max_timestamp: Timestamp,
+    attributes: u16,
 }
 
 impl Default for BatchBuilder {
@@ -21,7 +23,12 @@ impl BatchBuilder {
         let mut bytes = Vec::with_capacity(size_bytes.max(HEADER_BYTES));
         bytes.resize(HEADER_BYTES, 0);
         let none = Timestamp::NONE;
-        Self { bytes, record_count: 0, base_timestamp: none, max_timestamp: none }
+        Self { bytes, record_count: 0, base_timestamp: none, max_timestamp: none, attributes: 0 }
+    }
+
+    /// Marks the batch as a part of its producer's transaction.
+    pub fn set_transactional(&mut self) {
+        self.attributes |= TRANSACTION_BIT;
     }
 
     /// No less than what [`Self::push`] would add for such a record.
@@ -82,7 +89,7 @@ impl BatchBuilder {
             size_bytes: bytes.len(),
             leader_epoch: LeaderEpoch(-1),
             crc: 0,
-            attributes: compression as u16,
+            attributes: self.attributes | compression as u16,
             last_offset_delta: self.record_count - 1,
             base_timestamp: self.base_timestamp,
             max_timestamp: self.max_timestamp,

@@ -2,6 +2,7 @@ use bytes::{Buf, BufMut, Bytes};
 use serde::{Deserialize, Serialize};
 
 use super::{BatchError, Compression};
+use crate::request::ProducerRef;
 use crate::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 pub const HEADER_BYTES: usize = 61;
@@ -13,6 +14,9 @@ const CHECKED_FROM: usize = 21;
 
 pub(super) const CODEC_BITS: u16 = 0b111;
 pub(super) const APPEND_TIME_BIT: u16 = 1 << 3;
+pub(super) const TRANSACTION_BIT: u16 = 1 << 4;
+pub(super) const MARKER_BIT: u16 = 1 << 5;
+pub(super) const ATTRIBUTES_LOW_BYTE: usize = CHECKED_FROM + 1;
 
 /// What makes a batch idempotent.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -23,6 +27,10 @@ pub struct ProducerStamp {
 }
 
 impl ProducerStamp {
+    pub fn producer(&self) -> ProducerRef {
+        ProducerRef { id: self.id, epoch: self.epoch }
+    }
+
     /// The sequence that follows a batch of `records`. It wraps from 2³¹ − 1 to 0.
     pub fn sequence_after(&self, records: i32) -> i32 {
         self.base_sequence.wrapping_add(records) & i32::MAX
@@ -135,9 +143,23 @@ impl BatchHeader {
         self.attributes & APPEND_TIME_BIT != 0
     }
 
-    /// Whether it claims anything that only a transaction or the broker itself may write.
+    /// True of a marker too.
+    pub fn is_transactional(&self) -> bool {
+        self.attributes & TRANSACTION_BIT != 0
+    }
+
+    pub fn is_marker(&self) -> bool {
+        self.attributes & MARKER_BIT != 0
+    }
+
+    /// What a broker writes for a producer has no sequence.
+    pub fn sequenced(&self) -> Option<ProducerStamp> {
+        self.producer.filter(|stamp| stamp.base_sequence >= 0)
+    }
+
+    /// Whether it claims anything that only a broker may write.
     pub(super) fn has_reserved_attributes(&self) -> bool {
-        self.attributes & !(CODEC_BITS | APPEND_TIME_BIT) != 0
+        self.attributes & !(CODEC_BITS | TRANSACTION_BIT) != 0
     }
 }
 

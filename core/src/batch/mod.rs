@@ -7,6 +7,7 @@ pub mod fuzz;
 mod header;
 mod inflate;
 mod lz4;
+mod marker;
 mod record;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ pub use build::{BatchBuilder, set_producer};
 pub use compression::{Compression, MAX_INFLATED_BYTES};
 pub use header::{BatchHeader, HEADER_BYTES, ProducerStamp, split};
 pub use inflate::Inflation;
+pub use marker::{Marker, is_marker};
 pub use record::{Header, Record, Records};
 pub use thin::{MAX_BATCH_OFFSETS, Packing, Remainder, empty_batch};
 pub use validate::{Rules, Step, ValidBatch, Validation};

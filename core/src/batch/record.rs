@@ -87,7 +87,7 @@ pub(super) struct RawRecord<'a> {
     timestamp_delta: i64,
     pub(super) offset_delta: i32,
     pub(super) key: Option<&'a [u8]>,
-    value: Option<&'a [u8]>,
+    pub(super) value: Option<&'a [u8]>,
 }
 
 impl<'a> RawRecord<'a> {

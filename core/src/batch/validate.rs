@@ -6,9 +6,10 @@
 use bytes::Bytes;
 
 use super::compression::Inflater;
-use super::header::APPEND_TIME_BIT;
+use super::header::{APPEND_TIME_BIT, TRANSACTION_BIT};
 use super::record::RawRecord;
-use super::{BatchBuilder, BatchError, BatchHeader, Compression, HEADER_BYTES};
+use super::{BatchBuilder, BatchError, BatchHeader, Compression, HEADER_BYTES, ProducerStamp};
+use crate::request::ProducerRef;
 use crate::{LeaderEpoch, Offset, Timestamp};
 
 const RECORDS_PER_STEP: usize = 4096;
@@ -140,8 +141,10 @@ fn check_header(header: &BatchHeader, size_bytes: usize) -> Result<(), &'static 
         Err("more bytes follow it, and only one batch is allowed")
     } else if header.record_count < 1 || header.last_offset_delta != header.record_count - 1 {
         Err("its count of records does not match its offsets")
-    } else if header.has_reserved_attributes() || header.has_append_time() {
-        Err("it is marked as transactional, or as written by a broker")
+    } else if header.has_reserved_attributes() {
+        Err("it is marked as written by a broker")
+    } else if header.is_transactional() && header.producer.is_none() {
+        Err("it is in a transaction, and has no producer id")
     } else if header.producer.is_some_and(|stamp| stamp.epoch < 0 || stamp.base_sequence < 0) {
         Err("it has a producer id and a negative epoch or sequence")
     } else {
@@ -165,6 +168,20 @@ impl From<BatchBuilder> for ValidBatch {
 }
 
 impl ValidBatch {
+    /// The broker's own records, written in a producer's transaction.
+    pub fn in_transaction(builder: BatchBuilder, producer: ProducerRef) -> Self {
+        let mut batch = Self::from(builder);
+        let ProducerRef { id, epoch } = producer;
+        batch.header.producer = Some(ProducerStamp { id, epoch, base_sequence: -1 });
+        batch.with_attribute(TRANSACTION_BIT)
+    }
+
+    pub(super) fn with_attribute(mut self, bit: u16) -> Self {
+        self.header.attributes |= bit;
+        self.header.seal(&mut self.bytes);
+        self
+    }
+
     pub fn header(&self) -> &BatchHeader {
         &self.header
     }

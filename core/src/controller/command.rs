@@ -26,6 +26,8 @@ pub enum Command {
     DeleteTopic(TopicId),
     /// Whether the broker's replica of each has a damaged segment.
     SetMending(Session, Vec<(PartitionId, bool)>),
+    /// Makes `__transaction_state`, unless it exists.
+    ProvideTransactionsTopic,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -32,8 +32,9 @@ use self::liveness::Liveness;
 use self::review::Review;
 use crate::group::OFFSETS_TOPIC;
 use crate::metadata::{Record, Session, View};
-use crate::request::ControlRequest;
+use crate::request::{ControlRequest, CreateTopic};
 use crate::settings::BrokerSettings;
+use crate::transaction::TRANSACTIONS_TOPIC;
 use crate::{ClusterId, PartitionId, ProducerId, Refusal, Timestamp, TopicId};
 
 /// How often the driver calls [`Controller::tick`].
@@ -103,13 +104,13 @@ impl Controller {
         let check = |session: &Session| check_session(view, *session).map(|()| *session);
         Ok(match command {
             Command::Client(request) => self.serve_client(view, request, moment)?,
-            Command::ProvideOffsetsTopic if view.topic_named(OFFSETS_TOPIC).is_some() => {
-                Decision::answering(Answer::Done)
-            }
             Command::ProvideOffsetsTopic => {
-                let topic = topics::offsets_topic(&self.settings.groups);
-                let record = topics::create(view, &self.settings, &topic, moment.new_topic_id)?;
-                self.change_topic(view, OFFSETS_TOPIC, record)
+                let topic = topics::internal_topic(OFFSETS_TOPIC, &self.settings.groups.topic);
+                self.provide(view, &topic, moment)?
+            }
+            Command::ProvideTransactionsTopic => {
+                let settings = &self.settings.transactions.topic;
+                self.provide(view, &topics::internal_topic(TRANSACTIONS_TOPIC, settings), moment)?
             }
             Command::DeleteTopic(id) => match view.topic(*id).map(|topic| topic.name.clone()) {
                 Some(topic) => {
@@ -212,6 +213,19 @@ impl Controller {
             _ => check_not_internal(name)?,
         }
         Ok(self.change_topic(view, name, record?))
+    }
+
+    fn provide(
+        &self,
+        view: &View,
+        topic: &CreateTopic,
+        moment: Moment,
+    ) -> Result<Decision, Refusal> {
+        if view.topic_named(&topic.name).is_some() {
+            return Ok(Decision::answering(Answer::Done));
+        }
+        let record = topics::create(view, &self.settings, topic, moment.new_topic_id)?;
+        Ok(self.change_topic(view, &topic.name, record))
     }
 
     fn change_topic(&self, view: &View, name: &str, record: Record) -> Decision {

@@ -6,7 +6,8 @@ use super::placement::Placement;
 use crate::group::OFFSETS_TOPIC;
 use crate::metadata::{Record, Topic, View};
 use crate::request::{CreateTopic, MAX_PARTITIONS_PER_REQUEST};
-use crate::settings::{BrokerSettings, GroupSettings, check_topic_key, check_topic_value};
+use crate::settings::{BrokerSettings, InternalTopic, check_topic_key, check_topic_value};
+use crate::transaction::TRANSACTIONS_TOPIC;
 use crate::{BrokerId, ErrorCode, Refusal, TopicId, quoted};
 
 pub const MAX_TOPIC_PARTITIONS: u32 = 100_000;
@@ -16,7 +17,7 @@ pub const MAX_CLUSTER_PARTITIONS: usize = MAX_PARTITIONS_PER_REQUEST;
 const MAX_NAME_BYTES: usize = 249;
 const DEFAULT_REPLICATION_FACTOR: usize = 3;
 /// Kafka's clients and tools give these a meaning of their own.
-const RESERVED_NAMES: [&str; 3] = ["__cluster_metadata", OFFSETS_TOPIC, "__transaction_state"];
+const RESERVED_NAMES: [&str; 3] = ["__cluster_metadata", OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
 // A partition's directory, `<topic>-<partition>`, must fit in a file name.
 const _: () =
@@ -54,21 +55,24 @@ pub fn check_not_internal(name: &str) -> Result<(), Refusal> {
     if is_internal(name) { Err(refusal()) } else { Ok(()) }
 }
 
-/// A change of these could drop committed offsets.
+/// A change of these could drop what a coordinator has stored.
 pub(super) fn is_fixed_if_internal(key: &str) -> bool {
     ["cleanup.policy", "flush.messages"].contains(&key)
 }
 
-pub(super) fn offsets_topic(settings: &GroupSettings) -> CreateTopic {
-    let segment_bytes = settings.topic_segment_bytes.to_string();
-    let configs =
-        [("cleanup.policy", "compact"), ("flush.messages", "1"), ("segment.bytes", &segment_bytes)];
+pub(super) fn internal_topic(name: &str, settings: &InternalTopic) -> CreateTopic {
+    let configs = [
+        ("cleanup.policy", "compact".to_owned()),
+        ("flush.messages", "1".to_owned()),
+        ("segment.bytes", settings.segment_bytes.to_string()),
+    ];
+    let min_isr = settings.min_isr.map(|count| ("min.insync.replicas", count.to_string()));
     CreateTopic {
-        name: OFFSETS_TOPIC.to_owned(),
-        partitions: Some(settings.topic_partitions),
-        replication_factor: settings.topic_replication_factor,
+        name: name.to_owned(),
+        partitions: Some(settings.partitions),
+        replication_factor: settings.replication_factor,
         assignment: Vec::new(),
-        configs: configs.map(|(key, value)| (key.to_owned(), value.to_owned())).into(),
+        configs: configs.into_iter().chain(min_isr).map(|(key, it)| (key.to_owned(), it)).collect(),
     }
 }
 

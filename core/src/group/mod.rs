@@ -27,8 +27,9 @@ pub use step::{Step, Ticket};
 
 use self::offsets::Usage;
 use self::one::{Group, Membership};
-use crate::request::{GroupAction, GroupRequest, GroupSummary};
-use crate::{ErrorCode, Refusal, Timestamp};
+use self::record::Change;
+use crate::request::{GroupAction, GroupRequest, GroupSummary, Verdict};
+use crate::{ErrorCode, ProducerId, Refusal, Timestamp};
 
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 /// For the name of a group, member, instance, client, rack or protocol.
@@ -50,6 +51,8 @@ pub struct Groups {
     groups: BTreeMap<String, Group>,
     /// A group may be woken when nothing is due, and never too late.
     alarms: BTreeSet<(Duration, String)>,
+    /// The groups in which each open transaction may have offsets.
+    staging: BTreeMap<ProducerId, BTreeSet<String>>,
     size_bytes: usize,
 }
 
@@ -61,6 +64,28 @@ impl Groups {
         group.apply(record, time);
         if group.is_blank() {
             self.groups.remove(&id);
+        }
+    }
+
+    /// The same, for a record in a producer's transaction.
+    pub fn replay_staged(&mut self, record: Record, producer: ProducerId) {
+        if let Change::Offset(partition, Some(offset)) = record.change {
+            self.staging.entry(producer).or_default().insert(record.group.clone());
+            self.groups.entry(record.group).or_default().offsets.stage(partition, producer, offset);
+        }
+    }
+
+    /// Takes a transaction's marker, live or in a replay.
+    pub fn conclude(&mut self, producer: ProducerId, verdict: Verdict) {
+        for id in self.staging.remove(&producer).unwrap_or_default() {
+            let Some(mut group) = self.groups.remove(&id) else { continue };
+            // A replay counts only at its end.
+            self.size_bytes = self.size_bytes.saturating_sub(group.size_bytes(&id));
+            group.offsets.conclude(producer, verdict);
+            if !group.is_blank() {
+                self.size_bytes += group.size_bytes(&id);
+                self.groups.insert(id, group);
+            }
         }
     }
 
@@ -86,11 +111,15 @@ impl Groups {
             let message = format!("a group's name has 1 to {MAX_NAME_BYTES} bytes");
             return step.reply(ticket, Err(Refusal::new(ErrorCode::InvalidGroupId, message)));
         }
+        let stager = action.staged_by();
         self.visit(&id, step, |group, step| {
             if let Some(reply) = group.handle(ticket, action, step).transpose() {
                 step.reply(ticket, reply);
             }
         });
+        if let Some(producer) = stager.filter(|_| !step.records.is_empty()) {
+            self.staging.entry(producer.id).or_default().insert(id);
+        }
     }
 
     pub fn next_alarm(&self) -> Option<Duration> {

@@ -1,4 +1,7 @@
 //! A group's committed offsets. They change only by applying a record, live and in a replay alike.
+//!
+//! An offset in a transaction is *staged* until its marker. Of all that come to count, the last in
+//! the log wins, since that is the one that compaction keeps.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -6,8 +9,8 @@ use super::record::{Change, StoredOffset};
 use super::step::invalid;
 use super::{ENTRY_BYTES, Step};
 use crate::metadata::{Topic, View};
-use crate::request::{Committed, NamedPartition};
-use crate::{ErrorCode, Refusal, Timestamp, quoted};
+use crate::request::{Committed, NamedPartition, Verdict};
+use crate::{ErrorCode, ProducerId, Refusal, Timestamp, quoted};
 
 /// Of the records of one commit. Each repeats the names of its group and its topic.
 const MAX_COMMIT_BYTES: usize = 32 << 20;
@@ -26,6 +29,8 @@ pub(super) enum Usage {
 #[derive(Debug, Default)]
 pub(super) struct Offsets {
     stored: BTreeMap<NamedPartition, StoredOffset>,
+    /// In the order of the log, and all later than what is stored.
+    staged: BTreeMap<NamedPartition, Vec<(ProducerId, StoredOffset)>>,
     size_bytes: usize,
 }
 
@@ -53,14 +58,59 @@ fn lost_its_topic(committed: &Committed, view: &View) -> bool {
 
 impl Offsets {
     pub(super) fn is_empty(&self) -> bool {
-        self.stored.is_empty()
+        self.stored.is_empty() && self.staged.is_empty()
     }
 
     pub(super) fn size_bytes(&self) -> usize {
         self.size_bytes
     }
 
+    pub(super) fn is_staged(&self, partition: &NamedPartition) -> bool {
+        self.staged.contains_key(partition)
+    }
+
+    pub(super) fn stage(&mut self, partition: NamedPartition, by: ProducerId, new: StoredOffset) {
+        self.unstage(&partition, |_, producer| producer == by);
+        self.size_bytes += size_of(&partition, &new.committed);
+        self.staged.entry(partition).or_default().push((by, new));
+    }
+
+    /// Takes out those whose place and producer `goes` holds for, and returns the last.
+    fn unstage(
+        &mut self,
+        partition: &NamedPartition,
+        goes: impl Fn(usize, ProducerId) -> bool,
+    ) -> Option<StoredOffset> {
+        let (staged, mut places) = (self.staged.get_mut(partition)?, 0..);
+        let gone = staged.extract_if(.., |(by, _)| places.next().is_some_and(|at| goes(at, *by)));
+        let last =
+            gone.inspect(|(_, it)| self.size_bytes -= size_of(partition, &it.committed)).last();
+        if staged.is_empty() {
+            self.staged.remove(partition);
+        }
+        last.map(|(_, offset)| offset)
+    }
+
+    pub(super) fn conclude(&mut self, producer: ProducerId, verdict: Verdict) {
+        let own = self.staged.iter().filter_map(|(partition, staged)| {
+            Some((partition.clone(), staged.iter().position(|(by, _)| *by == producer)?))
+        });
+        for (partition, own) in own.collect::<Vec<_>>() {
+            if verdict == Verdict::Commit {
+                let winner = self.unstage(&partition, |place, _| place <= own);
+                self.store(partition, winner);
+            } else {
+                self.unstage(&partition, |place, _| place == own);
+            }
+        }
+    }
+
     pub(super) fn apply(&mut self, partition: NamedPartition, stored: Option<StoredOffset>) {
+        self.unstage(&partition, |_, _| true);
+        self.store(partition, stored);
+    }
+
+    fn store(&mut self, partition: NamedPartition, stored: Option<StoredOffset>) {
         if let Some(old) = self.stored.remove(&partition) {
             self.size_bytes -= size_of(&partition, &old.committed);
         }
@@ -70,19 +120,15 @@ impl Offsets {
         }
     }
 
-    fn write(
-        &mut self,
-        partition: NamedPartition,
-        stored: Option<StoredOffset>,
-        step: &mut Step<'_>,
-    ) {
-        step.write(Change::Offset(partition.clone(), stored.clone()));
-        self.apply(partition, stored);
+    fn remove(&mut self, partition: NamedPartition, step: &mut Step<'_>) {
+        step.write(Change::Offset(partition.clone(), None));
+        self.apply(partition, None);
     }
 
     pub(super) fn commit(
         &mut self,
         offsets: Vec<(NamedPartition, Committed)>,
+        staged_by: Option<ProducerId>,
         step: &mut Step<'_>,
     ) -> Vec<Result<(), Refusal>> {
         let too_much = |message| Refusal::new(ErrorCode::InvalidCommitOffsetSize, message);
@@ -114,7 +160,12 @@ impl Offsets {
                 step.check_room().map_err(|refusal| too_much(refusal.message))?;
             }
             committed.leader_epoch.take_if(|epoch| epoch.0 < 0);
-            self.write(partition, Some(StoredOffset { committed, time: step.wall_clock }), step);
+            let new = StoredOffset { committed, time: step.wall_clock };
+            step.write(Change::Offset(partition.clone(), Some(new.clone())));
+            match staged_by {
+                Some(producer) => self.stage(partition, producer, new),
+                None => self.apply(partition, Some(new)),
+            }
             Ok(())
         };
         offsets.into_iter().map(commit_one).collect()
@@ -170,8 +221,8 @@ impl Offsets {
                 let message = format!("the group's members read {}", partition.topic);
                 return Err(Refusal::new(ErrorCode::GroupSubscribedToTopic, message));
             }
-            if self.stored.contains_key(&partition) {
-                self.write(partition, None, step);
+            if self.stored.contains_key(&partition) || self.is_staged(&partition) {
+                self.remove(partition, step);
             }
             Ok(())
         };
@@ -180,7 +231,7 @@ impl Offsets {
 
     pub(super) fn expire(&mut self, usage: &Usage, step: &mut Step<'_>) {
         let (view, now, retention_ms) = (step.view, step.wall_clock, step.settings.retention_ms);
-        self.remove_if(step, |partition, stored| {
+        let has_expired = |(partition, stored): &(&NamedPartition, &StoredOffset)| {
             let unused_since = match usage {
                 Usage::Idle { since } => Some(stored.time.max(*since)),
                 Usage::Topics(topics) => {
@@ -190,21 +241,17 @@ impl Offsets {
             };
             lost_its_topic(&stored.committed, view)
                 || unused_since.is_some_and(|it| now.millis_since(it) >= retention_ms)
-        });
+        };
+        let expired = self.stored.iter().filter(has_expired).map(|(partition, _)| partition);
+        for partition in Vec::from_iter(expired.filter(|it| !self.is_staged(it)).cloned()) {
+            self.remove(partition, step);
+        }
     }
 
     pub(super) fn clear(&mut self, step: &mut Step<'_>) {
-        self.remove_if(step, |_, _| true);
-    }
-
-    fn remove_if(
-        &mut self,
-        step: &mut Step<'_>,
-        goes: impl Fn(&NamedPartition, &StoredOffset) -> bool,
-    ) {
-        let going = self.stored.iter().filter(|(partition, stored)| goes(partition, stored));
-        for partition in going.map(|(partition, _)| partition.clone()).collect::<Vec<_>>() {
-            self.write(partition, None, step);
+        for partition in BTreeSet::from_iter(self.stored.keys().chain(self.staged.keys()).cloned())
+        {
+            self.remove(partition, step);
         }
     }
 }

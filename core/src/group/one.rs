@@ -1,6 +1,7 @@
 //! One group: its offsets, and its members under one of the two protocols. It may change to the
 //! other only while it has no members.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use super::classic::Classic;
@@ -129,13 +130,23 @@ impl Group {
                     (Some(member), _, Membership::Classic(it)) => it.admit_commit(member, step)?,
                     (Some(member), _, Membership::Consumer(it)) => it.check_current(member)?,
                 }
-                GroupReply::Each(self.offsets.commit(offsets, step))
+                GroupReply::Each(self.offsets.commit(offsets, None, step))
             }
-            GroupAction::Offsets { member, partitions } => {
+            GroupAction::Stage { member, offsets, producer, .. } => {
+                member.map_or(Ok(()), |member| self.admit_staging(&member, step))?;
+                GroupReply::Each(self.offsets.commit(offsets, Some(producer.id), step))
+            }
+            GroupAction::Offsets { member, partitions, must_be_stable } => {
                 if let (Some(member), Membership::Consumer(consumer)) = (member, &self.membership) {
                     consumer.check_current(&member)?;
                 }
-                GroupReply::Offsets(self.offsets.fetch(partitions, step.view)?)
+                let found = self.offsets.fetch(partitions, step.view)?;
+                let asked = found.iter().map(|(partition, _)| partition);
+                let unstable = asked.filter(|it| must_be_stable && self.offsets.is_staged(it));
+                match BTreeSet::from_iter(unstable.cloned()) {
+                    unstable if unstable.is_empty() => GroupReply::Offsets(found),
+                    unstable => GroupReply::Unstable(found, unstable),
+                }
             }
             GroupAction::DeleteOffsets(partitions) => {
                 check_known(step)?;
@@ -152,6 +163,23 @@ impl Group {
                 GroupReply::Done
             }
         }))
+    }
+
+    /// A producer knows only `IllegalGeneration` for a member that has been overtaken.
+    fn admit_staging(&mut self, member: &MemberRef, step: &mut Step<'_>) -> Result<(), Refusal> {
+        let checked = match (self.has_members(), &mut self.membership) {
+            (false, _) if member.epoch < 0 => Ok(()),
+            (_, Membership::Classic(it)) => it.admit_commit(member, step),
+            (_, Membership::Consumer(it)) => it.check_current(member),
+        };
+        checked.or_else(|why| match why.code {
+            // It is of the new generation, whose members wait for what it stages.
+            ErrorCode::RebalanceInProgress => Ok(()),
+            ErrorCode::StaleMemberEpoch => {
+                Err(Refusal { code: ErrorCode::IllegalGeneration, ..why })
+            }
+            _ => Err(why),
+        })
     }
 
     fn as_consumer(

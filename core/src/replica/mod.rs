@@ -5,11 +5,13 @@ mod epochs;
 mod lag;
 mod leader;
 mod producers;
+mod transactions;
 
 pub use divergence::{Comparison, Divergence, Tip};
 pub use epochs::EpochTable;
 pub use leader::{Leader, Progress};
 pub use producers::{Admission, ProducerTable, REMEMBERED_BATCHES};
+pub use transactions::TransactionTable;
 
 use crate::Offset;
 

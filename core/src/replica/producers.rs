@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, VecDeque};
 use serde::{Deserialize, Serialize};
 
 use crate::batch::BatchHeader;
+use crate::request::{ProducerDescription, ProducerRef};
 use crate::{ErrorCode, Offset, ProducerId, Refusal, Timestamp};
 
 /// How far back a retry is recognised, and so how many batches a producer may have in flight.
@@ -94,7 +95,7 @@ impl ProducerTable {
     }
 
     pub fn observe(&mut self, batch: &BatchHeader, now: Timestamp) {
-        let Some(stamp) = batch.producer else { return };
+        let Some(stamp) = batch.sequenced() else { return };
         let same_epoch = self.producers.get(&stamp.id).filter(|known| known.epoch == stamp.epoch);
         let mut newest_first = same_epoch.map(|known| known.newest_first).unwrap_or_default();
         newest_first.rotate_right(1);
@@ -161,8 +162,21 @@ impl ProducerTable {
     }
 
     /// Returns how many it forgot.
-    pub fn expire(&mut self, silent_since: Timestamp) -> usize {
-        self.producers.extract_if(.., |_, producer| producer.last_heard < silent_since).count()
+    pub fn expire(&mut self, silent_since: Timestamp, stays: impl Fn(ProducerId) -> bool) -> usize {
+        self.producers.extract_if(.., |id, it| it.last_heard < silent_since && !stays(*id)).count()
+    }
+
+    pub(super) fn describe(&self) -> impl Iterator<Item = ProducerDescription> {
+        self.producers.iter().map(|(&id, &Producer { epoch, last_heard, newest_first })| {
+            let Appended { base_sequence, record_count, .. } = newest_first[0];
+            ProducerDescription {
+                producer: ProducerRef { id, epoch },
+                last_sequence: Some(base_sequence.wrapping_add(record_count - 1) & i32::MAX),
+                last_heard,
+                coordinator_epoch: None,
+                open_since: None,
+            }
+        })
     }
 
     pub fn count(&self) -> usize {
@@ -263,9 +277,10 @@ mod tests {
     #[test]
     fn producers_expire_by_the_brokers_clock() {
         let mut table = table_of(1);
-        table.expire(Timestamp(100));
+        table.expire(Timestamp(100), |_| false);
+        table.expire(Timestamp(101), |_| true);
         assert_eq!(admit(&table, 1, 0), Ok(Admission::Duplicate { base_offset: Offset(0) }));
-        table.expire(Timestamp(101));
+        table.expire(Timestamp(101), |_| false);
         assert_eq!(admit(&table, 1, 0), Ok(Admission::Append));
     }
 }

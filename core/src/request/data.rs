@@ -1,8 +1,11 @@
 //! Requests that a partition's own shard answers.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
-use crate::{LeaderEpoch, Offset, PartitionId, Refusal, Timestamp};
+use super::Enlistment;
+use crate::{LeaderEpoch, Offset, PartitionId, ProducerId, Refusal, Timestamp};
 
 /// One partition's part of a reply.
 #[derive(Clone, Debug, PartialEq)]
@@ -25,6 +28,8 @@ pub enum Acks {
 #[derive(Clone, Debug, PartialEq)]
 pub struct ProduceRequest {
     pub acks: Acks,
+    /// For those batches that are marked as transactional.
+    pub transaction: Option<Arc<Enlistment>>,
     /// A partition may appear more than once; its batches are appended in this order.
     pub batches: Vec<ProduceBatch>,
 }
@@ -59,6 +64,16 @@ pub struct FetchPartition {
     pub offset: Offset,
     pub max_bytes: u32,
     pub epochs: ReaderEpochs,
+    pub isolation: Isolation,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Isolation {
+    /// Up to the high watermark, whatever becomes of its transaction.
+    #[default]
+    Uncommitted,
+    /// Up to the stable end, and nothing of a transaction that was aborted.
+    Committed,
 }
 
 /// What a reader knows, so that neither a stale broker nor a truncation can mislead it.
@@ -70,13 +85,33 @@ pub struct ReaderEpochs {
     pub last_read: Option<LeaderEpoch>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Fetched {
     pub start_offset: Offset,
     pub high_watermark: Offset,
+    /// Every transaction below this has ended.
+    pub stable_end: Offset,
     /// A gap-free run that begins with the batch that holds the wanted offset. Each element is
     /// one or more whole batches.
     pub batches: Vec<Bytes>,
+    /// For a client that leaves them out itself, as Kafka's do.
+    pub aborted: Vec<Aborted>,
+}
+
+impl Fetched {
+    pub fn readable_end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::Uncommitted => self.high_watermark,
+            Isolation::Committed => self.stable_end,
+        }
+    }
+}
+
+/// The producer's batches from `first` up to its next marker.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Aborted {
+    pub producer: ProducerId,
+    pub first: Offset,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,12 +120,13 @@ pub struct OffsetLookup {
     pub target: OffsetTarget,
     /// From the client's metadata. A broker in any other epoch refuses.
     pub leader_epoch: Option<LeaderEpoch>,
+    pub isolation: Isolation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum OffsetTarget {
     Start,
-    /// The high watermark.
+    /// The high watermark, or for a reader of committed transactions the stable end.
     End,
     /// The first record whose timestamp is this or later.
     Time(Timestamp),

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::{Enlistment, ProducerRef};
 use crate::{LeaderEpoch, Offset, PartitionId, Refusal, TopicId};
 
 #[derive(Clone, Debug, PartialEq)]
@@ -24,14 +25,30 @@ pub enum GroupAction {
         member: Option<MemberRef>,
         offsets: Vec<(NamedPartition, Committed)>,
     },
+    /// A commit that takes effect if the producer's transaction does. A member is checked if given.
+    Stage {
+        member: Option<MemberRef>,
+        offsets: Vec<(NamedPartition, Committed)>,
+        transaction: Enlistment,
+        producer: ProducerRef,
+    },
     /// `None` asks for every partition that has an offset.
     Offsets {
         member: Option<MemberRef>,
         partitions: Option<Vec<NamedPartition>>,
+        /// Asks to be told if a transaction may yet change one.
+        must_be_stable: bool,
     },
     DeleteOffsets(Vec<NamedPartition>),
     Describe,
     Delete,
+}
+
+impl GroupAction {
+    /// The producer in whose transaction its records are written.
+    pub fn staged_by(&self) -> Option<ProducerRef> {
+        if let Self::Stage { producer, .. } = self { Some(*producer) } else { None }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,6 +61,8 @@ pub enum GroupReply {
     /// For each partition or member of the request, in its order.
     Each(Vec<Result<(), Refusal>>),
     Offsets(Vec<(NamedPartition, Option<Committed>)>),
+    /// The same, where these must be stable and are not.
+    Unstable(Vec<(NamedPartition, Option<Committed>)>, BTreeSet<NamedPartition>),
     Described(GroupDescription),
     Done,
 }

@@ -3,10 +3,12 @@
 mod admin;
 mod data;
 mod group;
+mod transaction;
 
 pub use admin::*;
 pub use data::*;
 pub use group::*;
+pub use transaction::*;
 
 use crate::Refusal;
 
@@ -31,6 +33,10 @@ pub enum Request {
     /// Those that this broker coordinates.
     ListGroups,
     Group(Box<GroupRequest>),
+    FindTransactionCoordinator {
+        id: String,
+    },
+    Transaction(Box<TransactionRequest>),
 }
 
 /// Replies about partitions list them in the order of their request.
@@ -50,6 +56,7 @@ pub enum Response {
     Coordinator(BrokerDescription),
     Groups(Vec<GroupSummary>),
     Group(GroupReply),
+    Transaction(TransactionReply),
     /// A change of metadata is committed, and this broker acts on it.
     Done,
 }
@@ -80,13 +87,20 @@ impl Request {
                 Permission::Describe
             }
             Self::DescribeConfig { .. } => Permission::DescribeConfigs,
-            Self::FindCoordinator { .. } | Self::ListGroups => Permission::Describe,
+            Self::FindCoordinator { .. }
+            | Self::FindTransactionCoordinator { .. }
+            | Self::ListGroups => Permission::Describe,
+            Self::Transaction(request) => match request.action {
+                TransactionAction::Describe => Permission::Describe,
+                _ => Permission::Write,
+            },
             Self::Group(request) => match request.action {
                 GroupAction::Describe | GroupAction::Offsets { .. } => Permission::Describe,
                 GroupAction::Delete | GroupAction::DeleteOffsets(_) => Permission::Delete,
-                GroupAction::Beat(_) | GroupAction::Classic(_) | GroupAction::Commit { .. } => {
-                    Permission::Read
-                }
+                GroupAction::Beat(_)
+                | GroupAction::Classic(_)
+                | GroupAction::Commit { .. }
+                | GroupAction::Stage { .. } => Permission::Read,
             },
             Self::Fetch(_) => Permission::Read,
             Self::Produce(_) | Self::Control(ControlRequest::InitProducer) => Permission::Write,

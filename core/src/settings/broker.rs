@@ -8,6 +8,7 @@ use super::listeners::{Listener, Listeners};
 use super::quorum::{Quorum, Voter, controller_names};
 use super::sources::{SettingsError, Sources, Values};
 use super::topic::TopicDefaults;
+use super::transaction::TransactionSettings;
 use super::unknown;
 use super::value::items;
 use crate::metadata::{Address, Protocol};
@@ -58,6 +59,7 @@ pub struct BrokerSettings {
     /// How often leadership goes back to preferred replicas, if it does.
     pub rebalance_interval: Option<Duration>,
     pub groups: GroupSettings,
+    pub transactions: TransactionSettings,
     pub auto_create_topics: bool,
     pub disk_reserve_bytes: u64,
     pub accept_data_loss: bool,
@@ -147,6 +149,7 @@ impl BrokerSettings {
             rebalance_interval: (values.flag(catalog::REBALANCE_LEADERS))
                 .then(|| Duration::from_secs(values.number(catalog::REBALANCE_INTERVAL) as u64)),
             groups: GroupSettings::read(values)?,
+            transactions: TransactionSettings::read(values),
             auto_create_topics: values.flag(catalog::AUTO_CREATE_TOPICS),
             disk_reserve_bytes: values.number(catalog::DISK_RESERVE) as u64,
             accept_data_loss: values.flag(catalog::ACCEPT_DATA_LOSS),
@@ -190,7 +193,13 @@ impl BrokerSettings {
         if stays_alone && self.default_replication_factor > Some(1) {
             note(catalog::REPLICATION_FACTOR, "one broker cannot create such topics: set it to 1");
         }
-        if stays_alone && self.groups.topic_replication_factor > Some(1) {
+        if stays_alone && self.transactions.topic.replication_factor > Some(1) {
+            note(
+                catalog::TRANSACTION_REPLICAS,
+                "one broker cannot have transactions with that: remove it",
+            );
+        }
+        if stays_alone && self.groups.topic.replication_factor > Some(1) {
             note(
                 catalog::OFFSETS_REPLICAS,
                 "one broker cannot have consumer groups with that: remove it",

@@ -69,7 +69,10 @@ macro_rules! settings {
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
-    [NODE, NETWORK, QUORUM, FAILOVER, GROUPS, TOPIC_POLICY, TOPIC].into_iter().flatten().copied()
+    [NODE, NETWORK, QUORUM, FAILOVER, GROUPS, TRANSACTIONS, TOPIC_POLICY, TOPIC]
+        .into_iter()
+        .flatten()
+        .copied()
 }
 
 settings! { NODE:
@@ -202,6 +205,25 @@ settings! { GROUPS:
     /// How often such a member is to report. At most a third of the time-out is used.
     MEMBER_HEARTBEAT = named("group.consumer.heartbeat.interval.ms", between(10, INT_MAX))
         .or("5000");
+}
+
+settings! { TRANSACTIONS:
+    /// The partitions of `__transaction_state`, which is made for the first transactional producer.
+    TRANSACTION_PARTITIONS = named("transaction.state.log.num.partitions", between(1, 10_000))
+        .or("50");
+    /// Its replicas. By default as many as any new topic's.
+    TRANSACTION_REPLICAS =
+        named("transaction.state.log.replication.factor", between(1, i16::MAX as i64));
+    /// Its `min.insync.replicas`. By default that of any new topic.
+    TRANSACTION_MIN_ISR = named("transaction.state.log.min.isr", between(1, i16::MAX as i64));
+    /// The size of its segments. A new coordinator reads the newest one whole.
+    TRANSACTION_SEGMENT = named("transaction.state.log.segment.bytes", between(MIB, INT_MAX))
+        .or("16777216");
+    /// The longest time-out that a producer may ask for. An open transaction holds up readers.
+    TRANSACTION_TIMEOUT = named("transaction.max.timeout.ms", between(1, INT_MAX)).or("900000");
+    /// A transactional id is forgotten this long after its last transaction.
+    TRANSACTIONAL_ID_EXPIRY = named("transactional.id.expiration.ms", between(1, INT_MAX))
+        .or("604800000");
 }
 
 settings! { TOPIC_POLICY:

@@ -3,6 +3,7 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
+use super::InternalTopic;
 use super::catalog::{self, Setting};
 use super::sources::{SettingsError, Values};
 
@@ -18,9 +19,7 @@ pub struct GroupSettings {
     pub(crate) initial_rebalance_delay: Duration,
     pub(crate) session_timeout: Duration,
     pub(crate) heartbeat_interval: Duration,
-    pub(crate) topic_partitions: u32,
-    pub(crate) topic_replication_factor: Option<u16>,
-    pub(crate) topic_segment_bytes: i64,
+    pub(crate) topic: InternalTopic,
 }
 
 impl GroupSettings {
@@ -41,11 +40,14 @@ impl GroupSettings {
             initial_rebalance_delay: duration(catalog::INITIAL_DELAY),
             session_timeout,
             heartbeat_interval: duration(catalog::MEMBER_HEARTBEAT).min(session_timeout / 3),
-            topic_partitions: values.number(catalog::OFFSETS_PARTITIONS) as u32,
-            topic_replication_factor: values
-                .optional_number(catalog::OFFSETS_REPLICAS)
-                .map(|n| n as u16),
-            topic_segment_bytes: values.number(catalog::OFFSETS_SEGMENT),
+            topic: InternalTopic {
+                partitions: values.number(catalog::OFFSETS_PARTITIONS) as u32,
+                replication_factor: values
+                    .optional_number(catalog::OFFSETS_REPLICAS)
+                    .map(|n| n as u16),
+                min_isr: None,
+                segment_bytes: values.number(catalog::OFFSETS_SEGMENT),
+            },
         })
     }
 }

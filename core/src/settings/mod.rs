@@ -17,6 +17,7 @@ mod sources;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod transaction;
 mod unknown;
 mod value;
 
@@ -28,3 +29,5 @@ pub use quorum::Voter;
 pub use sources::{SettingsError, Sources};
 pub use topic::{Compaction, TopicSettings};
 pub(crate) use topic::{check_topic_key, check_topic_value};
+pub(crate) use transaction::InternalTopic;
+pub use transaction::TransactionSettings;

@@ -34,6 +34,7 @@ fn tables() -> String {
         ),
         table("Failover", "", catalog::FAILOVER),
         table("Consumer groups", "", catalog::GROUPS),
+        table("Transactions", "", catalog::TRANSACTIONS),
         table("Creating and deleting topics", "", catalog::TOPIC_POLICY),
         table(
             "Topic settings",

@@ -104,15 +104,21 @@ impl<'a> Writer<'a> {
             Ok(read) => (0, read.start_offset.0, read.high_watermark.0, &read.batches[..]),
             Err(code) => (*code, -1, -1, &[][..]),
         };
-        let (last_stable_offset, aborted_transactions) = (high_watermark, None);
+        let (stable_end, aborted) =
+            partition.result.as_ref().map_or((-1, &[][..]), |it| (it.stable_end.0, &it.aborted));
         self.bytes.put_i32(partition.index);
         self.bytes.put_i16(error_code);
         self.bytes.put_i64(high_watermark);
-        self.bytes.put_i64(last_stable_offset);
+        self.bytes.put_i64(stable_end);
         if self.version >= 5 {
             self.bytes.put_i64(start);
         }
-        self.length(aborted_transactions);
+        self.length(Some(aborted.len()).filter(|count| *count > 0));
+        for transaction in aborted {
+            self.bytes.put_i64(transaction.producer.0);
+            self.bytes.put_i64(transaction.first.0);
+            self.end_struct(None);
+        }
         if self.version >= 11 {
             self.bytes.put_i32(partition.preferred_replica.map_or(-1, |replica| replica.0));
         }

@@ -288,3 +288,58 @@ pub(super) const CONSUMER_GROUP_DESCRIBE: Kind = fields! {
     groups: Array(&String);
     with_operations: FLAG;
 };
+
+pub(super) const ADD_PARTITIONS_TO_TXN: Kind = fields! {
+    transactional_id: String;
+    producer_id: I64;
+    producer_epoch: I16;
+    topics: TOPIC_PARTITIONS;
+};
+
+pub(super) const ADD_OFFSETS_TO_TXN: Kind = fields! {
+    transactional_id: String;
+    producer_id: I64;
+    producer_epoch: I16;
+    group: String;
+};
+
+pub(super) const END_TXN: Kind = fields! {
+    transactional_id: String;
+    producer_id: I64;
+    producer_epoch: I16;
+    commit: FLAG;
+};
+
+pub(super) const WRITE_TXN_MARKERS: Kind = fields! {
+    markers: each! {
+        producer_id: I64;
+        producer_epoch: I16;
+        commit: FLAG;
+        topics: TOPIC_PARTITIONS;
+        coordinator_epoch: I32;
+    };
+};
+
+pub(super) const TXN_OFFSET_COMMIT: Kind = fields! {
+    transactional_id: String;
+    group: String;
+    producer_id: I64;
+    producer_epoch: I16;
+    generation: I32, since(3);
+    member: String, since(3);
+    instance: String, since(3);
+    topics: each! {
+        name: String;
+        partitions: each! { index: I32; offset: I64; leader_epoch: I32, since(2); metadata: String; };
+    };
+};
+
+pub(super) const DESCRIBE_PRODUCERS: Kind = fields! { topics: TOPIC_PARTITIONS; };
+
+pub(super) const DESCRIBE_TRANSACTIONS: Kind = fields! { transactional_ids: Array(&String); };
+
+pub(super) const LIST_TRANSACTIONS: Kind = fields! {
+    states: Array(&String);
+    producer_ids: Array(&I64);
+    least_duration_ms: I64, since(1);
+};

@@ -54,7 +54,7 @@ macro_rules! apis {
 }
 
 apis! {
-    Produce(ProduceRequest) 3..=11, PRODUCE;
+    Produce(ProduceRequest) 3..=12, PRODUCE;
     Fetch(FetchRequest) 4..=17, FETCH;
     ListOffsets(ListOffsetsRequest) 1..=10, LIST_OFFSETS;
     Metadata(MetadataRequest) 0..=13, METADATA;
@@ -73,6 +73,11 @@ apis! {
     DeleteRecords(DeleteRecordsRequest) 0..=2, DELETE_RECORDS;
     InitProducerId(InitProducerIdRequest) 0..=5, INIT_PRODUCER_ID;
     OffsetForLeaderEpoch(OffsetForLeaderEpochRequest) 2..=4, OFFSET_FOR_LEADER_EPOCH;
+    AddPartitionsToTxn(AddPartitionsToTxnRequest) 0..=3, ADD_PARTITIONS_TO_TXN;
+    AddOffsetsToTxn(AddOffsetsToTxnRequest) 0..=4, ADD_OFFSETS_TO_TXN;
+    EndTxn(EndTxnRequest) 0..=5, END_TXN;
+    WriteTxnMarkers(WriteTxnMarkersRequest) 1..=1, WRITE_TXN_MARKERS;
+    TxnOffsetCommit(TxnOffsetCommitRequest) 0..=5, TXN_OFFSET_COMMIT;
     DescribeAcls(DescribeAclsRequest) 1..=3, DESCRIBE_ACLS;
     DescribeConfigs(DescribeConfigsRequest) 1..=4, DESCRIBE_CONFIGS;
     AlterConfigs(AlterConfigsRequest) 0..=2, ALTER_CONFIGS;
@@ -83,6 +88,9 @@ apis! {
     IncrementalAlterConfigs(IncrementalAlterConfigsRequest) 0..=1, INCREMENTAL_ALTER_CONFIGS;
     OffsetDelete(OffsetDeleteRequest) 0..=0, OFFSET_DELETE;
     DescribeCluster(DescribeClusterRequest) 0..=2, DESCRIBE_CLUSTER;
+    DescribeProducers(DescribeProducersRequest) 0..=0, DESCRIBE_PRODUCERS;
+    DescribeTransactions(DescribeTransactionsRequest) 0..=0, DESCRIBE_TRANSACTIONS;
+    ListTransactions(ListTransactionsRequest) 0..=1, LIST_TRANSACTIONS;
     ConsumerGroupHeartbeat(ConsumerGroupHeartbeatRequest) 0..=1, CONSUMER_GROUP_HEARTBEAT;
     ConsumerGroupDescribe(ConsumerGroupDescribeRequest) 0..=1, CONSUMER_GROUP_DESCRIBE;
     DescribeTopicPartitions(DescribeTopicPartitionsRequest) 0..=0, DESCRIBE_TOPIC_PARTITIONS;

@@ -1,10 +1,10 @@
 use bytes::{Buf, Bytes};
-use chiplog_core::request::Fetched;
-use chiplog_core::{BrokerId, LeaderEpoch, Offset, TopicId};
+use chiplog_core::request::{Aborted, Fetched};
+use chiplog_core::{BrokerId, LeaderEpoch, Offset, ProducerId, TopicId};
 use kafka_protocol::protocol::Decodable;
 
 use super::messages::fetch_response::{
-    FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
+    AbortedTransaction, FetchableTopicResponse, LeaderIdAndEpoch, NodeEndpoint, PartitionData,
 };
 use super::messages::{ApiVersionsResponse, FetchResponse};
 use super::samples::{Written, write};
@@ -91,7 +91,14 @@ fn the_reply_to_api_versions_never_has_tagged_fields_in_its_header() {
 }
 
 fn fetch_reply(batches: Vec<Bytes>) -> FetchReply {
-    let result = Ok(Fetched { start_offset: Offset(3), high_watermark: Offset(9), batches });
+    let aborted = vec![Aborted { producer: ProducerId(6), first: Offset(4) }];
+    let result = Ok(Fetched {
+        start_offset: Offset(3),
+        high_watermark: Offset(9),
+        stable_end: Offset(8),
+        batches,
+        aborted,
+    });
     let read =
         FetchedPartition { index: 0, result, preferred_replica: Some(BrokerId(2)), leader: None };
     let leader = Some((BrokerId(5), LeaderEpoch(4)));
@@ -120,10 +127,12 @@ fn a_fetch_reply_reads_back_through_the_crate_at_every_version() {
         let since = |first: i16, value: i32, otherwise: i32| {
             if version >= first { value } else { otherwise }
         };
-        let read = (PartitionData::default().with_high_watermark(9).with_last_stable_offset(9))
+        let read = (PartitionData::default().with_high_watermark(9).with_last_stable_offset(8))
             .with_log_start_offset(since(5, 3, -1).into())
             .with_preferred_read_replica(since(11, 2, -1).into())
-            .with_aborted_transactions(None)
+            .with_aborted_transactions(Some(vec![
+                AbortedTransaction::default().with_producer_id(6.into()).with_first_offset(4),
+            ]))
             .with_records(Some([&[1; 100][..], &[2; 50_000]].concat().into()));
         let leader = LeaderIdAndEpoch::default().with_leader_id(since(12, 5, -1).into());
         let moved = (PartitionData::default().with_partition_index(1).with_error_code(6))

@@ -2,16 +2,16 @@
 
 use bytes::Bytes;
 use chiplog_core::request::{
-    Acks, ControlRequest, CreateTopic, FetchPartition, FetchRequest, MAX_PARTITIONS_PER_REQUEST,
-    MetadataRequest, OffsetLookup, OffsetTarget, ProduceBatch, ProduceRequest, ReaderEpochs,
-    Request, TrimPartition,
+    Acks, ControlRequest, CreateTopic, FetchPartition, FetchRequest, Isolation,
+    MAX_PARTITIONS_PER_REQUEST, MetadataRequest, OffsetLookup, OffsetTarget, ProduceBatch,
+    ProduceRequest, ReaderEpochs, Request, TrimPartition,
 };
 use chiplog_core::{BrokerId, LeaderEpoch, Offset, Timestamp};
 use flatbuffers::{Follow, Vector};
 
 use super::fields::{Tables, brokers, partition};
 use super::frame::{self, Limits, Payload};
-use super::{ClientMessage, RecordFormat, Subscription, group_request, plain, wire};
+use super::{ClientMessage, RecordFormat, Subscription, group_request, plain, transaction, wire};
 use crate::WireError;
 
 /// Small enough that one decode cannot hold up a shard for long.
@@ -31,7 +31,13 @@ impl ClientMessage {
             Self::Subscribe(each_partition(subscribe.subscriptions(), |table| {
                 let (offset, token) = (Offset(table.offset()), table.token());
                 let epochs = epochs(table.leader_epoch(), table.last_read_epoch());
-                Ok(Subscription { partition: partition(table.partition()), offset, epochs, token })
+                Ok(Subscription {
+                    partition: partition(table.partition()),
+                    offset,
+                    epochs,
+                    isolation: isolation(table.committed_only()),
+                    token,
+                })
             })?)
         } else if let Some(unsubscribe) = root.body_as_unsubscribe() {
             Self::Unsubscribe(each_partition(unsubscribe.partitions(), |id| Ok(partition(id)))?)
@@ -73,14 +79,21 @@ fn produce(
         };
         Ok(ProduceBatch { partition: partition(append.partition()), bytes })
     })?;
-    Ok((Request::Produce(ProduceRequest { acks, batches }), format))
+    let transaction = table.transaction().map(transaction::enlistment).transpose()?.map(Into::into);
+    Ok((Request::Produce(ProduceRequest { acks, transaction, batches }), format))
 }
 
 fn fetch(table: wire::Fetch<'_>) -> Result<Request> {
     let partitions = each_partition(table.reads(), |read| {
         let (offset, max_bytes) = (Offset(read.offset()), read.max_bytes());
         let epochs = epochs(read.leader_epoch(), read.last_read_epoch());
-        Ok(FetchPartition { partition: partition(read.partition()), offset, max_bytes, epochs })
+        Ok(FetchPartition {
+            partition: partition(read.partition()),
+            offset,
+            max_bytes,
+            epochs,
+            isolation: isolation(read.committed_only()),
+        })
     })?;
     Ok(Request::Fetch(FetchRequest { max_bytes: table.max_bytes(), partitions }))
 }
@@ -107,6 +120,10 @@ fn request_without_records(root: wire::ClientFrame<'_>) -> Result<Request> {
         Request::ListGroups
     } else if let Some(table) = root.body_as_group() {
         Request::Group(group_request::read(table)?.into())
+    } else if let Some(table) = root.body_as_find_transaction_coordinator() {
+        Request::FindTransactionCoordinator { id: text(table.id())? }
+    } else if let Some(table) = root.body_as_transaction() {
+        Request::Transaction(transaction::read(table)?.into())
     } else {
         Request::Control(control(root)?)
     })
@@ -121,7 +138,16 @@ fn lookup(table: wire::Lookup<'_>) -> Result<OffsetLookup> {
         _ => return Err(WireError::Malformed("a look-up's target is of no known kind")),
     };
     let leader_epoch = table.leader_epoch().map(LeaderEpoch);
-    Ok(OffsetLookup { partition: partition(table.partition()), target, leader_epoch })
+    Ok(OffsetLookup {
+        partition: partition(table.partition()),
+        target,
+        leader_epoch,
+        isolation: isolation(table.committed_only()),
+    })
+}
+
+fn isolation(committed_only: bool) -> Isolation {
+    if committed_only { Isolation::Committed } else { Isolation::Uncommitted }
 }
 
 fn epochs(leader: Option<i32>, last_read: Option<i32>) -> ReaderEpochs {

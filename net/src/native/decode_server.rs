@@ -5,7 +5,7 @@ use chiplog_core::metadata::Address;
 use chiplog_core::request::PartitionDescription;
 use chiplog_core::request::{
     BrokerDescription, ConfigEntry, Fetched, FoundOffset, MetadataResponse, Outcome, Produced,
-    Response, TopicDescription, TopicOutcome,
+    Response, TopicDescription, TopicOutcome, TransactionReply,
 };
 use chiplog_core::{
     BrokerId, ClusterId, LeaderEpoch, Offset, PartitionVersion, ProducerId, Slot, Timestamp,
@@ -14,7 +14,9 @@ use chiplog_core::{
 
 use super::fields::{Tables, brokers, partition, refusal, status};
 use super::frame::{self, Limits, Payload};
-use super::{Hello, Pushed, RecordFormat, ServerMessage, cluster, group_reply, plain, wire};
+use super::{
+    Hello, Pushed, RecordFormat, ServerMessage, cluster, group_reply, plain, transaction, wire,
+};
 use crate::WireError;
 
 /// Wider than a client's, since one reply may describe every partition of a cluster.
@@ -84,6 +86,8 @@ fn response(root: wire::ServerFrame<'_>, payload: &mut Payload) -> Result<Respon
         Response::Coordinator(broker(reply.broker())?)
     } else if let Some(reply) = root.body_as_groups_reply() {
         Response::Groups(reply.groups().iter().map(group_reply::read_summary).collect())
+    } else if let Some(reply) = root.body_as_transaction_reply() {
+        Response::Transaction(TransactionReply::Producer(transaction::producer(reply.producer())))
     } else {
         Response::Group(group_reply::read(root)?)
     })
@@ -113,6 +117,8 @@ fn reads(tables: Tables<'_, wire::ReadResult<'_>>, payload: &mut Payload) -> Res
         let result = status(table.error(), table.message()).map(|()| Fetched {
             start_offset: Offset(table.start_offset()),
             high_watermark: Offset(table.high_watermark()),
+            stable_end: Offset(table.stable_end()),
+            aborted: Vec::new(),
             batches: match table.records() {
                 Some(records) => plain::pack_at_their_offsets(records),
                 None if run.is_empty() => Vec::new(),

@@ -5,15 +5,15 @@ use std::slice;
 use bytes::Bytes;
 use chiplog_core::BrokerId;
 use chiplog_core::request::{
-    Acks, ControlRequest, FetchRequest, OffsetLookup, OffsetTarget, ProduceRequest, Request,
-    TrimPartition,
+    Acks, ControlRequest, FetchRequest, Isolation, OffsetLookup, OffsetTarget, ProduceRequest,
+    Request, TrimPartition,
 };
 use flatbuffers::{UnionWIPOffset, WIPOffset};
 
 use super::fields::{Builder, Tables, put_brokers, put_each, put_text, wire_partition};
 use super::plain::Unpacker;
 use super::wire::{self, ClientBody};
-use super::{ClientMessage, RecordFormat, Subscription, group_request};
+use super::{ClientMessage, RecordFormat, Subscription, group_request, transaction};
 
 type Body = (ClientBody, WIPOffset<UnionWIPOffset>);
 
@@ -77,6 +77,14 @@ fn put_request<'a>(
         Request::Group(request) => {
             (ClientBody::Group, group_request::put(b, request).as_union_value())
         }
+        Request::FindTransactionCoordinator { id } => {
+            let args = wire::FindTransactionCoordinatorArgs { id: put_text(b, id) };
+            let table = wire::FindTransactionCoordinator::create(b, &args);
+            (ClientBody::FindTransactionCoordinator, table.as_union_value())
+        }
+        Request::Transaction(request) => {
+            (ClientBody::Transaction, transaction::put(b, request).as_union_value())
+        }
         Request::Control(request) => put_control(b, request),
     }
 }
@@ -108,7 +116,8 @@ fn put_produce<'a>(
         Acks::Leader => wire::Acks::Leader,
         Acks::All => wire::Acks::All,
     };
-    let table = wire::Produce::create(b, &wire::ProduceArgs { appends, acks });
+    let transaction = request.transaction.as_ref().and_then(|it| put_text(b, &it.id));
+    let table = wire::Produce::create(b, &wire::ProduceArgs { appends, acks, transaction });
     (ClientBody::Produce, table.as_union_value())
 }
 
@@ -121,6 +130,7 @@ fn put_fetch(b: &mut Builder, request: &FetchRequest, format: RecordFormat) -> B
             max_bytes: read.max_bytes,
             leader_epoch: read.epochs.leader.map(|epoch| epoch.0),
             last_read_epoch: read.epochs.last_read.map(|epoch| epoch.0),
+            committed_only: read.isolation == Isolation::Committed,
         };
         wire::Read::create(b, &args)
     });
@@ -139,7 +149,16 @@ fn put_list_offsets(b: &mut Builder, lookups: &[OffsetLookup]) -> Body {
         };
         let partition = Some(&wire_partition(lookup.partition));
         let leader_epoch = lookup.leader_epoch.map(|epoch| epoch.0);
-        wire::Lookup::create(b, &wire::LookupArgs { partition, target, timestamp, leader_epoch })
+        wire::Lookup::create(
+            b,
+            &wire::LookupArgs {
+                partition,
+                target,
+                timestamp,
+                leader_epoch,
+                committed_only: lookup.isolation == Isolation::Committed,
+            },
+        )
     });
     let table = wire::ListOffsets::create(b, &wire::ListOffsetsArgs { lookups });
     (ClientBody::ListOffsets, table.as_union_value())
@@ -221,6 +240,7 @@ fn put_subscribe(b: &mut Builder, subscriptions: &[Subscription]) -> Body {
             token: subscription.token,
             leader_epoch: subscription.epochs.leader.map(|epoch| epoch.0),
             last_read_epoch: subscription.epochs.last_read.map(|epoch| epoch.0),
+            committed_only: subscription.isolation == Isolation::Committed,
         };
         wire::Subscription::create(b, &args)
     });

@@ -4,6 +4,7 @@ use bytes::Bytes;
 use chiplog_core::request::PartitionDescription;
 use chiplog_core::request::{
     BrokerDescription, ConfigEntry, Fetched, MetadataResponse, Outcome, Response, TopicOutcome,
+    TransactionReply,
 };
 use chiplog_core::{Offset, PartitionId, Refusal, Timestamp};
 use flatbuffers::{UnionWIPOffset, WIPOffset};
@@ -12,6 +13,7 @@ use super::fields::{
     Builder, Tables, put_brokers, put_each, put_status, put_text, wire_id, wire_partition,
 };
 use super::plain::Unpacker;
+use super::transaction::wire_producer;
 use super::wire::{self, ServerBody};
 use super::{Hello, RecordFormat, ServerMessage, cluster, group_reply};
 
@@ -110,6 +112,14 @@ fn put_response<'a>(
             (ServerBody::GroupsReply, wire::GroupsReply::create(b, &args).as_union_value())
         }
         Response::Group(reply) => group_reply::put(b, reply),
+        Response::Transaction(TransactionReply::Producer(next)) => {
+            let args = wire::TransactionReplyArgs { producer: Some(&wire_producer(*next)) };
+            (
+                ServerBody::TransactionReply,
+                wire::TransactionReply::create(b, &args).as_union_value(),
+            )
+        }
+        Response::Transaction(_) => unreachable!("only Kafka's protocol has the rest"),
         Response::Done => {
             (ServerBody::Done, wire::Done::create(b, &wire::DoneArgs {}).as_union_value())
         }
@@ -168,6 +178,7 @@ impl<'a> Reads<'_, 'a> {
             error: wire::ErrorCode::Success,
             start_offset: fetched.start_offset.0,
             high_watermark: fetched.high_watermark.0,
+            stable_end: fetched.stable_end.0,
             ..Default::default()
         };
         if let Some(unpacker) = &mut self.unpacker {

@@ -13,7 +13,7 @@ pub const ENUM_MIN_ERROR_CODE: i16 = -1;
 pub const ENUM_MAX_ERROR_CODE: i16 = 1002;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 57] = [
+pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 65] = [
   ErrorCode::Unknown,
   ErrorCode::Success,
   ErrorCode::OffsetOutOfRange,
@@ -49,6 +49,11 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 57] = [
   ErrorCode::PolicyViolation,
   ErrorCode::OutOfOrderSequence,
   ErrorCode::InvalidProducerEpoch,
+  ErrorCode::InvalidTransactionState,
+  ErrorCode::InvalidProducerIdMapping,
+  ErrorCode::InvalidTransactionTimeout,
+  ErrorCode::ConcurrentTransactions,
+  ErrorCode::TransactionCoordinatorFenced,
   ErrorCode::StorageError,
   ErrorCode::NonEmptyGroup,
   ErrorCode::GroupIdNotFound,
@@ -61,8 +66,11 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 57] = [
   ErrorCode::FencedInstanceId,
   ErrorCode::GroupSubscribedToTopic,
   ErrorCode::InvalidRecord,
+  ErrorCode::UnstableOffsetCommit,
+  ErrorCode::ProducerFenced,
   ErrorCode::UnknownTopicId,
   ErrorCode::DuplicateBroker,
+  ErrorCode::TransactionalIdNotFound,
   ErrorCode::FencedMemberEpoch,
   ErrorCode::UnreleasedInstanceId,
   ErrorCode::UnsupportedAssignor,
@@ -122,6 +130,13 @@ impl ErrorCode {
   pub const PolicyViolation: Self = Self(44);
   pub const OutOfOrderSequence: Self = Self(45);
   pub const InvalidProducerEpoch: Self = Self(47);
+  /// The request does not fit the state of its transaction, which should be aborted.
+  pub const InvalidTransactionState: Self = Self(48);
+  pub const InvalidProducerIdMapping: Self = Self(49);
+  pub const InvalidTransactionTimeout: Self = Self(50);
+  /// The last transaction is still ending.
+  pub const ConcurrentTransactions: Self = Self(51);
+  pub const TransactionCoordinatorFenced: Self = Self(52);
   /// A write may or may not have been stored.
   pub const StorageError: Self = Self(56);
   pub const NonEmptyGroup: Self = Self(68);
@@ -138,8 +153,13 @@ impl ErrorCode {
   pub const FencedInstanceId: Self = Self(82);
   pub const GroupSubscribedToTopic: Self = Self(86);
   pub const InvalidRecord: Self = Self(87);
+  /// An open transaction may yet change the offset.
+  pub const UnstableOffsetCommit: Self = Self(88);
+  /// Another producer has the transactional id, or the transaction has timed out.
+  pub const ProducerFenced: Self = Self(90);
   pub const UnknownTopicId: Self = Self(100);
   pub const DuplicateBroker: Self = Self(101);
+  pub const TransactionalIdNotFound: Self = Self(105);
   /// The member has lost its partitions, and must join again.
   pub const FencedMemberEpoch: Self = Self(110);
   pub const UnreleasedInstanceId: Self = Self(111);
@@ -192,6 +212,11 @@ impl ErrorCode {
     Self::PolicyViolation,
     Self::OutOfOrderSequence,
     Self::InvalidProducerEpoch,
+    Self::InvalidTransactionState,
+    Self::InvalidProducerIdMapping,
+    Self::InvalidTransactionTimeout,
+    Self::ConcurrentTransactions,
+    Self::TransactionCoordinatorFenced,
     Self::StorageError,
     Self::NonEmptyGroup,
     Self::GroupIdNotFound,
@@ -204,8 +229,11 @@ impl ErrorCode {
     Self::FencedInstanceId,
     Self::GroupSubscribedToTopic,
     Self::InvalidRecord,
+    Self::UnstableOffsetCommit,
+    Self::ProducerFenced,
     Self::UnknownTopicId,
     Self::DuplicateBroker,
+    Self::TransactionalIdNotFound,
     Self::FencedMemberEpoch,
     Self::UnreleasedInstanceId,
     Self::UnsupportedAssignor,
@@ -253,6 +281,11 @@ impl ErrorCode {
       Self::PolicyViolation => Some("PolicyViolation"),
       Self::OutOfOrderSequence => Some("OutOfOrderSequence"),
       Self::InvalidProducerEpoch => Some("InvalidProducerEpoch"),
+      Self::InvalidTransactionState => Some("InvalidTransactionState"),
+      Self::InvalidProducerIdMapping => Some("InvalidProducerIdMapping"),
+      Self::InvalidTransactionTimeout => Some("InvalidTransactionTimeout"),
+      Self::ConcurrentTransactions => Some("ConcurrentTransactions"),
+      Self::TransactionCoordinatorFenced => Some("TransactionCoordinatorFenced"),
       Self::StorageError => Some("StorageError"),
       Self::NonEmptyGroup => Some("NonEmptyGroup"),
       Self::GroupIdNotFound => Some("GroupIdNotFound"),
@@ -265,8 +298,11 @@ impl ErrorCode {
       Self::FencedInstanceId => Some("FencedInstanceId"),
       Self::GroupSubscribedToTopic => Some("GroupSubscribedToTopic"),
       Self::InvalidRecord => Some("InvalidRecord"),
+      Self::UnstableOffsetCommit => Some("UnstableOffsetCommit"),
+      Self::ProducerFenced => Some("ProducerFenced"),
       Self::UnknownTopicId => Some("UnknownTopicId"),
       Self::DuplicateBroker => Some("DuplicateBroker"),
+      Self::TransactionalIdNotFound => Some("TransactionalIdNotFound"),
       Self::FencedMemberEpoch => Some("FencedMemberEpoch"),
       Self::UnreleasedInstanceId => Some("UnreleasedInstanceId"),
       Self::UnsupportedAssignor => Some("UnsupportedAssignor"),
@@ -518,10 +554,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Target {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_GROUP_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_GROUP_BODY: u8 = 6;
+pub const ENUM_MAX_GROUP_BODY: u8 = 7;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_GROUP_BODY: [GroupBody; 7] = [
+pub const ENUM_VALUES_GROUP_BODY: [GroupBody; 8] = [
   GroupBody::NONE,
   GroupBody::Beat,
   GroupBody::Commit,
@@ -529,6 +565,7 @@ pub const ENUM_VALUES_GROUP_BODY: [GroupBody; 7] = [
   GroupBody::DeleteOffsets,
   GroupBody::DescribeGroup,
   GroupBody::DeleteGroup,
+  GroupBody::Stage,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -543,9 +580,10 @@ impl GroupBody {
   pub const DeleteOffsets: Self = Self(4);
   pub const DescribeGroup: Self = Self(5);
   pub const DeleteGroup: Self = Self(6);
+  pub const Stage: Self = Self(7);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 6;
+  pub const ENUM_MAX: u8 = 7;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Beat,
@@ -554,6 +592,7 @@ impl GroupBody {
     Self::DeleteOffsets,
     Self::DescribeGroup,
     Self::DeleteGroup,
+    Self::Stage,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -565,6 +604,7 @@ impl GroupBody {
       Self::DeleteOffsets => Some("DeleteOffsets"),
       Self::DescribeGroup => Some("DescribeGroup"),
       Self::DeleteGroup => Some("DeleteGroup"),
+      Self::Stage => Some("Stage"),
       _ => None,
     }
   }
@@ -622,12 +662,102 @@ impl ::flatbuffers::SimpleToVerifyInSlice for GroupBody {}
 pub struct GroupBodyUnionTableOffset {}
 
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
+pub const ENUM_MIN_TRANSACTION_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CLIENT_BODY: u8 = 19;
+pub const ENUM_MAX_TRANSACTION_BODY: u8 = 2;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 20] = [
+pub const ENUM_VALUES_TRANSACTION_BODY: [TransactionBody; 3] = [
+  TransactionBody::NONE,
+  TransactionBody::TakeOver,
+  TransactionBody::Conclude,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct TransactionBody(pub u8);
+#[allow(non_upper_case_globals)]
+impl TransactionBody {
+  pub const NONE: Self = Self(0);
+  pub const TakeOver: Self = Self(1);
+  pub const Conclude: Self = Self(2);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 2;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::NONE,
+    Self::TakeOver,
+    Self::Conclude,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::NONE => Some("NONE"),
+      Self::TakeOver => Some("TakeOver"),
+      Self::Conclude => Some("Conclude"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for TransactionBody {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for TransactionBody {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for TransactionBody {
+    type Output = TransactionBody;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for TransactionBody {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for TransactionBody {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for TransactionBody {}
+pub struct TransactionBodyUnionTableOffset {}
+
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_CLIENT_BODY: u8 = 21;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 22] = [
   ClientBody::NONE,
   ClientBody::Metadata,
   ClientBody::Produce,
@@ -648,6 +778,8 @@ pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 20] = [
   ClientBody::FindCoordinator,
   ClientBody::ListGroups,
   ClientBody::Group,
+  ClientBody::FindTransactionCoordinator,
+  ClientBody::Transaction,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -675,9 +807,11 @@ impl ClientBody {
   pub const FindCoordinator: Self = Self(17);
   pub const ListGroups: Self = Self(18);
   pub const Group: Self = Self(19);
+  pub const FindTransactionCoordinator: Self = Self(20);
+  pub const Transaction: Self = Self(21);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 19;
+  pub const ENUM_MAX: u8 = 21;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Metadata,
@@ -699,6 +833,8 @@ impl ClientBody {
     Self::FindCoordinator,
     Self::ListGroups,
     Self::Group,
+    Self::FindTransactionCoordinator,
+    Self::Transaction,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -723,6 +859,8 @@ impl ClientBody {
       Self::FindCoordinator => Some("FindCoordinator"),
       Self::ListGroups => Some("ListGroups"),
       Self::Group => Some("Group"),
+      Self::FindTransactionCoordinator => Some("FindTransactionCoordinator"),
+      Self::Transaction => Some("Transaction"),
       _ => None,
     }
   }
@@ -874,10 +1012,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Standing {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_SERVER_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_SERVER_BODY: u8 = 20;
+pub const ENUM_MAX_SERVER_BODY: u8 = 21;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 21] = [
+pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 22] = [
   ServerBody::NONE,
   ServerBody::Hello,
   ServerBody::Goodbye,
@@ -899,6 +1037,7 @@ pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 21] = [
   ServerBody::OffsetsReply,
   ServerBody::GroupReply,
   ServerBody::GroupDeleted,
+  ServerBody::TransactionReply,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -927,9 +1066,10 @@ impl ServerBody {
   pub const OffsetsReply: Self = Self(18);
   pub const GroupReply: Self = Self(19);
   pub const GroupDeleted: Self = Self(20);
+  pub const TransactionReply: Self = Self(21);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 20;
+  pub const ENUM_MAX: u8 = 21;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Hello,
@@ -952,6 +1092,7 @@ impl ServerBody {
     Self::OffsetsReply,
     Self::GroupReply,
     Self::GroupDeleted,
+    Self::TransactionReply,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -977,6 +1118,7 @@ impl ServerBody {
       Self::OffsetsReply => Some("OffsetsReply"),
       Self::GroupReply => Some("GroupReply"),
       Self::GroupDeleted => Some("GroupDeleted"),
+      Self::TransactionReply => Some("TransactionReply"),
       _ => None,
     }
   }
@@ -1265,6 +1407,134 @@ impl<'a> PartitionId {
         &x_le as *const _ as *const u8,
         self.0[16..].as_mut_ptr(),
         ::core::mem::size_of::<<u32 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+}
+
+/// The holder of a transactional id. A higher epoch fences every lower one.
+// struct Producer, aligned to 8
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct Producer(pub [u8; 16]);
+impl Default for Producer { 
+  fn default() -> Self { 
+    Self([0; 16])
+  }
+}
+impl ::core::fmt::Debug for Producer {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    f.debug_struct("Producer")
+      .field("id", &self.id())
+      .field("epoch", &self.epoch())
+      .finish()
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Producer {}
+impl<'a> ::flatbuffers::Follow<'a> for Producer {
+  type Inner = &'a Producer;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { <&'a Producer>::follow(buf, loc) }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for &'a Producer {
+  type Inner = &'a Producer;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { ::flatbuffers::follow_cast_ref::<Producer>(buf, loc) }
+  }
+}
+impl<'b> ::flatbuffers::Push for Producer {
+    type Output = Producer;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        let src = unsafe { ::core::slice::from_raw_parts(self as *const Producer as *const u8, <Self as ::flatbuffers::Push>::size()) };
+        dst.copy_from_slice(src);
+    }
+    #[inline]
+    fn alignment() -> ::flatbuffers::PushAlignment {
+        ::flatbuffers::PushAlignment::new(8)
+    }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Producer {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.in_buffer::<Self>(pos)
+  }
+}
+
+impl<'a> Producer {
+  #[allow(clippy::too_many_arguments)]
+  pub fn new(
+    id: i64,
+    epoch: i16,
+  ) -> Self {
+    let mut s = Self([0; 16]);
+    s.set_id(id);
+    s.set_epoch(epoch);
+    s
+  }
+
+  pub fn id(&self) -> i64 {
+    let mut mem = ::core::mem::MaybeUninit::<<i64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[0..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_id(&mut self, x: i64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[0..].as_mut_ptr(),
+        ::core::mem::size_of::<<i64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn epoch(&self) -> i16 {
+    let mut mem = ::core::mem::MaybeUninit::<<i16 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[8..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<i16 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_epoch(&mut self, x: i16) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[8..].as_mut_ptr(),
+        ::core::mem::size_of::<<i16 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
   }
@@ -2050,6 +2320,7 @@ impl<'a> ::flatbuffers::Follow<'a> for Produce<'a> {
 impl<'a> Produce<'a> {
   pub const VT_APPENDS: ::flatbuffers::VOffsetT = 4;
   pub const VT_ACKS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_TRANSACTION: ::flatbuffers::VOffsetT = 8;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2061,6 +2332,7 @@ impl<'a> Produce<'a> {
     args: &'args ProduceArgs<'args>
   ) -> ::flatbuffers::WIPOffset<Produce<'bldr>> {
     let mut builder = ProduceBuilder::new(_fbb);
+    if let Some(x) = args.transaction { builder.add_transaction(x); }
     if let Some(x) = args.appends { builder.add_appends(x); }
     builder.add_acks(args.acks);
     builder.finish()
@@ -2081,6 +2353,15 @@ impl<'a> Produce<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<Acks>(Produce::VT_ACKS, Some(Acks::All)).unwrap()}
   }
+  /// The transactional id, for batches that are marked as transactional. The first of them in a
+  /// partition adds it to the transaction, and must have sequence 0.
+  #[inline]
+  pub fn transaction(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Produce::VT_TRANSACTION, None)}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Produce<'_> {
@@ -2091,6 +2372,7 @@ impl ::flatbuffers::Verifiable for Produce<'_> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Append>>>>("appends", Self::VT_APPENDS, true)?
      .visit_field::<Acks>("acks", Self::VT_ACKS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("transaction", Self::VT_TRANSACTION, false)?
      .finish();
     Ok(())
   }
@@ -2098,6 +2380,7 @@ impl ::flatbuffers::Verifiable for Produce<'_> {
 pub struct ProduceArgs<'a> {
     pub appends: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Append<'a>>>>>,
     pub acks: Acks,
+    pub transaction: Option<::flatbuffers::WIPOffset<&'a str>>,
 }
 impl<'a> Default for ProduceArgs<'a> {
   #[inline]
@@ -2105,6 +2388,7 @@ impl<'a> Default for ProduceArgs<'a> {
     ProduceArgs {
       appends: None, // required field
       acks: Acks::All,
+      transaction: None,
     }
   }
 }
@@ -2121,6 +2405,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ProduceBuilder<'a, 'b, A> {
   #[inline]
   pub fn add_acks(&mut self, acks: Acks) {
     self.fbb_.push_slot::<Acks>(Produce::VT_ACKS, acks, Acks::All);
+  }
+  #[inline]
+  pub fn add_transaction(&mut self, transaction: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Produce::VT_TRANSACTION, transaction);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ProduceBuilder<'a, 'b, A> {
@@ -2143,6 +2431,7 @@ impl ::core::fmt::Debug for Produce<'_> {
     let mut ds = f.debug_struct("Produce");
       ds.field("appends", &self.appends());
       ds.field("acks", &self.acks());
+      ds.field("transaction", &self.transaction());
       ds.finish()
   }
 }
@@ -2167,6 +2456,7 @@ impl<'a> Read<'a> {
   pub const VT_MAX_BYTES: ::flatbuffers::VOffsetT = 8;
   pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 10;
   pub const VT_LAST_READ_EPOCH: ::flatbuffers::VOffsetT = 12;
+  pub const VT_COMMITTED_ONLY: ::flatbuffers::VOffsetT = 14;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2183,6 +2473,7 @@ impl<'a> Read<'a> {
     if let Some(x) = args.leader_epoch { builder.add_leader_epoch(x); }
     builder.add_max_bytes(args.max_bytes);
     if let Some(x) = args.partition { builder.add_partition(x); }
+    builder.add_committed_only(args.committed_only);
     builder.finish()
   }
 
@@ -2225,6 +2516,14 @@ impl<'a> Read<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<i32>(Read::VT_LAST_READ_EPOCH, None)}
   }
+  /// Stops at `stable_end`, and leaves out the records of aborted transactions.
+  #[inline]
+  pub fn committed_only(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Read::VT_COMMITTED_ONLY, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Read<'_> {
@@ -2238,6 +2537,7 @@ impl ::flatbuffers::Verifiable for Read<'_> {
      .visit_field::<u32>("max_bytes", Self::VT_MAX_BYTES, false)?
      .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
      .visit_field::<i32>("last_read_epoch", Self::VT_LAST_READ_EPOCH, false)?
+     .visit_field::<bool>("committed_only", Self::VT_COMMITTED_ONLY, false)?
      .finish();
     Ok(())
   }
@@ -2248,6 +2548,7 @@ pub struct ReadArgs<'a> {
     pub max_bytes: u32,
     pub leader_epoch: Option<i32>,
     pub last_read_epoch: Option<i32>,
+    pub committed_only: bool,
 }
 impl<'a> Default for ReadArgs<'a> {
   #[inline]
@@ -2258,6 +2559,7 @@ impl<'a> Default for ReadArgs<'a> {
       max_bytes: 1048576,
       leader_epoch: None,
       last_read_epoch: None,
+      committed_only: false,
     }
   }
 }
@@ -2288,6 +2590,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ReadBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<i32>(Read::VT_LAST_READ_EPOCH, last_read_epoch);
   }
   #[inline]
+  pub fn add_committed_only(&mut self, committed_only: bool) {
+    self.fbb_.push_slot::<bool>(Read::VT_COMMITTED_ONLY, committed_only, false);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ReadBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     ReadBuilder {
@@ -2311,6 +2617,7 @@ impl ::core::fmt::Debug for Read<'_> {
       ds.field("max_bytes", &self.max_bytes());
       ds.field("leader_epoch", &self.leader_epoch());
       ds.field("last_read_epoch", &self.last_read_epoch());
+      ds.field("committed_only", &self.committed_only());
       ds.finish()
   }
 }
@@ -2468,6 +2775,7 @@ impl<'a> Lookup<'a> {
   pub const VT_TARGET: ::flatbuffers::VOffsetT = 6;
   pub const VT_TIMESTAMP: ::flatbuffers::VOffsetT = 8;
   pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 10;
+  pub const VT_COMMITTED_ONLY: ::flatbuffers::VOffsetT = 12;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -2482,6 +2790,7 @@ impl<'a> Lookup<'a> {
     builder.add_timestamp(args.timestamp);
     if let Some(x) = args.leader_epoch { builder.add_leader_epoch(x); }
     if let Some(x) = args.partition { builder.add_partition(x); }
+    builder.add_committed_only(args.committed_only);
     builder.add_target(args.target);
     builder.finish()
   }
@@ -2516,6 +2825,14 @@ impl<'a> Lookup<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<i32>(Lookup::VT_LEADER_EPOCH, None)}
   }
+  /// Takes the stable end for the end.
+  #[inline]
+  pub fn committed_only(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Lookup::VT_COMMITTED_ONLY, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Lookup<'_> {
@@ -2528,6 +2845,7 @@ impl ::flatbuffers::Verifiable for Lookup<'_> {
      .visit_field::<Target>("target", Self::VT_TARGET, false)?
      .visit_field::<i64>("timestamp", Self::VT_TIMESTAMP, false)?
      .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
+     .visit_field::<bool>("committed_only", Self::VT_COMMITTED_ONLY, false)?
      .finish();
     Ok(())
   }
@@ -2537,6 +2855,7 @@ pub struct LookupArgs<'a> {
     pub target: Target,
     pub timestamp: i64,
     pub leader_epoch: Option<i32>,
+    pub committed_only: bool,
 }
 impl<'a> Default for LookupArgs<'a> {
   #[inline]
@@ -2546,6 +2865,7 @@ impl<'a> Default for LookupArgs<'a> {
       target: Target::Start,
       timestamp: 0,
       leader_epoch: None,
+      committed_only: false,
     }
   }
 }
@@ -2572,6 +2892,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> LookupBuilder<'a, 'b, A> {
     self.fbb_.push_slot_always::<i32>(Lookup::VT_LEADER_EPOCH, leader_epoch);
   }
   #[inline]
+  pub fn add_committed_only(&mut self, committed_only: bool) {
+    self.fbb_.push_slot::<bool>(Lookup::VT_COMMITTED_ONLY, committed_only, false);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> LookupBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     LookupBuilder {
@@ -2594,6 +2918,7 @@ impl ::core::fmt::Debug for Lookup<'_> {
       ds.field("target", &self.target());
       ds.field("timestamp", &self.timestamp());
       ds.field("leader_epoch", &self.leader_epoch());
+      ds.field("committed_only", &self.committed_only());
       ds.finish()
   }
 }
@@ -3619,6 +3944,7 @@ impl<'a> Subscription<'a> {
   pub const VT_TOKEN: ::flatbuffers::VOffsetT = 8;
   pub const VT_LEADER_EPOCH: ::flatbuffers::VOffsetT = 10;
   pub const VT_LAST_READ_EPOCH: ::flatbuffers::VOffsetT = 12;
+  pub const VT_COMMITTED_ONLY: ::flatbuffers::VOffsetT = 14;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -3635,6 +3961,7 @@ impl<'a> Subscription<'a> {
     if let Some(x) = args.leader_epoch { builder.add_leader_epoch(x); }
     builder.add_token(args.token);
     if let Some(x) = args.partition { builder.add_partition(x); }
+    builder.add_committed_only(args.committed_only);
     builder.finish()
   }
 
@@ -3676,6 +4003,13 @@ impl<'a> Subscription<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<i32>(Subscription::VT_LAST_READ_EPOCH, None)}
   }
+  #[inline]
+  pub fn committed_only(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Subscription::VT_COMMITTED_ONLY, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for Subscription<'_> {
@@ -3689,6 +4023,7 @@ impl ::flatbuffers::Verifiable for Subscription<'_> {
      .visit_field::<u32>("token", Self::VT_TOKEN, false)?
      .visit_field::<i32>("leader_epoch", Self::VT_LEADER_EPOCH, false)?
      .visit_field::<i32>("last_read_epoch", Self::VT_LAST_READ_EPOCH, false)?
+     .visit_field::<bool>("committed_only", Self::VT_COMMITTED_ONLY, false)?
      .finish();
     Ok(())
   }
@@ -3699,6 +4034,7 @@ pub struct SubscriptionArgs<'a> {
     pub token: u32,
     pub leader_epoch: Option<i32>,
     pub last_read_epoch: Option<i32>,
+    pub committed_only: bool,
 }
 impl<'a> Default for SubscriptionArgs<'a> {
   #[inline]
@@ -3709,6 +4045,7 @@ impl<'a> Default for SubscriptionArgs<'a> {
       token: 0,
       leader_epoch: None,
       last_read_epoch: None,
+      committed_only: false,
     }
   }
 }
@@ -3739,6 +4076,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SubscriptionBuilder<'a, 'b, A
     self.fbb_.push_slot_always::<i32>(Subscription::VT_LAST_READ_EPOCH, last_read_epoch);
   }
   #[inline]
+  pub fn add_committed_only(&mut self, committed_only: bool) {
+    self.fbb_.push_slot::<bool>(Subscription::VT_COMMITTED_ONLY, committed_only, false);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SubscriptionBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     SubscriptionBuilder {
@@ -3762,6 +4103,7 @@ impl ::core::fmt::Debug for Subscription<'_> {
       ds.field("token", &self.token());
       ds.field("leader_epoch", &self.leader_epoch());
       ds.field("last_read_epoch", &self.last_read_epoch());
+      ds.field("committed_only", &self.committed_only());
       ds.finish()
   }
 }
@@ -5107,6 +5449,7 @@ impl<'a> ::flatbuffers::Follow<'a> for FetchOffsets<'a> {
 impl<'a> FetchOffsets<'a> {
   pub const VT_MEMBER: ::flatbuffers::VOffsetT = 4;
   pub const VT_PARTITIONS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_MUST_BE_STABLE: ::flatbuffers::VOffsetT = 8;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -5120,6 +5463,7 @@ impl<'a> FetchOffsets<'a> {
     let mut builder = FetchOffsetsBuilder::new(_fbb);
     if let Some(x) = args.partitions { builder.add_partitions(x); }
     if let Some(x) = args.member { builder.add_member(x); }
+    builder.add_must_be_stable(args.must_be_stable);
     builder.finish()
   }
 
@@ -5139,6 +5483,14 @@ impl<'a> FetchOffsets<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>(FetchOffsets::VT_PARTITIONS, None)}
   }
+  /// Asks for UnstableOffsetCommit while an open transaction may yet change one.
+  #[inline]
+  pub fn must_be_stable(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(FetchOffsets::VT_MUST_BE_STABLE, Some(false)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for FetchOffsets<'_> {
@@ -5149,6 +5501,7 @@ impl ::flatbuffers::Verifiable for FetchOffsets<'_> {
     v.visit_table(pos)?
      .visit_field::<::flatbuffers::ForwardsUOffset<Member>>("member", Self::VT_MEMBER, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>("partitions", Self::VT_PARTITIONS, false)?
+     .visit_field::<bool>("must_be_stable", Self::VT_MUST_BE_STABLE, false)?
      .finish();
     Ok(())
   }
@@ -5156,6 +5509,7 @@ impl ::flatbuffers::Verifiable for FetchOffsets<'_> {
 pub struct FetchOffsetsArgs<'a> {
     pub member: Option<::flatbuffers::WIPOffset<Member<'a>>>,
     pub partitions: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>>>>,
+    pub must_be_stable: bool,
 }
 impl<'a> Default for FetchOffsetsArgs<'a> {
   #[inline]
@@ -5163,6 +5517,7 @@ impl<'a> Default for FetchOffsetsArgs<'a> {
     FetchOffsetsArgs {
       member: None,
       partitions: None,
+      must_be_stable: false,
     }
   }
 }
@@ -5179,6 +5534,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> FetchOffsetsBuilder<'a, 'b, A
   #[inline]
   pub fn add_partitions(&mut self, partitions: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<CommittedOffset<'b >>>>) {
     self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(FetchOffsets::VT_PARTITIONS, partitions);
+  }
+  #[inline]
+  pub fn add_must_be_stable(&mut self, must_be_stable: bool) {
+    self.fbb_.push_slot::<bool>(FetchOffsets::VT_MUST_BE_STABLE, must_be_stable, false);
   }
   #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> FetchOffsetsBuilder<'a, 'b, A> {
@@ -5200,6 +5559,158 @@ impl ::core::fmt::Debug for FetchOffsets<'_> {
     let mut ds = f.debug_struct("FetchOffsets");
       ds.field("member", &self.member());
       ds.field("partitions", &self.partitions());
+      ds.field("must_be_stable", &self.must_be_stable());
+      ds.finish()
+  }
+}
+pub enum StageOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Commits offsets if the transaction commits. Answered as Commit is.
+pub struct Stage<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Stage<'a> {
+  type Inner = Stage<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Stage<'a> {
+  pub const VT_MEMBER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_OFFSETS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_TRANSACTION: ::flatbuffers::VOffsetT = 8;
+  pub const VT_PRODUCER: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Stage { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args StageArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Stage<'bldr>> {
+    let mut builder = StageBuilder::new(_fbb);
+    if let Some(x) = args.producer { builder.add_producer(x); }
+    if let Some(x) = args.transaction { builder.add_transaction(x); }
+    if let Some(x) = args.offsets { builder.add_offsets(x); }
+    if let Some(x) = args.member { builder.add_member(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn member(&self) -> Option<Member<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Member>>(Stage::VT_MEMBER, None)}
+  }
+  #[inline]
+  pub fn offsets(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>(Stage::VT_OFFSETS, None).unwrap()}
+  }
+  #[inline]
+  pub fn transaction(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Stage::VT_TRANSACTION, None).unwrap()}
+  }
+  #[inline]
+  pub fn producer(&self) -> &'a Producer {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Producer>(Stage::VT_PRODUCER, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Stage<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Member>>("member", Self::VT_MEMBER, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<CommittedOffset>>>>("offsets", Self::VT_OFFSETS, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("transaction", Self::VT_TRANSACTION, true)?
+     .visit_field::<Producer>("producer", Self::VT_PRODUCER, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct StageArgs<'a> {
+    pub member: Option<::flatbuffers::WIPOffset<Member<'a>>>,
+    pub offsets: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<CommittedOffset<'a>>>>>,
+    pub transaction: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub producer: Option<&'a Producer>,
+}
+impl<'a> Default for StageArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    StageArgs {
+      member: None,
+      offsets: None, // required field
+      transaction: None, // required field
+      producer: None, // required field
+    }
+  }
+}
+
+pub struct StageBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> StageBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_member(&mut self, member: ::flatbuffers::WIPOffset<Member<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Member>>(Stage::VT_MEMBER, member);
+  }
+  #[inline]
+  pub fn add_offsets(&mut self, offsets: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<CommittedOffset<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Stage::VT_OFFSETS, offsets);
+  }
+  #[inline]
+  pub fn add_transaction(&mut self, transaction: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Stage::VT_TRANSACTION, transaction);
+  }
+  #[inline]
+  pub fn add_producer(&mut self, producer: &Producer) {
+    self.fbb_.push_slot_always::<&Producer>(Stage::VT_PRODUCER, producer);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> StageBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    StageBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Stage<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Stage::VT_OFFSETS,"offsets");
+    self.fbb_.required(o, Stage::VT_TRANSACTION,"transaction");
+    self.fbb_.required(o, Stage::VT_PRODUCER,"producer");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Stage<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Stage");
+      ds.field("member", &self.member());
+      ds.field("offsets", &self.offsets());
+      ds.field("transaction", &self.transaction());
+      ds.field("producer", &self.producer());
       ds.finish()
   }
 }
@@ -5608,6 +6119,21 @@ impl<'a> Group<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_stage(&self) -> Option<Stage<'a>> {
+    if self.body_type() == GroupBody::Stage {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Stage::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for Group<'_> {
@@ -5625,6 +6151,7 @@ impl ::flatbuffers::Verifiable for Group<'_> {
           GroupBody::DeleteOffsets => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DeleteOffsets>>("GroupBody::DeleteOffsets", pos),
           GroupBody::DescribeGroup => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeGroup>>("GroupBody::DescribeGroup", pos),
           GroupBody::DeleteGroup => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DeleteGroup>>("GroupBody::DeleteGroup", pos),
+          GroupBody::Stage => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Stage>>("GroupBody::Stage", pos),
           _ => Ok(()),
         }
      })?
@@ -5724,6 +6251,528 @@ impl ::core::fmt::Debug for Group<'_> {
         },
         GroupBody::DeleteGroup => {
           if let Some(x) = self.body_as_delete_group() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        GroupBody::Stage => {
+          if let Some(x) = self.body_as_stage() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        _ => {
+          let x: Option<()> = None;
+          ds.field("body", &x)
+        },
+      };
+      ds.finish()
+  }
+}
+pub enum FindTransactionCoordinatorOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by CoordinatorReply.
+pub struct FindTransactionCoordinator<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for FindTransactionCoordinator<'a> {
+  type Inner = FindTransactionCoordinator<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> FindTransactionCoordinator<'a> {
+  pub const VT_ID: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    FindTransactionCoordinator { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args FindTransactionCoordinatorArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<FindTransactionCoordinator<'bldr>> {
+    let mut builder = FindTransactionCoordinatorBuilder::new(_fbb);
+    if let Some(x) = args.id { builder.add_id(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn id(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(FindTransactionCoordinator::VT_ID, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for FindTransactionCoordinator<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("id", Self::VT_ID, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct FindTransactionCoordinatorArgs<'a> {
+    pub id: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for FindTransactionCoordinatorArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    FindTransactionCoordinatorArgs {
+      id: None, // required field
+    }
+  }
+}
+
+pub struct FindTransactionCoordinatorBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> FindTransactionCoordinatorBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_id(&mut self, id: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(FindTransactionCoordinator::VT_ID, id);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> FindTransactionCoordinatorBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    FindTransactionCoordinatorBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<FindTransactionCoordinator<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, FindTransactionCoordinator::VT_ID,"id");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for FindTransactionCoordinator<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("FindTransactionCoordinator");
+      ds.field("id", &self.id());
+      ds.finish()
+  }
+}
+pub enum TakeOverOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Aborts whatever the id has open, and fences its holder.
+pub struct TakeOver<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for TakeOver<'a> {
+  type Inner = TakeOver<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> TakeOver<'a> {
+  pub const VT_TIMEOUT_MS: ::flatbuffers::VOffsetT = 4;
+  pub const VT_KNOWN: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    TakeOver { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args TakeOverArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<TakeOver<'bldr>> {
+    let mut builder = TakeOverBuilder::new(_fbb);
+    if let Some(x) = args.known { builder.add_known(x); }
+    builder.add_timeout_ms(args.timeout_ms);
+    builder.finish()
+  }
+
+
+  /// A transaction is aborted this long after its first write.
+  #[inline]
+  pub fn timeout_ms(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(TakeOver::VT_TIMEOUT_MS, Some(0)).unwrap()}
+  }
+  /// If given, it is refused unless this is still the holder.
+  #[inline]
+  pub fn known(&self) -> Option<&'a Producer> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Producer>(TakeOver::VT_KNOWN, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for TakeOver<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<u32>("timeout_ms", Self::VT_TIMEOUT_MS, false)?
+     .visit_field::<Producer>("known", Self::VT_KNOWN, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct TakeOverArgs<'a> {
+    pub timeout_ms: u32,
+    pub known: Option<&'a Producer>,
+}
+impl<'a> Default for TakeOverArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    TakeOverArgs {
+      timeout_ms: 0,
+      known: None,
+    }
+  }
+}
+
+pub struct TakeOverBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TakeOverBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_timeout_ms(&mut self, timeout_ms: u32) {
+    self.fbb_.push_slot::<u32>(TakeOver::VT_TIMEOUT_MS, timeout_ms, 0);
+  }
+  #[inline]
+  pub fn add_known(&mut self, known: &Producer) {
+    self.fbb_.push_slot_always::<&Producer>(TakeOver::VT_KNOWN, known);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TakeOverBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    TakeOverBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<TakeOver<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for TakeOver<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("TakeOver");
+      ds.field("timeout_ms", &self.timeout_ms());
+      ds.field("known", &self.known());
+      ds.finish()
+  }
+}
+pub enum ConcludeOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Ends the transaction. Send it only once every write has been answered, and repeat it freely.
+pub struct Conclude<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Conclude<'a> {
+  type Inner = Conclude<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Conclude<'a> {
+  pub const VT_PRODUCER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_COMMIT: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Conclude { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ConcludeArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Conclude<'bldr>> {
+    let mut builder = ConcludeBuilder::new(_fbb);
+    if let Some(x) = args.producer { builder.add_producer(x); }
+    builder.add_commit(args.commit);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn producer(&self) -> &'a Producer {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Producer>(Conclude::VT_PRODUCER, None).unwrap()}
+  }
+  #[inline]
+  pub fn commit(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Conclude::VT_COMMIT, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Conclude<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<Producer>("producer", Self::VT_PRODUCER, true)?
+     .visit_field::<bool>("commit", Self::VT_COMMIT, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ConcludeArgs<'a> {
+    pub producer: Option<&'a Producer>,
+    pub commit: bool,
+}
+impl<'a> Default for ConcludeArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ConcludeArgs {
+      producer: None, // required field
+      commit: false,
+    }
+  }
+}
+
+pub struct ConcludeBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ConcludeBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_producer(&mut self, producer: &Producer) {
+    self.fbb_.push_slot_always::<&Producer>(Conclude::VT_PRODUCER, producer);
+  }
+  #[inline]
+  pub fn add_commit(&mut self, commit: bool) {
+    self.fbb_.push_slot::<bool>(Conclude::VT_COMMIT, commit, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ConcludeBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ConcludeBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Conclude<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Conclude::VT_PRODUCER,"producer");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Conclude<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Conclude");
+      ds.field("producer", &self.producer());
+      ds.field("commit", &self.commit());
+      ds.finish()
+  }
+}
+pub enum TransactionOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// For the transactional id's coordinator, on any of its shards. Answered by TransactionReply.
+pub struct Transaction<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Transaction<'a> {
+  type Inner = Transaction<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Transaction<'a> {
+  pub const VT_ID: ::flatbuffers::VOffsetT = 4;
+  pub const VT_BODY_TYPE: ::flatbuffers::VOffsetT = 6;
+  pub const VT_BODY: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Transaction { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args TransactionArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Transaction<'bldr>> {
+    let mut builder = TransactionBuilder::new(_fbb);
+    if let Some(x) = args.body { builder.add_body(x); }
+    if let Some(x) = args.id { builder.add_id(x); }
+    builder.add_body_type(args.body_type);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn id(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Transaction::VT_ID, None).unwrap()}
+  }
+  #[inline]
+  pub fn body_type(&self) -> TransactionBody {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<TransactionBody>(Transaction::VT_BODY_TYPE, Some(TransactionBody::NONE)).unwrap()}
+  }
+  #[inline]
+  pub fn body(&self) -> Option<::flatbuffers::Table<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Table<'a>>>(Transaction::VT_BODY, None)}
+  }
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_take_over(&self) -> Option<TakeOver<'a>> {
+    if self.body_type() == TransactionBody::TakeOver {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { TakeOver::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_conclude(&self) -> Option<Conclude<'a>> {
+    if self.body_type() == TransactionBody::Conclude {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Conclude::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for Transaction<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("id", Self::VT_ID, true)?
+     .visit_union::<TransactionBody, _>("body_type", Self::VT_BODY_TYPE, "body", Self::VT_BODY, false, |key, v, pos| {
+        match key {
+          TransactionBody::TakeOver => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<TakeOver>>("TransactionBody::TakeOver", pos),
+          TransactionBody::Conclude => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Conclude>>("TransactionBody::Conclude", pos),
+          _ => Ok(()),
+        }
+     })?
+     .finish();
+    Ok(())
+  }
+}
+pub struct TransactionArgs<'a> {
+    pub id: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub body_type: TransactionBody,
+    pub body: Option<::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>>,
+}
+impl<'a> Default for TransactionArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    TransactionArgs {
+      id: None, // required field
+      body_type: TransactionBody::NONE,
+      body: None,
+    }
+  }
+}
+
+pub struct TransactionBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TransactionBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_id(&mut self, id: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Transaction::VT_ID, id);
+  }
+  #[inline]
+  pub fn add_body_type(&mut self, body_type: TransactionBody) {
+    self.fbb_.push_slot::<TransactionBody>(Transaction::VT_BODY_TYPE, body_type, TransactionBody::NONE);
+  }
+  #[inline]
+  pub fn add_body(&mut self, body: ::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Transaction::VT_BODY, body);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TransactionBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    TransactionBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Transaction<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Transaction::VT_ID,"id");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Transaction<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Transaction");
+      ds.field("id", &self.id());
+      ds.field("body_type", &self.body_type());
+      match self.body_type() {
+        TransactionBody::TakeOver => {
+          if let Some(x) = self.body_as_take_over() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        TransactionBody::Conclude => {
+          if let Some(x) = self.body_as_conclude() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -6081,6 +7130,36 @@ impl<'a> ClientFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_find_transaction_coordinator(&self) -> Option<FindTransactionCoordinator<'a>> {
+    if self.body_type() == ClientBody::FindTransactionCoordinator {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { FindTransactionCoordinator::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_transaction(&self) -> Option<Transaction<'a>> {
+    if self.body_type() == ClientBody::Transaction {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Transaction::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ClientFrame<'_> {
@@ -6111,6 +7190,8 @@ impl ::flatbuffers::Verifiable for ClientFrame<'_> {
           ClientBody::FindCoordinator => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FindCoordinator>>("ClientBody::FindCoordinator", pos),
           ClientBody::ListGroups => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ListGroups>>("ClientBody::ListGroups", pos),
           ClientBody::Group => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Group>>("ClientBody::Group", pos),
+          ClientBody::FindTransactionCoordinator => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FindTransactionCoordinator>>("ClientBody::FindTransactionCoordinator", pos),
+          ClientBody::Transaction => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Transaction>>("ClientBody::Transaction", pos),
           _ => Ok(()),
         }
      })?
@@ -6300,6 +7381,20 @@ impl ::core::fmt::Debug for ClientFrame<'_> {
         },
         ClientBody::Group => {
           if let Some(x) = self.body_as_group() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::FindTransactionCoordinator => {
+          if let Some(x) = self.body_as_find_transaction_coordinator() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::Transaction => {
+          if let Some(x) = self.body_as_transaction() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -7935,7 +9030,8 @@ pub enum ReadResultOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
 /// A gap-free run from the batch that holds the wanted offset, so it may begin with earlier
-/// records, which the client skips.
+/// records, which the client skips. A batch with no records stands for a transaction's marker, and
+/// for whatever else is left out.
 pub struct ReadResult<'a> {
   pub _tab: ::flatbuffers::Table<'a>,
 }
@@ -7957,6 +9053,7 @@ impl<'a> ReadResult<'a> {
   pub const VT_BATCH_BYTES: ::flatbuffers::VOffsetT = 14;
   pub const VT_RECORDS: ::flatbuffers::VOffsetT = 16;
   pub const VT_TOKEN: ::flatbuffers::VOffsetT = 18;
+  pub const VT_STABLE_END: ::flatbuffers::VOffsetT = 20;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -7968,6 +9065,7 @@ impl<'a> ReadResult<'a> {
     args: &'args ReadResultArgs<'args>
   ) -> ::flatbuffers::WIPOffset<ReadResult<'bldr>> {
     let mut builder = ReadResultBuilder::new(_fbb);
+    builder.add_stable_end(args.stable_end);
     builder.add_high_watermark(args.high_watermark);
     builder.add_start_offset(args.start_offset);
     builder.add_token(args.token);
@@ -8038,6 +9136,14 @@ impl<'a> ReadResult<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(ReadResult::VT_TOKEN, Some(0)).unwrap()}
   }
+  /// Every transaction below this has ended.
+  #[inline]
+  pub fn stable_end(&self) -> i64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i64>(ReadResult::VT_STABLE_END, Some(-1)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for ReadResult<'_> {
@@ -8054,6 +9160,7 @@ impl ::flatbuffers::Verifiable for ReadResult<'_> {
      .visit_field::<u32>("batch_bytes", Self::VT_BATCH_BYTES, false)?
      .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Record>>>>("records", Self::VT_RECORDS, false)?
      .visit_field::<u32>("token", Self::VT_TOKEN, false)?
+     .visit_field::<i64>("stable_end", Self::VT_STABLE_END, false)?
      .finish();
     Ok(())
   }
@@ -8067,6 +9174,7 @@ pub struct ReadResultArgs<'a> {
     pub batch_bytes: u32,
     pub records: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Record<'a>>>>>,
     pub token: u32,
+    pub stable_end: i64,
 }
 impl<'a> Default for ReadResultArgs<'a> {
   #[inline]
@@ -8080,6 +9188,7 @@ impl<'a> Default for ReadResultArgs<'a> {
       batch_bytes: 0,
       records: None,
       token: 0,
+      stable_end: -1,
     }
   }
 }
@@ -8122,6 +9231,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ReadResultBuilder<'a, 'b, A> 
     self.fbb_.push_slot::<u32>(ReadResult::VT_TOKEN, token, 0);
   }
   #[inline]
+  pub fn add_stable_end(&mut self, stable_end: i64) {
+    self.fbb_.push_slot::<i64>(ReadResult::VT_STABLE_END, stable_end, -1);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ReadResultBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     ReadResultBuilder {
@@ -8148,6 +9261,7 @@ impl ::core::fmt::Debug for ReadResult<'_> {
       ds.field("batch_bytes", &self.batch_bytes());
       ds.field("records", &self.records());
       ds.field("token", &self.token());
+      ds.field("stable_end", &self.stable_end());
       ds.finish()
   }
 }
@@ -10434,6 +11548,104 @@ impl ::core::fmt::Debug for GroupDeleted<'_> {
       ds.finish()
   }
 }
+pub enum TransactionReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct TransactionReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for TransactionReply<'a> {
+  type Inner = TransactionReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> TransactionReply<'a> {
+  pub const VT_PRODUCER: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    TransactionReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args TransactionReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<TransactionReply<'bldr>> {
+    let mut builder = TransactionReplyBuilder::new(_fbb);
+    if let Some(x) = args.producer { builder.add_producer(x); }
+    builder.finish()
+  }
+
+
+  /// What the next transaction is to be written as.
+  #[inline]
+  pub fn producer(&self) -> &'a Producer {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Producer>(TransactionReply::VT_PRODUCER, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for TransactionReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<Producer>("producer", Self::VT_PRODUCER, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct TransactionReplyArgs<'a> {
+    pub producer: Option<&'a Producer>,
+}
+impl<'a> Default for TransactionReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    TransactionReplyArgs {
+      producer: None, // required field
+    }
+  }
+}
+
+pub struct TransactionReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TransactionReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_producer(&mut self, producer: &Producer) {
+    self.fbb_.push_slot_always::<&Producer>(TransactionReply::VT_PRODUCER, producer);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TransactionReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    TransactionReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<TransactionReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, TransactionReply::VT_PRODUCER,"producer");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for TransactionReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("TransactionReply");
+      ds.field("producer", &self.producer());
+      ds.finish()
+  }
+}
 pub enum ServerFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -10793,6 +12005,21 @@ impl<'a> ServerFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_transaction_reply(&self) -> Option<TransactionReply<'a>> {
+    if self.body_type() == ServerBody::TransactionReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { TransactionReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ServerFrame<'_> {
@@ -10824,6 +12051,7 @@ impl ::flatbuffers::Verifiable for ServerFrame<'_> {
           ServerBody::OffsetsReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<OffsetsReply>>("ServerBody::OffsetsReply", pos),
           ServerBody::GroupReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GroupReply>>("ServerBody::GroupReply", pos),
           ServerBody::GroupDeleted => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GroupDeleted>>("ServerBody::GroupDeleted", pos),
+          ServerBody::TransactionReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<TransactionReply>>("ServerBody::TransactionReply", pos),
           _ => Ok(()),
         }
      })?
@@ -11020,6 +12248,13 @@ impl ::core::fmt::Debug for ServerFrame<'_> {
         },
         ServerBody::GroupDeleted => {
           if let Some(x) = self.body_as_group_deleted() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::TransactionReply => {
+          if let Some(x) = self.body_as_transaction_reply() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")

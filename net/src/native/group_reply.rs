@@ -59,6 +59,7 @@ pub(super) fn put(b: &mut Builder, reply: &GroupReply) -> (ServerBody, WIPOffset
             ServerBody::GroupDeleted,
             wire::GroupDeleted::create(b, &wire::GroupDeletedArgs {}).as_union_value(),
         ),
+        GroupReply::Unstable(..) => unreachable!("it is a refusal in the native protocol"),
         GroupReply::Invited(_) | GroupReply::Joined(_) | GroupReply::Synced(_) => {
             unreachable!("only Kafka's protocol has classic members")
         }

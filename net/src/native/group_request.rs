@@ -12,6 +12,7 @@ use super::decode_client::{MAX_TOPICS, each, each_partition, text};
 use super::fields::{
     Builder, Tables, partition, put_each, put_optional, put_text, wire_id, wire_partition,
 };
+use super::transaction::{enlistment, producer, wire_producer};
 use super::wire::{self, GroupBody};
 use crate::WireError;
 
@@ -27,8 +28,18 @@ pub(super) fn put(b: &mut Builder, request: &GroupRequest) -> WIPOffset<wire::Gr
             };
             (GroupBody::Commit, wire::Commit::create(b, &args).as_union_value())
         }
-        GroupAction::Offsets { member, partitions } => {
+        GroupAction::Stage { member, offsets, transaction, producer } => {
+            let args = wire::StageArgs {
+                member: member.as_ref().map(|member| put_member(b, member)),
+                offsets: put_each(b, offsets, |b, (it, at)| put_offset(b, it, Some(at))),
+                transaction: put_text(b, &transaction.id),
+                producer: Some(&wire_producer(*producer)),
+            };
+            (GroupBody::Stage, wire::Stage::create(b, &args).as_union_value())
+        }
+        GroupAction::Offsets { member, partitions, must_be_stable } => {
             let args = wire::FetchOffsetsArgs {
+                must_be_stable: *must_be_stable,
                 member: member.as_ref().map(|member| put_member(b, member)),
                 partitions: partitions
                     .as_ref()
@@ -59,17 +70,30 @@ pub(super) fn read(table: wire::Group<'_>) -> Result<GroupRequest, WireError> {
     let named = |tables: Tables<'_, wire::CommittedOffset<'_>>| {
         each_partition(tables, |it| Ok(read_offset(it)?.0))
     };
+    let committed = |tables: Tables<'_, wire::CommittedOffset<'_>>| {
+        each_partition(tables, |table| {
+            let (partition, committed) = read_offset(table)?;
+            Ok((partition, committed.ok_or(WireError::Malformed("a commit lacks an offset"))?))
+        })
+    };
     let action = if let Some(beat) = table.body_as_beat() {
         GroupAction::Beat(read_beat(beat)?)
     } else if let Some(commit) = table.body_as_commit() {
-        let offsets = each_partition(commit.offsets(), |table| {
-            let (partition, committed) = read_offset(table)?;
-            Ok((partition, committed.ok_or(WireError::Malformed("a commit lacks an offset"))?))
-        })?;
+        let offsets = committed(commit.offsets())?;
         GroupAction::Commit { member: commit.member().map(read_member).transpose()?, offsets }
+    } else if let Some(stage) = table.body_as_stage() {
+        GroupAction::Stage {
+            member: stage.member().map(read_member).transpose()?,
+            offsets: committed(stage.offsets())?,
+            transaction: enlistment(stage.transaction())?,
+            producer: producer(stage.producer()),
+        }
     } else if let Some(fetch) = table.body_as_fetch_offsets() {
-        let member = fetch.member().map(read_member).transpose()?;
-        GroupAction::Offsets { member, partitions: fetch.partitions().map(named).transpose()? }
+        GroupAction::Offsets {
+            member: fetch.member().map(read_member).transpose()?,
+            partitions: fetch.partitions().map(named).transpose()?,
+            must_be_stable: fetch.must_be_stable(),
+        }
     } else if let Some(delete) = table.body_as_delete_offsets() {
         GroupAction::DeleteOffsets(named(delete.partitions())?)
     } else if table.body_as_describe_group().is_some() {

@@ -1,4 +1,4 @@
-use chiplog_core::request::{Fetched, ReaderEpochs, Request, Response};
+use chiplog_core::request::{Fetched, Isolation, ReaderEpochs, Request, Response};
 use chiplog_core::{BrokerId, Offset, PartitionId, Refusal};
 
 /// How records travel. Decoded messages hold batches either way.
@@ -36,6 +36,7 @@ pub struct Subscription {
     pub partition: PartitionId,
     pub offset: Offset,
     pub epochs: ReaderEpochs,
+    pub isolation: Isolation,
     /// Echoed in every push, so that those for an earlier position can be told apart.
     pub token: u32,
 }

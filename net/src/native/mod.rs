@@ -21,6 +21,7 @@ mod plain;
 pub(crate) mod samples;
 #[cfg(test)]
 mod tests;
+mod transaction;
 
 pub use frame::{Encoder, PREAMBLE_BYTES, Preamble, VERSION, frame_size};
 use generated::chiplog as wire;

@@ -48,7 +48,13 @@ pub(crate) fn reply(response: Response, format: RecordFormat) -> ServerMessage {
 }
 
 fn fetched(batches: Vec<Bytes>) -> Fetched {
-    Fetched { start_offset: Offset(0), high_watermark: Offset(40), batches }
+    Fetched {
+        start_offset: Offset(0),
+        high_watermark: Offset(40),
+        stable_end: Offset(30),
+        batches,
+        aborted: Vec::new(),
+    }
 }
 
 pub(crate) fn fetch_reply(batches: Vec<Bytes>, format: RecordFormat) -> ServerMessage {
@@ -112,10 +118,19 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
     let (partition, offset, topic) = (PARTITION, Offset(number.into()), || text.to_owned());
     let assignment = vec![vec![BrokerId(0), BrokerId(2)], vec![]];
     let batches = vec![ProduceBatch { partition, bytes: batch.clone() }; 2];
-    let produce = |acks| Request::Produce(ProduceRequest { acks, batches: batches.clone() });
+    let transaction = Enlistment { id: topic(), flow: Flow::Implicit };
+    let produce = |acks| {
+        let transaction = (acks == Acks::Leader).then(|| transaction.clone().into());
+        Request::Produce(ProduceRequest { acks, transaction, batches: batches.clone() })
+    };
+    let isolation = [Isolation::Uncommitted, Isolation::Committed][number as usize % 2];
+    let producer = ProducerRef { id: ProducerId(number.into()), epoch: 3 };
+    let ask = |action| Request::Transaction(Box::new(TransactionRequest { id: topic(), action }));
+    let (timeout, flow) = (std::time::Duration::from_secs(9), Flow::Implicit);
     let leader_epoch = Some(LeaderEpoch(number as i32));
     let epochs = ReaderEpochs { leader: leader_epoch, last_read: Some(LeaderEpoch(3)) };
-    let partitions = vec![FetchPartition { partition, offset, max_bytes: number, epochs }];
+    let partitions =
+        vec![FetchPartition { partition, offset, max_bytes: number, epochs, isolation }];
     let fetch = Request::Fetch(FetchRequest { max_bytes: number, partitions });
     let targets = [
         OffsetTarget::Start,
@@ -157,10 +172,20 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         GroupAction::Beat(Beat::default()),
         GroupAction::Commit {
             member: Some(member.clone()),
-            offsets: vec![(named.clone(), committed)],
+            offsets: vec![(named.clone(), committed.clone())],
         },
-        GroupAction::Offsets { member: Some(member), partitions: Some(vec![named.clone()]) },
-        GroupAction::Offsets { member: None, partitions: None },
+        GroupAction::Stage {
+            member: Some(member.clone()),
+            offsets: vec![(named.clone(), committed)],
+            transaction: transaction.clone(),
+            producer,
+        },
+        GroupAction::Offsets {
+            member: Some(member),
+            partitions: Some(vec![named.clone()]),
+            must_be_stable: true,
+        },
+        GroupAction::Offsets { member: None, partitions: None, must_be_stable: false },
         GroupAction::DeleteOffsets(vec![named]),
         GroupAction::Describe,
         GroupAction::Delete,
@@ -174,7 +199,9 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         produce(Acks::All),
         fetch.clone(),
         Request::ListOffsets(
-            targets.map(|target| OffsetLookup { partition, target, leader_epoch }).into(),
+            targets
+                .map(|target| OffsetLookup { partition, target, leader_epoch, isolation })
+                .into(),
         ),
         Request::Trim(
             [None, Some(offset)].map(|before| TrimPartition { partition, before }).into(),
@@ -183,6 +210,11 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         Request::DescribeCluster,
         Request::FindCoordinator { group: topic() },
         Request::ListGroups,
+        Request::FindTransactionCoordinator { id: topic() },
+        ask(TransactionAction::Init { timeout, known: None }),
+        ask(TransactionAction::Init { timeout, known: Some(producer) }),
+        ask(TransactionAction::End { producer, verdict: Verdict::Abort, flow }),
+        ask(TransactionAction::End { producer, verdict: Verdict::Commit, flow }),
     ];
     let requests = requests.into_iter().chain(control.map(Request::Control)).chain(
         actions.map(|action| Request::Group(Box::new(GroupRequest { group: topic(), action }))),
@@ -190,7 +222,13 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
     let others = [
         request(produce(Acks::All), RecordFormat::Plain),
         request(fetch, RecordFormat::Plain),
-        ClientMessage::Subscribe(vec![Subscription { partition, offset, epochs, token: number }]),
+        ClientMessage::Subscribe(vec![Subscription {
+            partition,
+            offset,
+            epochs,
+            isolation,
+            token: number,
+        }]),
         ClientMessage::Unsubscribe(vec![partition; 3]),
         ClientMessage::Credit { bytes: number },
     ];
@@ -269,6 +307,10 @@ pub(crate) fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Ser
         }]),
         Response::ProducerId(ProducerId(number.into())),
         Response::Done,
+        Response::Transaction(TransactionReply::Producer(ProducerRef {
+            id: ProducerId(5),
+            epoch: 3,
+        })),
     ];
     let pushes = [Ok(fetched(vec![])), Ok(fetched(vec![batch.clone()])), Err(refusal.clone())];
     let pushes = pushes.map(|result| Pushed { partition: PARTITION, token: number, result });

@@ -70,7 +70,8 @@ fn record_bytes_that_no_table_claims_are_refused() {
 fn the_most_partitions_pass_and_one_more_is_refused() {
     let decode = |count| {
         let batches = vec![ProduceBatch { partition: PARTITION, bytes: "x".into() }; count];
-        let produce = Request::Produce(ProduceRequest { acks: Acks::All, batches });
+        let produce =
+            Request::Produce(ProduceRequest { acks: Acks::All, batches, transaction: None });
         ClientMessage::decode(client_frame(&request(produce, RecordFormat::Batches)), NOW).err()
     };
     assert_eq!(decode(MAX_PARTITIONS_PER_REQUEST), None);
@@ -85,7 +86,10 @@ fn produce_one_record_times(count: usize) -> Result<ClientMessage, WireError> {
     let partition = Some(&fields::wire_partition(PARTITION));
     let append = wire::Append::create(b, &wire::AppendArgs { partition, batch_bytes: 0, records });
     let appends = Some(b.create_vector(&[append]));
-    let produce = wire::Produce::create(b, &wire::ProduceArgs { appends, acks: wire::Acks::All });
+    let produce = wire::Produce::create(
+        b,
+        &wire::ProduceArgs { appends, acks: wire::Acks::All, transaction: None },
+    );
     let (body_type, body) = (wire::ClientBody::Produce, Some(produce.as_union_value()));
     let args = wire::ClientFrameArgs { correlation: 0, body_type, body };
     let frame = wire::ClientFrame::create(b, &args);

@@ -1,6 +1,7 @@
 //! What a journal frame holds. This is a stored format: add variants at the end, and change none.
 
 use bytes::Bytes;
+use chiplog_core::batch::is_marker;
 use chiplog_core::replica::ProducerTable;
 use chiplog_core::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -70,6 +71,14 @@ pub(crate) struct Cut {
 }
 
 impl Change {
+    /// Its batch, if that may go straight to its segment. Recovery needs all of a marker.
+    pub(crate) fn may_bypass(&self) -> Option<&Bytes> {
+        match self {
+            Self::Append { batch, .. } if !is_marker(batch) => Some(batch),
+            _ => None,
+        }
+    }
+
     /// About how much of the journal it takes.
     pub(crate) fn size_bytes(&self) -> usize {
         const ENVELOPE_BYTES: usize = 32;

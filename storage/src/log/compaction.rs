@@ -23,6 +23,8 @@ pub struct CompactionPolicy {
     /// Every replica has compacted up to here, so none holds a record that a tombstone below it
     /// has deleted. No other tombstone may go.
     pub compacted_everywhere: Offset,
+    /// The same, however lately they have come that far.
+    pub just_compacted_everywhere: Offset,
 }
 
 /// This is a stored format.
@@ -32,6 +34,8 @@ pub(crate) struct Compacted {
     pub(crate) up_to: Offset,
     /// Records may have been removed in favour of any below this. It is the end of a batch.
     pub(crate) relies_on: Offset,
+    /// No replica has an aborted record below this.
+    pub(crate) clean_everywhere: Offset,
     /// The last pass ran out of memory for keys.
     pub(crate) is_unfinished: bool,
     /// Of those below `up_to`.
@@ -43,11 +47,14 @@ pub(crate) struct Compacted {
 /// One pass.
 #[derive(Clone, Debug)]
 pub(crate) struct Plan {
-    /// Where to learn keys, as far as they fit. It is empty if only tombstones are due.
+    /// Where to learn keys, as far as they fit. It is empty if only tombstones or aborts are due.
     pub(crate) dirty: Range<Offset>,
     /// Nothing before this segment can change.
     pub(crate) from: Offset,
+    /// And markers whose records are gone.
     pub(crate) drop_tombstones_below: Offset,
+    /// The pass begins with the log, and what earlier ones removed is gone from every replica.
+    pub(crate) may_drop_markers: bool,
 }
 
 impl Compacted {
@@ -61,6 +68,7 @@ impl Compacted {
         (offset < self.up_to).then(|| Self {
             up_to: offset,
             relies_on: self.relies_on,
+            clean_everywhere: self.clean_everywhere.min(offset),
             is_unfinished: true,
             first_tombstone: self.first_tombstone.filter(|first| *first < offset),
             passes: self.passes.iter().map(|(end, at)| (offset.min(*end), *at)).collect(),
@@ -88,7 +96,8 @@ impl Compacted {
             let closest = (1..passes.len() - 1).min_by_key(joined_ms);
             passes.remove(closest.expect("there are more than two"));
         }
-        Self { up_to, relies_on: self.relies_on.max(end), is_unfinished, first_tombstone, passes }
+        let (relies_on, clean_everywhere) = (self.relies_on.max(end), plan.drop_tombstones_below);
+        Self { up_to, relies_on, clean_everywhere, is_unfinished, first_tombstone, passes }
     }
 }
 
@@ -138,11 +147,14 @@ impl LogState {
 
         let needed_bytes = settings.min_dirty_ratio * (clean_bytes + dirty_bytes) as f64;
         if !dirty.is_empty() && (is_urgent || dirty_bytes as f64 >= needed_bytes) {
-            return Some(Plan { dirty, from: first, drop_tombstones_below });
+            let may_drop_markers = policy.just_compacted_everywhere >= done.up_to;
+            return Some(Plan { dirty, from: first, drop_tombstones_below, may_drop_markers });
         }
-        let tombstone = done.first_tombstone.filter(|at| *at < drop_tombstones_below)?;
-        let from = self.segments[self.place_of(tombstone)].base;
-        Some(Plan { dirty: dirty.start..dirty.start, from, drop_tombstones_below })
+        let is_due = done.first_tombstone.is_some_and(|at| at < drop_tombstones_below)
+            || self.transactions.has_abort_below(drop_tombstones_below);
+        let from = self.segments[self.place_of(done.first_tombstone.unwrap_or(dirty.start))].base;
+        let dirty = dirty.start..dirty.start;
+        is_due.then_some(Plan { dirty, from, drop_tombstones_below, may_drop_markers: false })
     }
 
     /// The segments within `offsets` that become one, from the first on. `None` if there are none.

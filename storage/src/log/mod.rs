@@ -15,7 +15,7 @@ use std::collections::VecDeque;
 use bytes::Bytes;
 use chiplog_core::Offset;
 use chiplog_core::batch::{BatchHeader, HEADER_BYTES};
-use chiplog_core::replica::{EpochTable, ProducerTable};
+use chiplog_core::replica::{EpochTable, ProducerTable, TransactionTable};
 use serde::{Deserialize, Serialize};
 
 pub use compaction::CompactionPolicy;
@@ -51,6 +51,7 @@ pub(crate) struct LogState {
     pub(crate) segments: VecDeque<Segment>,
     pub(crate) epochs: EpochTable,
     pub(crate) producers: ProducerTable,
+    pub(crate) transactions: TransactionTable,
     pub(crate) compacted: Compacted,
     /// Damage has set it back to an earlier state, and nothing has been appended since.
     pub(crate) is_set_back: bool,
@@ -71,6 +72,7 @@ impl LogState {
             segments: VecDeque::from([Segment::new(Offset(0))]),
             epochs: EpochTable::default(),
             producers: ProducerTable::default(),
+            transactions: TransactionTable::default(),
             compacted: Compacted::default(),
             is_set_back: false,
             needs_sweep: false,
@@ -122,6 +124,11 @@ impl LogState {
     pub(crate) fn commit(&mut self, high_watermark: Offset) {
         self.high_watermark = self.high_watermark.max(high_watermark.min(self.end));
         self.producers.commit(self.high_watermark);
+        self.transactions.commit(self.high_watermark);
+    }
+
+    pub(crate) fn stable_end(&self) -> Offset {
+        self.transactions.stable_end(self.high_watermark).max(self.start)
     }
 
     /// Takes the log to `version`, or says why `change` cannot be what leads there.
@@ -164,14 +171,16 @@ impl LogState {
             Change::Compacted(compacted) => {
                 self.compacted.clone_from(compacted);
                 self.commit(compacted.relies_on);
+                self.transactions.forget_aborts_below(compacted.clean_everywhere);
             }
         }
         self.version = version;
         Ok(())
     }
 
-    fn note_batch(&mut self, header: &[u8], stamp: Stamp) -> Result<(), &'static str> {
-        let header = BatchHeader::parse(header).map_err(|_| "a batch has no valid header")?;
+    /// The header alone will do, unless it is a marker.
+    fn note_batch(&mut self, batch: &[u8], stamp: Stamp) -> Result<(), &'static str> {
+        let header = BatchHeader::parse(batch).map_err(|_| "a batch has no valid header")?;
         if header.base_offset != self.end {
             return Err("a batch does not begin where the log ends");
         }
@@ -179,6 +188,7 @@ impl LogState {
         self.active_mut().note_batch(&header, stamp.now);
         self.epochs.observe(header.leader_epoch, header.base_offset);
         self.producers.observe(&header, stamp.now);
+        self.transactions.observe(&header, batch, stamp.now);
         self.end = header.end_offset();
         self.is_set_back = false;
         Ok(())
@@ -191,6 +201,8 @@ impl LogState {
         self.segments.drain(..whole_segments);
         self.needs_sweep |= whole_segments > 0;
         self.epochs.trim(self.segments[0].base);
+        // Not up to the start: compaction still meets what lies before that in its segment.
+        self.transactions.forget_aborts_below(self.segments[0].base);
     }
 
     fn truncate(&mut self, cut: &Cut) {
@@ -202,6 +214,7 @@ impl LogState {
         self.high_watermark = self.high_watermark.min(end);
         self.epochs.truncate(end);
         self.producers.truncate(end);
+        self.transactions.truncate(end);
         self.needs_sweep = true;
     }
 
@@ -210,6 +223,7 @@ impl LogState {
         self.segments = VecDeque::from([Segment::new(offset)]);
         self.epochs = EpochTable::default();
         self.producers = ProducerTable::default();
+        self.transactions = TransactionTable::default();
         self.compacted = Compacted::default();
         self.is_set_back = false;
         self.needs_sweep = true;

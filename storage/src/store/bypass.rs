@@ -31,10 +31,8 @@ impl<P: Platform> Store<P> {
         let max_appends = (self.journal.capacity_bytes as usize / 16 / HEADER_BYTES).min(8192);
         let mut run = Run::default();
         for staged in log.staged.iter().take(max_appends) {
-            match &staged.entry.change {
-                Change::Append { batch, .. } if run.bytes < MAX_RUN_BYTES => {
-                    run.bytes += batch.len()
-                }
+            match staged.entry.change.may_bypass() {
+                Some(batch) if run.bytes < MAX_RUN_BYTES => run.bytes += batch.len(),
                 _ => break,
             }
             run.appends += 1;

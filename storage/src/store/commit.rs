@@ -6,7 +6,6 @@ use chiplog_core::Offset;
 use super::Store;
 use super::state::State;
 use crate::frame::Frame;
-use crate::journal::Change;
 use crate::log::LogId;
 use crate::{Platform, Result};
 
@@ -86,7 +85,7 @@ impl<P: Platform> Store<P> {
         while let Some(next) = log.staged.front()
             && !self.is_full(group)
         {
-            if let Change::Append { batch, .. } = &next.entry.change {
+            if let Some(batch) = next.entry.change.may_bypass() {
                 if small_appends == 0 {
                     let run = self.leading_run(log);
                     // With the disk full, the journal is the only room there is.

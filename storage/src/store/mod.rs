@@ -35,8 +35,9 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 use chiplog_core::batch::BatchHeader;
-use chiplog_core::replica::{Admission, Bounds, EpochTable, ProducerTable};
-use chiplog_core::{ErrorCode, Offset, Refusal, Timestamp};
+use chiplog_core::replica::{Admission, Bounds, EpochTable, ProducerTable, TransactionTable};
+use chiplog_core::request::ProducerDescription;
+use chiplog_core::{ErrorCode, Offset, ProducerId, Refusal, Timestamp};
 
 pub use compact::Compacting;
 pub use read::{Gathered, ReadLimit};
@@ -183,6 +184,27 @@ impl<P: Platform> Store<P> {
         Ok(look(&self.state.borrow().log(id)?.state.epochs))
     }
 
+    /// `look` also gets the stable end.
+    pub fn with_transactions<T>(
+        &self,
+        id: LogId,
+        look: impl FnOnce(&TransactionTable, Offset) -> T,
+    ) -> Result<T> {
+        let state = self.state.borrow();
+        let log = &state.log(id)?.state;
+        Ok(look(&log.transactions, log.stable_end()))
+    }
+
+    pub fn describe_producers(&self, id: LogId) -> Result<Vec<ProducerDescription>> {
+        let state = self.state.borrow();
+        let log = &state.log(id)?.state;
+        Ok(log.transactions.describe(&log.producers))
+    }
+
+    pub fn knows_producer(&self, id: LogId, producer: ProducerId) -> Result<bool> {
+        Ok(self.state.borrow().log(id)?.state.producers.knows(producer))
+    }
+
     pub fn producers_below(&self, id: LogId, offset: Offset) -> Result<ProducerTable> {
         Ok(self.state.borrow().log(id)?.state.producers.below(offset))
     }
@@ -262,7 +284,9 @@ impl<P: Platform> Store<P> {
     pub fn expire_producers(&self, id: LogId, silent_since: Timestamp) {
         let mut state = self.state.borrow_mut();
         if let Ok(log) = state.log_mut(id) {
-            state.producer_count -= log.state.producers.expire(silent_since);
+            let LogState { producers, transactions, .. } = &mut log.state;
+            transactions.expire(silent_since);
+            state.producer_count -= producers.expire(silent_since, |id| transactions.has_open(id));
         }
     }
 

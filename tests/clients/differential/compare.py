@@ -22,6 +22,7 @@ FREE_TEXT = ("error_message", "batch_index_error_message")
 ARBITRARY = (
     *("cluster_id", "session_id", "producer_id", "log_append_time_ms"),
     *("log_dir", "total_bytes", "usable_bytes", "documentation"),
+    *("last_timestamp", "transaction_start_time_ms"),
 )
 # What a coordinator makes up for a member ends with a UUID, in either of its spellings.
 MADE_UP_ID = re.compile(r"[0-9a-f-]{32,36}$|^[\w-]{22}$")

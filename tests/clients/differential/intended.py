@@ -42,10 +42,16 @@ REFUSED_BATCHES = (
 )
 
 BY_REASON = {
-    "Only the APIs and versions in the table above are listed, and no feature flags.": [
+    "Only the APIs and versions in the table above are listed, and one feature flag.": [
         Rule("ApiVersions", "a client", r"(api_keys|\w+_features)\[[^]]*\]", ABSENT),
         Rule("ApiVersions", "a client", r"api_keys\[\d+\]\.max_version", r"\d+"),
-        Rule("ApiVersions", "a client", "finalized_features_epoch", "-1"),
+        Rule("ApiVersions", "a client", "finalized_features_epoch", "1"),
+        Rule(
+            "ApiVersions",
+            "a client",
+            r"supported_features\[transaction.version\]\.min_version",
+            "2",
+        ),
     ],
     "The name of a client's software is not checked.": [
         Rule("ApiVersions", "an illegal name", r"error_code|api_keys\[\d+\]", r"0|\{.*"),
@@ -103,7 +109,7 @@ BY_REASON = {
     "A retried batch is not told its append time.": [
         Rule("Produce", "a retry.*", r".*\.log_append_time_ms", "-1"),
     ],
-    "The list of aborted transactions is always null, where Kafka's may be empty.": [
+    "The list of aborted transactions is null where Kafka's may be empty.": [
         Rule("Fetch", ".*", r".*\.aborted_transactions", "None"),
     ],
     "A fetch that gives an unknown topic's name gets no session.": [

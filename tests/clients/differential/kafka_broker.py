@@ -12,9 +12,12 @@ from harness.wire import Connection
 
 CLUSTER_ID = "ZGlmZmVyZW50aWFsLXRlcw"
 # For both brokers.
-GROUP_SETTINGS = {
+COORDINATOR_SETTINGS = {
     "offsets.topic.num.partitions": 1,
     "offsets.topic.replication.factor": 1,
+    "transaction.state.log.num.partitions": 1,
+    "transaction.state.log.replication.factor": 1,
+    "transaction.state.log.min.isr": 1,
     "group.initial.rebalance.delay.ms": 0,
 }
 
@@ -33,7 +36,7 @@ def running_kafka(directory: Path) -> Iterator[str]:
         "controller.quorum.voters": f"1@{controller}",
         "broker.session.timeout.ms": 60_000,
         "log.retention.ms": -1,
-        **GROUP_SETTINGS,
+        **COORDINATOR_SETTINGS,
         # Or what a heartbeat is told would depend on when it arrives.
         "group.consumer.assignment.interval.ms": 0,
         "group.consumer.assignor.offload.enable": "false",

@@ -13,11 +13,12 @@ from differential import (
     offsets,
     reads,
     topics,
+    transactions,
     writes,
 )
 from differential.compare import differences
 from differential.intended import BY_REASON
-from differential.kafka_broker import GROUP_SETTINGS, running_kafka
+from differential.kafka_broker import COORDINATOR_SETTINGS, running_kafka
 from differential.members import wait_for_coordinator
 from differential.probe import Probe
 from harness import SOURCES
@@ -59,6 +60,14 @@ SCRIPTS = {
     "DeleteGroups": group_admin.delete_groups,
     "ConsumerGroupHeartbeat": assigned_groups.consumer_group_heartbeat,
     "ConsumerGroupDescribe": assigned_groups.consumer_group_describe,
+    "AddPartitionsToTxn": transactions.add_partitions_to_txn,
+    "AddOffsetsToTxn": transactions.add_offsets_to_txn,
+    "EndTxn": transactions.end_txn,
+    "TxnOffsetCommit": transactions.txn_offset_commit,
+    "WriteTxnMarkers": transactions.write_txn_markers,
+    "DescribeProducers": transactions.describe_producers,
+    "DescribeTransactions": transactions.describe_transactions,
+    "ListTransactions": transactions.list_transactions,
 }
 
 
@@ -68,8 +77,9 @@ def key_of(api):
 
 @pytest.fixture(scope="module")
 def chiplog(tmp_path_factory):
-    with Cluster.start(tmp_path_factory.mktemp("chiplog"), [2], GROUP_SETTINGS) as running:
+    with Cluster.start(tmp_path_factory.mktemp("chiplog"), [2], COORDINATOR_SETTINGS) as running:
         wait_for_coordinator(running.bootstrap)
+        transactions.wait_for_coordinator(running.bootstrap)
         yield running
 
 
@@ -77,6 +87,7 @@ def chiplog(tmp_path_factory):
 def kafka(tmp_path_factory):
     with running_kafka(tmp_path_factory.mktemp("kafka")) as address:
         wait_for_coordinator(address)
+        transactions.wait_for_coordinator(address)
         yield address
 
 

@@ -54,7 +54,7 @@ class Client:
             producer.send(records)
             return producer.finish()
 
-    def consume(self, cluster: Cluster, topic: str, count: int) -> list[Json]:
+    def consume(self, cluster: Cluster, topic: str, count: int, **options: object) -> list[Json]:
         """Reads every partition from its start, until it has `count` records."""
         if not self.can_assign:
             with self.join(cluster, topic, "classic") as member:
@@ -62,7 +62,8 @@ class Client:
                 member.finish()
                 return member.records
         partitions = len(cluster.leaders(topic))
-        with self.start("consume", cluster, topic=topic, partitions=partitions) as consumer:
+        options |= {"topic": topic, "partitions": partitions}
+        with self.start("consume", cluster, None, **options) as consumer:
             consumer.wait_for_lines(count)
             return consumer.finish()
 
@@ -79,12 +80,15 @@ def node(script: str) -> list[str]:
 EVERY_PROTOCOL = ("classic", "cooperative", "consumer")
 JAVA = Client("java", java("Driver"), protocols=EVERY_PROTOCOL)
 CONFLUENT = Client("confluent-kafka", python("confluent_driver.py"), protocols=EVERY_PROTOCOL)
+FRANZ_GO = Client("franz-go", [f"{INSTALLED}/go/franz-go"], protocols=("classic", "consumer"))
+NATIVE = Client("native", [f"{INSTALLED.parent}/debug/examples/driver"], is_native=True)
+TRANSACTIONAL = [JAVA, CONFLUENT, FRANZ_GO, NATIVE]
 CLIENTS = [
     JAVA,
     CONFLUENT,
     Client("kcat", python("kcat_driver.py"), writes_lines=True),
     Client("kafka-python", python("kafka_python_driver.py")),
-    Client("franz-go", [f"{INSTALLED}/go/franz-go"], protocols=("classic", "consumer")),
+    FRANZ_GO,
     Client("sarama", [f"{INSTALLED}/go/sarama"], is_idempotent=False),
     Client("kafkajs", node("kafkajs/driver.js"), codecs=("none", "gzip"), can_assign=False),
 ]

@@ -1,7 +1,6 @@
 """Idempotent producers at acks=all and assigned consumers, in both protocols, on one topic."""
 
 import json
-import os
 import subprocess
 import threading
 import zlib
@@ -12,7 +11,7 @@ from random import Random
 
 from checker.history import Ack, Read, Recorder, Refusal, Send, Unknown
 from harness import CHIPLOG, Json
-from harness.clients import CONFLUENT, Client
+from harness.clients import CONFLUENT, NATIVE, Client
 from harness.cluster import Cluster
 from harness.process import wait_for
 from runner.plan import NODES
@@ -21,7 +20,6 @@ TOPIC = "faults"
 ASSIGNMENT = ("1:2:3", "2:3:1", "3:1:2", "1:3:2", "2:1:3", "3:2:1")
 PARTITIONS = len(ASSIGNMENT)
 
-NATIVE = Client("native", [os.environ["NATIVE_DRIVER"]], is_native=True)
 # By default librdkafka sits out each fault for up to half a minute.
 QUICK_RETRIES = {
     "reconnect.backoff.ms": 50,

@@ -44,7 +44,12 @@ impl Cluster {
     /// Each replica's start, and its records from there on.
     pub async fn settled_logs(&self, id: PartitionId) -> Vec<(Offset, Vec<Record>)> {
         let records = |(start, batches)| {
-            let all = records(&Fetched { start_offset: start, high_watermark: start, batches });
+            let all = records(&Fetched {
+                start_offset: start,
+                high_watermark: start,
+                batches,
+                ..Default::default()
+            });
             (start, all.into_iter().filter(|record| record.offset >= start).collect())
         };
         self.settled_batches(id).await.into_iter().map(records).collect()

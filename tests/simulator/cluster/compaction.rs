@@ -70,7 +70,12 @@ impl Cluster {
 
     async fn held(&self, broker: i32, id: PartitionId) -> Vec<Record> {
         let batches = self.broker(broker).unwrap().batches(id).await.unwrap();
-        records(&Fetched { start_offset: Offset(0), high_watermark: Offset(0), batches })
+        records(&Fetched {
+            start_offset: Offset(0),
+            high_watermark: Offset(0),
+            batches,
+            ..Default::default()
+        })
     }
 
     async fn keys(&self, broker: i32, id: PartitionId) -> String {
@@ -274,8 +279,13 @@ fn v4_subscribers_and_readers_of_plain_records_pass_gaps_from_any_offset() {
             while found.len() < expected.len() {
                 let offset = found.last().map_or(Offset(from), |last| last.offset + 1);
                 let epochs = ReaderEpochs::default();
-                let partitions =
-                    vec![FetchPartition { partition: p, offset, max_bytes: 1, epochs }];
+                let partitions = vec![FetchPartition {
+                    partition: p,
+                    offset,
+                    max_bytes: 1,
+                    epochs,
+                    isolation: Default::default(),
+                }];
                 let request = Request::Fetch(FetchRequest { max_bytes: 1, partitions });
                 let format = RecordFormat::Plain;
                 client.send(ClientMessage::Request { correlation: 1, request, format }).await;

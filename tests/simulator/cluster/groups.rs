@@ -67,7 +67,7 @@ impl Cluster {
     }
 
     async fn committed(&self, at: i32) -> Result<Option<i64>, ErrorCode> {
-        let action = GroupAction::Offsets { member: None, partitions: None };
+        let action = GroupAction::Offsets { member: None, partitions: None, must_be_stable: false };
         let GroupReply::Offsets(all) = ask(self.connect(at, None).await, action).await? else {
             panic!()
         };

@@ -110,6 +110,7 @@ impl Load {
                 offset,
                 epochs,
                 token: 0,
+                isolation: Default::default(),
             }]))
             .await;
         client.send(ClientMessage::Credit { bytes: u32::MAX }).await;
@@ -148,6 +149,7 @@ impl Load {
             start_offset: Offset(0),
             high_watermark: Offset(0),
             batches,
+            ..Default::default()
         };
         let stored: Vec<_> =
             records(&fetched).into_iter().map(|record| record.value.unwrap()).collect();

@@ -339,7 +339,8 @@ fn s3_a_compacted_replica_mends_from_one_that_has_compacted_further_or_less_far(
             cluster.start(2).await;
             let batches = cluster.broker(2).unwrap().batches(p).await.unwrap();
             let (start_offset, high_watermark) = Default::default();
-            let stored = records(&Fetched { start_offset, high_watermark, batches });
+            let stored =
+                records(&Fetched { start_offset, high_watermark, batches, ..Default::default() });
             let stored = stored.iter().map(|it| (it.offset.0, it.key.as_ref().unwrap()[0]));
             assert_eq!(Vec::from_iter(stored), [(0, 0), (3, 1), (4, 2), (5, 3)]);
         });
@@ -377,7 +378,8 @@ fn s3_groups_keep_their_offsets_when_the_coordinators_log_is_damaged() {
             cluster.machine(id).host.disk().tamper(file, |bytes| bytes[3000 * id as usize] ^= 1);
         }
         join_all(cluster.ids().map(|id| cluster.start(id))).await;
-        let asked = ask(GroupAction::Offsets { member: None, partitions: None });
+        let asked =
+            ask(GroupAction::Offsets { member: None, partitions: None, must_be_stable: false });
         let Some(GroupReply::Offsets(all)) = cluster.within_ms(100_000, asked).await else {
             panic!("the group is not served")
         };

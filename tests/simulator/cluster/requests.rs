@@ -103,7 +103,13 @@ impl Cluster {
         epochs: ReaderEpochs,
     ) -> Result<Vec<String>, ErrorCode> {
         let (offset, max_bytes) = (Offset(offset), 1 << 20);
-        let partitions = vec![FetchPartition { partition: id, offset, max_bytes, epochs }];
+        let partitions = vec![FetchPartition {
+            partition: id,
+            offset,
+            max_bytes,
+            epochs,
+            isolation: Default::default(),
+        }];
         let mut client = self.connect(from, None).await.unwrap();
         let Response::Fetch(mut outcomes) =
             client.call(Request::Fetch(FetchRequest { max_bytes, partitions })).await

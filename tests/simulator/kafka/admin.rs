@@ -56,7 +56,7 @@ fn a_newer_api_versions_is_answered_in_the_oldest_layout_and_produce_is_listed_f
         for version in 0..=4 {
             let produce =
                 kafka.call(version, ApiVersionsRequest::default()).await.api_keys.remove(0);
-            assert_eq!((produce.api_key, produce.min_version, produce.max_version), (0, 0, 11));
+            assert_eq!((produce.api_key, produce.min_version, produce.max_version), (0, 0, 12));
         }
     });
 }

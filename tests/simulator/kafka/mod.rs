@@ -5,6 +5,7 @@ mod compaction;
 mod elections;
 mod groups;
 mod reads;
+mod transactions;
 mod writes;
 
 use bytes::{Buf, BufMut, Bytes};

@@ -27,9 +27,6 @@ const BRANCHES: &[(&str, &str)] = &[
     ("a topic made again", "is made again"),
 ];
 
-/// With fewer, a rare branch may be missed by chance.
-const SEEDS_THAT_REACH_ALL: u64 = 100;
-
 #[derive(Default)]
 pub struct Counts {
     seeds: u64,
@@ -50,10 +47,9 @@ impl Counts {
         }
     }
 
-    pub fn assert_all_reached(&self) {
-        for (count, (name, _)) in self.reached.iter().zip(BRANCHES) {
-            assert!(*count > 0 || self.seeds < SEEDS_THAT_REACH_ALL, "no seed reaches: {name}");
-        }
+    /// A branch that no seed has reached.
+    pub fn missed(&self) -> Option<&'static str> {
+        self.reached.iter().position(|count| *count == 0).map(|index| BRANCHES[index].0)
     }
 }
 

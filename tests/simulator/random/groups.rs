@@ -78,7 +78,7 @@ impl Groups {
         let mut client = self.connect(run).await?;
         // A deposed coordinator still answers reads, and can commit nothing.
         ask_about(&mut client, "probe", commit(run, 0)).await.ok()?;
-        let all = GroupAction::Offsets { member: None, partitions: None };
+        let all = GroupAction::Offsets { member: None, partitions: None, must_be_stable: false };
         let reply = ask_about(&mut client, &format!("g{place}"), all).await.ok()?;
         let GroupReply::Offsets(all) = reply else { panic!() };
         let found = all.first().map(|(_, committed)| committed.as_ref().unwrap().offset.0);

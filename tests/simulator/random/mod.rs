@@ -17,6 +17,7 @@ mod watch;
 mod wire;
 mod writers;
 
+use std::ops::Range;
 use std::panic::catch_unwind;
 use std::sync::Mutex;
 use std::thread;
@@ -26,14 +27,23 @@ use chiplog_storage::sim::seeds;
 use self::branches::Counts;
 use crate::trace;
 
+/// A shorter run replays a seed, and need not reach every branch.
+const SEEDS_OF_A_FULL_RUN: usize = 100;
+const MAX_EXTRA_SEEDS: u64 = 2000;
+
 /// Whether it passed, and its trace.
 fn run_seed(seed: u64) -> (bool, String) {
     trace::keep(|| catch_unwind(|| run::run(seed)).is_ok())
 }
 
-fn run_all(seeds: impl Iterator<Item = u64> + Send) -> Counts {
-    let (seeds, counts, failed) = (Mutex::new(seeds), Mutex::default(), Mutex::new(Vec::new()));
-    let next = || seeds.lock().unwrap().next();
+/// Goes on past `wanted` while a branch has not been reached: any change of the code moves the
+/// schedules, and the rarest branch comes once in a few hundred.
+fn run_all(wanted: Range<u64>) {
+    let extra = if wanted.clone().count() < SEEDS_OF_A_FULL_RUN { 0 } else { MAX_EXTRA_SEEDS };
+    let seeds = Mutex::new(wanted.start..wanted.end + extra);
+    let (counts, failed) = (Mutex::<Counts>::default(), Mutex::new(Vec::new()));
+    let is_needed = |seed: &u64| wanted.contains(seed) || counts.lock().unwrap().missed().is_some();
+    let next = || seeds.lock().unwrap().next().filter(is_needed);
     let work = || {
         while let Some(seed) = next() {
             let (has_passed, trace) = run_seed(seed);
@@ -53,12 +63,12 @@ fn run_all(seeds: impl Iterator<Item = u64> + Send) -> Counts {
     let (counts, failed) = (counts.into_inner().unwrap(), failed.into_inner().unwrap());
     println!("{counts}");
     assert!(failed.is_empty(), "these seeds failed: {failed:?}");
-    counts
+    assert_eq!(counts.missed().filter(|_| extra > 0), None, "no seed reaches this branch");
 }
 
 #[test]
 fn nothing_acknowledged_is_lost_through_random_faults() {
-    run_all(seeds(100)).assert_all_reached();
+    run_all(seeds(SEEDS_OF_A_FULL_RUN as u64));
 }
 
 #[test]

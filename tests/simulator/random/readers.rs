@@ -51,8 +51,13 @@ impl Consumer<'_> {
 
     async fn subscribe(&mut self, broker: i32, epoch: LeaderEpoch) -> Option<()> {
         let (run, partition) = (self.run, self.subject.id);
-        let subscription =
-            Subscription { partition, offset: self.next, epochs: self.epochs(epoch), token: 0 };
+        let subscription = Subscription {
+            partition,
+            offset: self.next,
+            epochs: self.epochs(epoch),
+            token: 0,
+            isolation: Default::default(),
+        };
         let open = async {
             let mut client = run.cluster.connect_for(broker, partition).await?;
             client.send(ClientMessage::Subscribe(vec![subscription])).await;
@@ -137,7 +142,12 @@ async fn find(
     epoch: LeaderEpoch,
     target: OffsetTarget,
 ) -> Option<Offset> {
-    let lookup = OffsetLookup { partition: subject.id, target, leader_epoch: Some(epoch) };
+    let lookup = OffsetLookup {
+        partition: subject.id,
+        target,
+        leader_epoch: Some(epoch),
+        isolation: Default::default(),
+    };
     match run.call(broker, Request::ListOffsets(vec![lookup])).await? {
         Response::ListOffsets(mut found) => Some(found.remove(0).result.ok()?.offset),
         other => panic!("{other:?}"),

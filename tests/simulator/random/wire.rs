@@ -111,7 +111,13 @@ impl<'a> Wire<'a> {
         let fetch = async {
             match &mut self.protocol {
                 Protocol::Native(client) => {
-                    let wanted = request::FetchPartition { partition, offset, max_bytes, epochs };
+                    let wanted = request::FetchPartition {
+                        partition,
+                        offset,
+                        max_bytes,
+                        epochs,
+                        isolation: Default::default(),
+                    };
                     let request = request::FetchRequest { max_bytes, partitions: vec![wanted] };
                     match client.try_call(Request::Fetch(request)).await? {
                         Response::Fetch(mut outcomes) => Some(code(outcomes.remove(0).result)),
@@ -134,6 +140,7 @@ impl<'a> Wire<'a> {
                         start_offset: Offset(part.log_start_offset),
                         high_watermark: Offset(part.high_watermark),
                         batches: part.records.into_iter().collect(),
+                        ..Default::default()
                     };
                     Some(outcome(part.error_code, fetched))
                 }

@@ -59,6 +59,7 @@ impl Stage {
             offset: Offset(0),
             token: 0,
             epochs: Default::default(),
+            isolation: Default::default(),
         };
         let credit = native(&ClientMessage::Credit { bytes: u32::MAX });
         [native(&ClientMessage::Subscribe([0, 1].map(subscription).into())), credit].concat()
@@ -67,8 +68,13 @@ impl Stage {
     /// They ask for records, pushes and the metadata of thousands of partitions.
     pub fn non_readers(&self) -> Vec<Role> {
         let (partition, max_bytes) = (PartitionId { topic: self.stocked, index: 0 }, 8 << 20);
-        let wanted =
-            FetchPartition { partition, offset: Offset(0), max_bytes, epochs: Default::default() };
+        let wanted = FetchPartition {
+            partition,
+            offset: Offset(0),
+            max_bytes,
+            epochs: Default::default(),
+            isolation: Default::default(),
+        };
         let fetch = Request::Fetch(FetchRequest { max_bytes, partitions: vec![wanted] });
         let metadata = Request::Metadata(MetadataRequest { topics: None, auto_create: false });
         let many = |frame: Bytes| Bytes::from(frame.repeat(16));
@@ -111,8 +117,11 @@ impl Stage {
         for (index, (bytes, count)) in (0..2).flat_map(|n| batches.clone().map(|it| (n, it))) {
             let partition = PartitionId { topic: self.flooded, index };
             let batches = vec![ProduceBatch { partition, bytes: bytes.clone() }];
-            let write =
-                native_request(Request::Produce(ProduceRequest { acks: Acks::All, batches }));
+            let write = native_request(Request::Produce(ProduceRequest {
+                acks: Acks::All,
+                batches,
+                transaction: None,
+            }));
             let shard = Some(roles.len() as u16 / 2 % self.shards);
             roles.push(self.in_native(shard, &[], write.repeat(count).into()));
             let write = kafka(&kafka_produce(FLOODED, index, bytes));
@@ -123,7 +132,8 @@ impl Stage {
             partition: PartitionId { topic: self.flooded, index },
             bytes: batch(&[1; 1000], count, Compression::None),
         });
-        let write = ProduceRequest { acks: Acks::All, batches: batches.collect() };
+        let write =
+            ProduceRequest { acks: Acks::All, batches: batches.collect(), transaction: None };
         roles.insert(0, self.in_native(None, &[], native_request(Request::Produce(write))));
         roles.into_iter().map(|role| Role { reads: true, pause: Duration::ZERO, ..role }).collect()
     }

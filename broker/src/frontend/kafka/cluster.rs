@@ -4,7 +4,9 @@ use chiplog_core::controller::is_internal;
 use chiplog_core::metadata::Standing;
 use chiplog_core::request::{self, PartitionDescription, Request, Response, TopicDescription};
 use chiplog_core::{BrokerId, PartitionId, TopicId};
-use chiplog_net::kafka::messages::api_versions_response::ApiVersion;
+use chiplog_net::kafka::messages::api_versions_response::{
+    ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
+};
 use chiplog_net::kafka::messages::describe_cluster_response::DescribeClusterBroker;
 use chiplog_net::kafka::messages::describe_topic_partitions_response::{
     Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
@@ -42,7 +44,17 @@ pub(super) fn api_versions() -> ApiVersionsResponse {
             .with_min_version(first)
             .with_max_version(*versions.end())
     };
-    ApiVersionsResponse::default().with_api_keys(APIS.iter().map(describe).collect())
+    // Without it, clients keep to the older flow of transactions.
+    let (name, level) = (text("transaction.version"), 2);
+    let supported = SupportedFeatureKey::default().with_name(name.clone());
+    let finalized = FinalizedFeatureKey::default().with_name(name);
+    ApiVersionsResponse::default()
+        .with_api_keys(APIS.iter().map(describe).collect())
+        .with_supported_features(vec![supported.with_min_version(level).with_max_version(level)])
+        .with_finalized_features(vec![
+            finalized.with_min_version_level(level).with_max_version_level(level),
+        ])
+        .with_finalized_features_epoch(1)
 }
 
 pub(super) fn try_an_older_version() -> ApiVersionsResponse {

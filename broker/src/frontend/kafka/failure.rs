@@ -3,11 +3,15 @@
 use std::hash::Hash;
 use std::time::Duration;
 
+use chiplog_core::request::Isolation;
 use chiplog_core::{ErrorCode, LeaderEpoch, Refusal, TopicId};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::protocol::StrBytes;
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
+
+/// Or a short request could ask for a long reply a great many times.
+const MAX_NAMES: usize = 10_000;
 
 #[derive(Clone, Debug)]
 pub(super) struct Failure {
@@ -74,6 +78,29 @@ impl<K: Eq + Hash> Repeats<K> {
     }
 }
 
+pub(super) fn code<T>(result: &Result<T, Failure>) -> i16 {
+    result.as_ref().err().map_or(0, |why| why.code)
+}
+
+/// Keeps the first mention of each name, and no more than the limit.
+pub(super) fn distinct<T>(
+    items: Vec<T>,
+    name_of: impl Fn(&T) -> &str,
+) -> Vec<(T, Result<(), Failure>)> {
+    let mut seen = rustc_hash::FxHashSet::default();
+    let too_many = || {
+        Failure::new(
+            ResponseError::InvalidRequest,
+            format!("a request may name {MAX_NAMES} groups or transactions"),
+        )
+    };
+    let firsts = items.into_iter().filter(|item| seen.insert(name_of(item).to_owned()));
+    firsts
+        .enumerate()
+        .map(|(place, item)| (item, if place < MAX_NAMES { Ok(()) } else { Err(too_many()) }))
+        .collect()
+}
+
 /// The two fields in which a reply says how it went.
 pub(super) fn code_and_message<T>(result: &Result<T, Failure>) -> (i16, Option<StrBytes>) {
     result
@@ -91,6 +118,10 @@ pub(super) fn uuid(id: TopicId) -> Uuid {
 
 pub(super) fn millis(count: i32) -> Duration {
     Duration::from_millis(count.max(0) as u64)
+}
+
+pub(super) fn isolation(level: i8) -> Isolation {
+    if level == 0 { Isolation::Uncommitted } else { Isolation::Committed }
 }
 
 /// Kafka writes -1 for none.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use chiplog_core::metadata::View;
-use chiplog_core::request::{self, Fetched, Request, Response};
+use chiplog_core::request::{self, Fetched, Isolation, Request, Response};
 use chiplog_core::{BrokerId, PartitionId, TopicId, batch};
 use chiplog_net::kafka::messages::FetchRequest;
 use chiplog_net::kafka::messages::fetch_response::NodeEndpoint;
@@ -12,7 +12,7 @@ use chiplog_net::kafka::{FetchReply, FetchedPartition, FetchedTopic, ResponseErr
 use rustc_hash::FxHashSet;
 
 use super::Connection;
-use super::failure::{Failure, millis};
+use super::failure::{Failure, isolation, millis};
 use super::partitions::{Hints, refusal_in};
 use super::session::{Accepted, FIRST_WITH_IDS, Fetches};
 use crate::runtime::{Env, within};
@@ -26,6 +26,7 @@ const REREAD_AFTER: Duration = Duration::from_millis(5);
 struct Terms {
     min_bytes: usize,
     max_bytes: u32,
+    isolation: Isolation,
     rack: String,
     wait: Duration,
 }
@@ -39,10 +40,10 @@ struct Read {
 
 impl Read {
     /// A limit stopped it, so waiting would add nothing.
-    fn was_cut_short(&self) -> bool {
-        let Ok(Fetched { batches, high_watermark, .. }) = &self.result else { return false };
-        let last = batches.last().and_then(|run| batch::split(run.clone()).last()?.ok());
-        last.is_some_and(|(header, _)| header.end_offset() < *high_watermark)
+    fn was_cut_short(&self, isolation: Isolation) -> bool {
+        let Ok(fetched) = &self.result else { return false };
+        let last = fetched.batches.last().and_then(|run| batch::split(run.clone()).last()?.ok());
+        last.is_some_and(|(header, _)| header.end_offset() < fetched.readable_end(isolation))
     }
 
     fn size_bytes(&self) -> usize {
@@ -69,6 +70,7 @@ impl<E: Env> Connection<E> {
         let terms = Terms {
             min_bytes: request.min_bytes.max(0) as usize,
             max_bytes: request.max_bytes.max(0) as u32,
+            isolation: isolation(request.isolation_level),
             rack: request.rack_id.to_string(),
             wait,
         };
@@ -93,7 +95,7 @@ impl<E: Env> Connection<E> {
             let is_final = |read: &Read| read.result.is_err() || read.preferred.is_some();
             let is_enough = size_bytes >= terms.min_bytes
                 || reads.iter().any(is_final)
-                || reads.iter().any(Read::was_cut_short);
+                || reads.iter().any(|read| read.was_cut_short(terms.isolation));
             // Those with records are read again with the rest, so that together they keep to the limit.
             fetches.due =
                 reads.iter().filter(|read| read.size_bytes() > 0).map(|read| read.id).collect();
@@ -168,10 +170,10 @@ impl<E: Env> Connection<E> {
             let (size_bytes, Read { id, result, preferred }) = (read.size_bytes(), read);
             let wanted = fetches.wanted.get_mut(&id).expect("only what is wanted is read");
             let marks =
-                result.as_ref().ok().map(|fetched| (fetched.start_offset, fetched.high_watermark));
+                result.as_ref().ok().map(|it| [it.start_offset, it.stable_end, it.high_watermark]);
             let has_news = std::mem::replace(&mut wanted.told, marks) != marks;
-            let is_done =
-                preferred.is_none() && marks.is_some_and(|(_, end)| wanted.read.offset >= end);
+            let end = result.as_ref().map(|fetched| fetched.readable_end(wanted.read.isolation));
+            let is_done = preferred.is_none() && end.is_ok_and(|end| wanted.read.offset >= end);
             match (is_done, size_bytes) {
                 (true, _) => {}
                 (false, 0) => passed_over.push(id),

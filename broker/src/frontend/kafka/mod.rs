@@ -19,6 +19,8 @@ mod produce;
 mod replies;
 mod session;
 mod topics;
+mod transaction_admin;
+mod transactions;
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -147,7 +149,21 @@ impl<E: Env> Connection<E> {
             Body::ListOffsets(request) => turn.reply(self.list_offsets(request, version).await),
             Body::OffsetForLeaderEpoch(request) => turn.reply(self.epoch_ends(request).await),
             Body::DeleteRecords(request) => turn.reply(self.delete_records(request).await),
-            Body::InitProducerId(request) => turn.reply(self.init_producer(request).await),
+            Body::InitProducerId(request) => turn.reply(self.init_producer(request, version).await),
+            Body::AddPartitionsToTxn(request) => {
+                turn.reply(self.add_partitions(request, version).await)
+            }
+            Body::AddOffsetsToTxn(request) => turn.reply(self.add_offsets(request, version).await),
+            Body::TxnOffsetCommit(request) => {
+                turn.reply(self.stage_offsets(request, version).await)
+            }
+            Body::EndTxn(request) => turn.reply(self.end_transaction(request, version).await),
+            Body::ListTransactions(request) => turn.reply(self.list_transactions(request).await),
+            Body::DescribeTransactions(request) => {
+                turn.reply(self.describe_transactions(request).await)
+            }
+            Body::DescribeProducers(request) => turn.reply(self.describe_producers(request).await),
+            Body::WriteTxnMarkers(request) => turn.reply(self.write_markers(request).await),
             Body::ApiVersions(_) => turn.reply(cluster::api_versions()),
             Body::DescribeTopicPartitions(request) => {
                 turn.reply(self.topic_partitions(request).await)

@@ -21,7 +21,7 @@ use chiplog_net::kafka::messages::{
 use rustc_hash::FxHashSet;
 
 use super::Connection;
-use super::failure::{Failure, Repeats, known_epoch};
+use super::failure::{Failure, Repeats, isolation, known_epoch};
 use super::partitions::{Refused, partition_named};
 use crate::api::{self, EpochLookup};
 use crate::runtime::Env;
@@ -58,6 +58,7 @@ impl<E: Env> Connection<E> {
             Ok(OffsetLookup {
                 partition,
                 target,
+                isolation: isolation(request.isolation_level),
                 leader_epoch: known_epoch(part.current_leader_epoch),
             })
         }));

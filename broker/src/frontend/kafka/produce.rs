@@ -4,7 +4,7 @@ use bytes::{Buf, Bytes};
 use chiplog_core::batch::{BatchHeader, Compression};
 use chiplog_core::metadata::View;
 use chiplog_core::request::{
-    self, Acks, ControlRequest, ProduceBatch, Produced, Request, Response,
+    self, Acks, ControlRequest, Enlistment, Flow, ProduceBatch, Produced, Request, Response,
 };
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::produce_response::{
@@ -23,6 +23,7 @@ use crate::runtime::Env;
 
 const FIRST_WITH_ZSTD: i16 = 7;
 const FIRST_WITH_HINTS: i16 = 10;
+const FIRST_THAT_ADDS_ITSELF: i16 = 12;
 
 impl<E: Env> Connection<E> {
     /// Returns once the batches have their place in the order.
@@ -49,6 +50,9 @@ impl<E: Env> Connection<E> {
                 (text(&topic.name).into(), topic.partition_data.iter().map(|p| p.index).collect())
             })
             .collect();
+        let flow = if version >= FIRST_THAT_ADDS_ITSELF { Flow::Implicit } else { Flow::Explicit };
+        let id = request.transactional_id.as_ref().map(|id| id.to_string());
+        let transaction = id.map(|id| Enlistment { id, flow }.into());
         drop(request);
 
         let (acks, shard, caller) =
@@ -68,13 +72,14 @@ impl<E: Env> Connection<E> {
                 Acks::Leader | Acks::All => turn.reply_to_write(view, reply),
             }
         };
-        let request = Request::Produce(request::ProduceRequest { acks, batches });
+        let request = Request::Produce(request::ProduceRequest { acks, transaction, batches });
         api::dispatch(&self.shard, &self.caller, request, wishes, reply).await;
     }
 
     pub(super) async fn init_producer(
         &self,
         request: InitProducerIdRequest,
+        version: i16,
     ) -> InitProducerIdResponse {
         let refuse = |error: ResponseError| {
             InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1)
@@ -83,8 +88,8 @@ impl<E: Env> Connection<E> {
         if is_half_given || request.transactional_id.as_ref().is_some_and(|id| id.is_empty()) {
             return refuse(ResponseError::InvalidRequest);
         }
-        if request.transactional_id.is_some() {
-            return refuse(ResponseError::CoordinatorNotAvailable);
+        if let Some(id) = &request.transactional_id {
+            return self.init_transactions(id, &request, version).await;
         }
         match self.ask(Request::Control(ControlRequest::InitProducer)).await {
             Response::ProducerId(id) => {

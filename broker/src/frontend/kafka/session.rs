@@ -11,7 +11,7 @@ use chiplog_net::kafka::messages::{FetchRequest, TopicName};
 use rustc_hash::FxHashMap;
 use uuid::Uuid;
 
-use super::failure::known_epoch;
+use super::failure::{isolation, known_epoch};
 use super::interest::Interest;
 
 pub(super) const FIRST_WITH_IDS: i16 = 13;
@@ -20,8 +20,8 @@ const NO_SESSION_EPOCH: i32 = -1;
 
 pub(super) struct Wanted {
     pub(super) read: FetchPartition,
-    /// The start and the high watermark that the client was last told.
-    pub(super) told: Option<(Offset, Offset)>,
+    /// The start, the stable end and the high watermark that the client was last told.
+    pub(super) told: Option<[Offset; 3]>,
 }
 
 #[derive(Default)]
@@ -72,7 +72,7 @@ impl Fetches {
                 self.wanted.remove(&PartitionId { topic, index: *index as u32 });
             }
         }
-        let mut unknown = Vec::new();
+        let (isolation, mut unknown) = (isolation(request.isolation_level), Vec::new());
         for named in &request.topics {
             let Some(topic) = topic_id(&named.topic, named.topic_id) else {
                 unknown.extend(
@@ -94,7 +94,10 @@ impl Fetches {
                 let told = self.wanted.get(&partition).and_then(|wanted| wanted.told);
                 self.wanted.insert(
                     partition,
-                    Wanted { read: FetchPartition { partition, offset, max_bytes, epochs }, told },
+                    Wanted {
+                        read: FetchPartition { partition, offset, max_bytes, epochs, isolation },
+                        told,
+                    },
                 );
                 self.due.push(partition);
             }

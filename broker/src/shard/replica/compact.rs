@@ -55,6 +55,7 @@ impl<E: Env> Replica<E> {
             retention_ms: topic.settings.retention_ms,
             key_memory_bytes: key_bytes,
             compacted_everywhere,
+            just_compacted_everywhere: self.compacted_everywhere(),
         };
         // An operator who changes the settings may be trying to save records.
         let replica = self.clone();

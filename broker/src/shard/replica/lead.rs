@@ -6,11 +6,11 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use chiplog_core::batch::ValidBatch;
+use chiplog_core::batch::{BatchHeader, ValidBatch};
 use chiplog_core::controller::Proposal;
 use chiplog_core::metadata::{Partition, Session};
 use chiplog_core::replica::{Admission, Bounds, Leader, Progress};
-use chiplog_core::request::{Acks, Produced};
+use chiplog_core::request::{Acks, Milestone, Produced, ProducerRef};
 use chiplog_core::{BrokerId, ErrorCode, LeaderEpoch, Offset, Refusal};
 use chiplog_net::pipeline::StreamId;
 
@@ -19,6 +19,7 @@ use crate::api::{Answer, COMMIT_PATIENCE};
 use crate::replication::{News, Outflow};
 use crate::runtime::{Env, within};
 use crate::shard::Shard;
+use crate::transactions::Write;
 
 const IDLE_WAITERS: usize = 8;
 
@@ -121,22 +122,54 @@ impl<E: Env> Replica<E> {
 
     /// Checks the sequence, assigns offsets and appends, with no await in between. `answer` is
     /// given once the batch is as safe as `acks` asks, even if it was a duplicate.
-    pub(crate) fn append(
-        &self,
-        shard: &Shard<E>,
-        batch: ValidBatch,
-        acks: Acks,
-        patience: Duration,
-        answer: Answer<Produced>,
-    ) {
+    /// A transaction's first batch here must have been `confirmed` by its coordinator.
+    pub(crate) fn append(&self, shard: &Shard<E>, write: Write, confirmed: Option<Milestone>) {
+        let Write { batch, acks, patience, answer } = write;
         let Some(mut leading) = self.leading() else { return answer.give(Err(self.not_leader())) };
         let (record_count, now) = (i64::from(batch.header().record_count), shard.env.now());
-        let produced = match self.try_append(shard, &mut leading, batch, acks, now) {
+        let admission = self.admit(batch.header(), confirmed);
+        let produced = match self.try_append(shard, &mut leading, (batch, admission), acks, now) {
             Ok(produced) => produced,
             Err(refusal) => return answer.give(Err(refusal)),
         };
         let (end, deadline) = (produced.base_offset + record_count, now + patience);
-        let waiter = Waiter { end, deadline, produced, answer };
+        self.add_waiter(&mut leading, Waiter { end, deadline, produced, answer }, acks);
+    }
+
+    /// Gives `answer` once all that has been appended is committed.
+    pub(crate) fn answer_once_committed(&self, shard: &Shard<E>, answer: Answer<Produced>) {
+        let (Some(mut leading), Ok(Bounds { end, .. })) = (self.leading(), self.bounds()) else {
+            return answer.give(Err(self.not_leader()));
+        };
+        let produced = Produced { base_offset: end, append_time: None, start_offset: None };
+        let deadline = shard.env.now() + COMMIT_PATIENCE;
+        self.add_waiter(&mut leading, Waiter { end, deadline, produced, answer }, Acks::All);
+    }
+
+    pub(crate) fn has_open_transaction(&self, producer: ProducerRef) -> bool {
+        self.store.with_transactions(self.log, |it, _| it.is_open_for(producer)).unwrap_or(false)
+    }
+
+    fn admit(
+        &self,
+        batch: &BatchHeader,
+        confirmed: Option<Milestone>,
+    ) -> Result<Admission, Refusal> {
+        let admission = self.store.admit(self.log, batch);
+        if let Some(stamp) = batch.producer
+            && !matches!(admission, Ok(Admission::Duplicate { .. }))
+        {
+            self.store.with_transactions(self.log, |table, _| {
+                match batch.is_transactional() {
+                    true => table.admit(stamp.producer(), confirmed),
+                    false => table.admit_plain(stamp.producer()),
+                }
+            })??;
+        }
+        admission
+    }
+
+    fn add_waiter(&self, leading: &mut Leading<E>, waiter: Waiter, acks: Acks) {
         match acks {
             Acks::All => leading.for_commit.0.push_back(waiter),
             Acks::Leader | Acks::None => leading.for_sync.0.push_back(waiter),
@@ -144,13 +177,14 @@ impl<E: Env> Replica<E> {
         if !leading.rules.is_alone() {
             self.put_on_agenda();
         }
-        self.bounds().into_iter().for_each(|log| self.commit(&mut leading, log));
+        self.bounds().into_iter().for_each(|log| self.commit(leading, log));
     }
 
     /// For the broker's own records. Their writer watches the high watermark itself.
     pub(crate) fn append_own(&self, shard: &Shard<E>, batch: ValidBatch) -> Result<(), Refusal> {
         let mut leading = self.leading().ok_or_else(|| self.not_leader())?;
-        self.try_append(shard, &mut leading, batch, Acks::Leader, shard.env.now())?;
+        let admitted = (batch, Ok(Admission::Append));
+        self.try_append(shard, &mut leading, admitted, Acks::Leader, shard.env.now())?;
         if !leading.rules.is_alone() {
             self.put_on_agenda();
         }
@@ -161,12 +195,11 @@ impl<E: Env> Replica<E> {
         &self,
         shard: &Shard<E>,
         leading: &mut Leading<E>,
-        batch: ValidBatch,
+        (batch, admission): (ValidBatch, Result<Admission, Refusal>),
         acks: Acks,
         now: Duration,
     ) -> Result<Produced, Refusal> {
-        let (admission, log) =
-            (self.store.admit(self.log, batch.header()), self.store.bounds(self.log)?);
+        let log = self.store.bounds(self.log)?;
         let start_offset = Some(log.start);
         // Before any refusal that would tell the producer that nothing was stored.
         if let Ok(Admission::Duplicate { base_offset }) = admission {

@@ -5,15 +5,25 @@ use std::cmp::Ordering;
 use std::rc::{Rc, Weak};
 
 use bytes::Bytes;
-use chiplog_core::batch::{BatchError, BatchHeader, Records};
-use chiplog_core::replica::{Comparison, Tip};
-use chiplog_core::request::{Fetched, ReaderEpochs};
+use chiplog_core::batch::{BatchError, BatchHeader, Records, empty_batch};
+use chiplog_core::metadata::Protocol;
+use chiplog_core::replica::{Comparison, Tip, TransactionTable};
+use chiplog_core::request::{Fetched, Isolation, ReaderEpochs};
 use chiplog_core::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal};
 use chiplog_storage::{Gathered, ReadLimit, inflate};
 
 use super::{Replica, Role};
 use crate::runtime::Env;
 use crate::shard::Shard;
+
+/// How a reader sees the log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Sight {
+    pub(crate) epochs: ReaderEpochs,
+    pub(crate) isolation: Isolation,
+    /// Kafka's clients pass over markers and aborted batches themselves. Others get gaps.
+    pub(crate) protocol: Protocol,
+}
 
 /// Wants to know when a partition has more to read, or can no longer be read here.
 pub(crate) trait Watcher {
@@ -67,7 +77,8 @@ impl<E: Env> Replica<E> {
     }
 
     /// Only the leader may tell a reader that its place is wrong.
-    fn check_reader(&self, offset: Offset, epochs: ReaderEpochs) -> Result<ReadLimit, Refusal> {
+    fn check_reader(&self, offset: Offset, sight: Sight) -> Result<ReadLimit, Refusal> {
+        let epochs = sight.epochs;
         self.check_epoch(epochs.leader)?;
         self.check_epoch(epochs.last_read.filter(|last| *last > self.epoch.get()))?;
         let log = self.bounds()?;
@@ -101,7 +112,15 @@ impl<E: Env> Replica<E> {
             }
             _ => return Err(self.not_leader()),
         }
-        Ok(ReadLimit { end: log.high_watermark, max_bytes: 0, at_least_one: false })
+        let end = match sight.isolation {
+            Isolation::Uncommitted => log.high_watermark,
+            Isolation::Committed => self.stable_end()?,
+        };
+        Ok(ReadLimit { end, max_bytes: 0, at_least_one: false })
+    }
+
+    pub(crate) fn stable_end(&self) -> Result<Offset, Refusal> {
+        Ok(self.store.with_transactions(self.log, |_, stable_end| stable_end)?)
     }
 
     /// Committed batches from `offset` on, and where the next read begins. `None` if they are not
@@ -109,28 +128,31 @@ impl<E: Env> Replica<E> {
     pub(crate) fn read_cached(
         &self,
         offset: Offset,
-        epochs: ReaderEpochs,
+        sight: Sight,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Option<(Fetched, Offset)>, Refusal> {
-        let limit = ReadLimit { max_bytes, at_least_one, ..self.check_reader(offset, epochs)? };
+        let limit = ReadLimit { max_bytes, at_least_one, ..self.check_reader(offset, sight)? };
         let gathered = self.store.read_cached(self.log, offset, limit)?;
-        gathered.map(|gathered| self.fetched(gathered)).transpose()
+        gathered.map(|gathered| self.fetched(offset, sight, gathered)).transpose()
     }
 
     pub(crate) async fn read(
         &self,
         offset: Offset,
-        epochs: ReaderEpochs,
+        sight: Sight,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<(Fetched, Offset), Refusal> {
-        let limit = ReadLimit { max_bytes, at_least_one, ..self.check_reader(offset, epochs)? };
+        let limit = ReadLimit { max_bytes, at_least_one, ..self.check_reader(offset, sight)? };
         let leader = Some(self.epoch.get());
         let gathered = self.store.read(self.log, offset, limit).await;
         // In another epoch, those offsets may hold other records.
-        self.check_reader(offset, ReaderEpochs { leader, ..epochs })?;
-        self.fetched(gathered.map_err(|error| self.refuse_read(error))?)
+        self.check_reader(
+            offset,
+            Sight { epochs: ReaderEpochs { leader, ..sight.epochs }, ..sight },
+        )?;
+        self.fetched(offset, sight, gathered.map_err(|error| self.refuse_read(error))?)
     }
 
     /// Like [`Replica::read`], but passes over batches that compaction has left with no record from
@@ -139,13 +161,13 @@ impl<E: Env> Replica<E> {
         &self,
         shard: &Shard<E>,
         mut offset: Offset,
-        mut epochs: ReaderEpochs,
+        mut sight: Sight,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<(Fetched, Offset), Refusal> {
         loop {
             let leader = Some(self.epoch.get());
-            let (mut fetched, next) = self.read(offset, epochs, max_bytes, at_least_one).await?;
+            let (mut fetched, next) = self.read(offset, sight, max_bytes, at_least_one).await?;
             let mut spent = 0;
             while let Some(batch) = fetched.batches.get(spent)
                 && !has_record_from(shard, batch, offset).await?
@@ -156,14 +178,45 @@ impl<E: Env> Replica<E> {
             if spent == 0 || !fetched.batches.is_empty() {
                 return Ok((fetched, next));
             }
-            (offset, epochs) = (next, ReaderEpochs { leader, last_read: None });
+            (offset, sight.epochs) = (next, ReaderEpochs { leader, last_read: None });
         }
     }
 
-    fn fetched(&self, gathered: Gathered) -> Result<(Fetched, Offset), Refusal> {
-        let bounds = self.store.bounds(self.log)?;
-        let (start_offset, high_watermark) = (bounds.start, bounds.high_watermark);
-        Ok((Fetched { start_offset, high_watermark, batches: gathered.batches }, gathered.next))
+    fn fetched(
+        &self,
+        from: Offset,
+        sight: Sight,
+        gathered: Gathered,
+    ) -> Result<(Fetched, Offset), Refusal> {
+        let (Gathered { batches, next, .. }, log) = (gathered, self.store.bounds(self.log)?);
+        let (start_offset, high_watermark) = (log.start, log.high_watermark);
+        // A trim during the read may have taken its transactions out of the index of aborts.
+        if sight.isolation == Isolation::Committed && from < start_offset {
+            let (offset, start, end) = (from, start_offset, high_watermark);
+            return Err(chiplog_storage::Error::OutOfRange { offset, start, end }.into());
+        }
+        let fetched = self.store.with_transactions(self.log, |table, stable_end| {
+            let mut fetched =
+                Fetched { start_offset, high_watermark, stable_end, batches, aborted: Vec::new() };
+            match (sight.protocol, sight.isolation) {
+                _ if !table.has_seen_marker() || fetched.batches.is_empty() => {}
+                (Protocol::Kafka, Isolation::Uncommitted) => {}
+                (Protocol::Kafka, Isolation::Committed) => {
+                    fetched.aborted = table.aborted_in(from..next).collect()
+                }
+                _ => fetched.batches.iter_mut().for_each(|it| conceal(it, table, sight.isolation)),
+            }
+            fetched
+        });
+        Ok((fetched?, next))
+    }
+}
+
+fn conceal(batch: &mut Bytes, table: &TransactionTable, isolation: Isolation) {
+    if let Ok(header) = BatchHeader::parse(batch)
+        && (header.is_marker() || isolation == Isolation::Committed && table.is_aborted(&header))
+    {
+        *batch = empty_batch(header.base_offset..header.end_offset(), header.leader_epoch, None);
     }
 }
 

@@ -1,6 +1,7 @@
 mod assigned;
 mod classic;
 mod offsets;
+mod staged;
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -161,9 +162,11 @@ impl Rig {
 
     /// Each as `topic=offset`.
     fn offsets(&mut self) -> Vec<String> {
-        let Ok(GroupReply::Offsets(all)) =
-            self.call(GroupAction::Offsets { member: None, partitions: None })
-        else {
+        let Ok(GroupReply::Offsets(all)) = self.call(GroupAction::Offsets {
+            member: None,
+            partitions: None,
+            must_be_stable: false,
+        }) else {
             panic!()
         };
         all.into_iter().map(|(it, at)| format!("{}={}", it.topic, at.unwrap().offset)).collect()

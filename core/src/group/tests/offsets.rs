@@ -136,7 +136,11 @@ fn d2_an_offset_whose_topic_is_newer_than_the_coordinators_metadata_is_neither_d
     let newer = std::mem::replace(&mut rig.view, older);
     rig.fail_over();
     rig.sweep();
-    let fetch = GroupAction::Offsets { member: None, partitions: Some(vec![first_of("new")]) };
+    let fetch = GroupAction::Offsets {
+        member: None,
+        partitions: Some(vec![first_of("new")]),
+        must_be_stable: false,
+    };
     assert_eq!(rig.call(fetch), Err(ErrorCode::CoordinatorLoadInProgress));
     rig.view = newer;
     assert_eq!(rig.offsets(), ["new=5"]);

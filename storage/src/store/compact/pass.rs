@@ -1,10 +1,11 @@
 //! One pass over one log: which records go, and the steps that take them out.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use bytes::Bytes;
-use chiplog_core::Offset;
 use chiplog_core::batch::{BatchError, BatchHeader, Record, Records, Remainder, empty_batch};
+use chiplog_core::{Offset, ProducerId};
 
 use super::Compacting;
 use super::draft::Draft;
@@ -47,6 +48,9 @@ pub(super) struct Pass<'a, P: Platform> {
     retriable: Vec<Offset>,
     /// Of those that stay.
     first_tombstone: Option<Offset>,
+    /// Producers with a batch in a transaction whose marker is still to come. `None` if no marker
+    /// may go.
+    awaiting_marker: Option<BTreeSet<ProducerId>>,
 }
 
 impl<'a, P: Platform> Pass<'a, P> {
@@ -65,6 +69,7 @@ impl<'a, P: Platform> Pass<'a, P> {
             learned_to: plan.dirty.start,
             retriable: Vec::new(),
             first_tombstone: None,
+            awaiting_marker: plan.may_drop_markers.then(BTreeSet::new),
             store,
             id,
             generation,
@@ -81,7 +86,9 @@ impl<'a, P: Platform> Pass<'a, P> {
         self.retriable = self.with_log(|log| log.producers.retriable_batches())?;
         let mut rest = self.plan.from..self.with_log(|log| log.boundary_from(self.learned_to))?;
         while let Some(merge) = self.with_log(|log| log.next_merge(rest.clone(), &self.policy))? {
+            let awaiting_marker = self.awaiting_marker.clone();
             if merge.is_of_several || self.would_change(&merge).await? {
+                self.awaiting_marker = awaiting_marker;
                 self.rewrite(&merge, rest.end).await?;
             }
             rest.start = merge.offsets.end;
@@ -116,6 +123,9 @@ impl<'a, P: Platform> Pass<'a, P> {
     async fn learn_keys(&mut self) -> Result<Offset> {
         let mut batches = Batches { scan: None, offsets: self.plan.dirty.clone() };
         while let Some((header, batch)) = self.next(&mut batches).await? {
+            if header.is_marker() || self.is_aborted(&header)? {
+                continue;
+            }
             for record in self.open(&header, batch).await? {
                 let record = record.map_err(|why| self.damage(&header, why))?;
                 if let Some(key) = &record.key
@@ -165,8 +175,16 @@ impl<'a, P: Platform> Pass<'a, P> {
     }
 
     async fn judge(&mut self, header: &BatchHeader, batch: Bytes) -> Result<Fate> {
+        if header.is_marker() {
+            return Ok(if self.keeps_marker(header)? { Fate::Stays } else { Fate::Goes });
+        }
+        if let Some(awaiting) = self.awaiting_marker.as_mut().filter(|_| header.is_transactional())
+        {
+            awaiting.extend(header.producer.map(|stamp| stamp.id));
+        }
+        let is_aborted = self.is_aborted(header)?;
         let (mut records, mut remainder) = (self.open(header, batch).await?, Remainder::of(header));
-        while let Some(record) = records.next_encoded() {
+        while let Some(record) = records.next_encoded().filter(|_| !is_aborted) {
             let (record, encoded) = record.map_err(|why| self.damage(header, why))?;
             if self.keeps(&record) {
                 remainder.keep(&record, encoded);
@@ -179,6 +197,19 @@ impl<'a, P: Platform> Pass<'a, P> {
             0 => Fate::Emptied,
             _ => Fate::Thinned(remainder),
         })
+    }
+
+    fn is_aborted(&self, header: &BatchHeader) -> Result<bool> {
+        Ok(header.is_transactional() && self.with_log(|log| log.transactions.is_aborted(header))?)
+    }
+
+    /// It outlasts its records by a pass, so a replica that has copied any of them finds it. And it
+    /// outlasts its entry in the index of aborts, which without it would hide later records.
+    fn keeps_marker(&mut self, header: &BatchHeader) -> Result<bool> {
+        let tracked = self.awaiting_marker.as_mut().zip(header.producer);
+        let had_records = tracked.is_none_or(|(awaiting, stamp)| awaiting.remove(&stamp.id));
+        let is_young = header.base_offset >= self.plan.drop_tombstones_below;
+        Ok(had_records || is_young || self.is_aborted(header)?)
     }
 
     fn keeps(&mut self, record: &Record) -> bool {

@@ -1,6 +1,7 @@
 //! Compaction, one rule at a time. `model` has them all together, under crashes.
 
 mod model;
+mod transactions;
 
 use std::cell::Cell;
 use std::collections::BTreeMap;
@@ -26,6 +27,7 @@ const POLICY: CompactionPolicy = CompactionPolicy {
     retention_ms: None,
     key_memory_bytes: 1 << 20,
     compacted_everywhere: Offset(i64::MAX),
+    just_compacted_everywhere: Offset(i64::MAX),
 };
 const DIRECTORY: &str = "/data/events-0";
 

@@ -40,6 +40,8 @@ public final class Driver {
             case "produce" -> produce(options);
             case "consume" -> consume(options);
             case "join" -> join(options);
+            case "transform" -> Transform.run(options, membership(options), connection(options));
+            case "count" -> WordCount.start(options, connection(options));
             default -> throw new IllegalArgumentException("no such command: " + args[0]);
         }
     }
@@ -90,6 +92,7 @@ public final class Driver {
         Properties settings = connection(options);
         settings.put("client.rack", options.path("rack").asText());
         settings.put("auto.offset.reset", "none");
+        settings.put("isolation.level", options.path("isolation").asText("read_uncommitted"));
         String topic = options.get("topic").asText();
         var partitions =
                 IntStream.range(0, options.get("partitions").asInt())

@@ -3,7 +3,9 @@
 use std::io::{self, Write};
 use std::time::Duration;
 
-use chiplog_client::{Bytes, Client, Compression, ErrorKind, Position, Receipt, Record};
+use chiplog_client::{
+    Bytes, Client, Commits, Compression, ErrorKind, Event, Position, Receipt, Record,
+};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
@@ -25,6 +27,14 @@ struct Options {
 }
 
 #[derive(Deserialize)]
+struct Transform {
+    output: String,
+    group: String,
+    id: String,
+    aborts: f64,
+}
+
+#[derive(Deserialize)]
 struct Input {
     partition: u32,
     key: String,
@@ -34,10 +44,10 @@ struct Input {
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<()> {
     let arguments: Vec<String> = std::env::args().collect();
-    let [_, command, options] = &arguments[..] else {
-        return Err("usage: driver attempt|consume OPTIONS".into());
+    let [_, command, json] = &arguments[..] else {
+        return Err("usage: driver attempt|consume|transform OPTIONS".into());
     };
-    let options: Options = serde_json::from_str(options)?;
+    let options: Options = serde_json::from_str(json)?;
     let mut builder = Client::builder(&options.bootstrap).rack(&options.rack);
     if let Some(millis) = options.request_timeout_ms {
         builder = builder.request_timeout(Duration::from_millis(millis));
@@ -46,7 +56,8 @@ async fn main() -> Result<()> {
     match command.as_str() {
         "attempt" => attempt(&client, &options).await,
         "consume" => consume(&client, &options).await,
-        _ => Err(format!("{command:?} is neither attempt nor consume").into()),
+        "transform" => transform(&client, &options.topic, serde_json::from_str(json)?).await,
+        _ => Err(format!("there is no command {command:?}").into()),
     }
 }
 
@@ -105,6 +116,26 @@ async fn consume(client: &Client, options: &Options) -> Result<()> {
             "value": text(&record.value),
             "headers": headers.collect::<Value>(),
         }))?;
+    }
+}
+
+async fn transform(client: &Client, topic: &str, options: Transform) -> Result<()> {
+    let mut producer = client.producer().start_transactional(options.id).await?;
+    let member = client.group_consumer(options.group).topic(topic).commits(Commits::Manual);
+    let mut consumer = member.start().await?;
+    loop {
+        let Event::Record(record) = consumer.next().await? else { continue };
+        let (key, value) = (record.key.unwrap_or_default(), record.value.unwrap_or_default());
+        producer.send(&options.output, Record::new(&value).key(&key)).await?.await?;
+        let committed = producer.send_offsets(&mut consumer).await.is_ok()
+            && !rand::random_bool(options.aborts);
+        if committed {
+            producer.commit().await?;
+        } else {
+            producer.abort().await?;
+            consumer.rewind();
+        }
+        emit(&json!({ "committed": committed }))?;
     }
 }
 

@@ -1,5 +1,6 @@
 """Drives librdkafka through confluent-kafka."""
 
+import random
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -83,6 +84,7 @@ def consume(options: Json) -> None:
             "bootstrap.servers": options["bootstrap"],
             "client.rack": options.get("rack", ""),
             "auto.offset.reset": "error",
+            "isolation.level": options.get("isolation", "read_committed"),
             # The binding insists on a name, although nothing joins or commits.
             "group.id": "unused",
             "enable.auto.commit": False,
@@ -94,7 +96,7 @@ def consume(options: Json) -> None:
     print_until_input_ends(consumer)
 
 
-def join(options: Json) -> None:
+def membership(options: Json) -> Json:
     settings = {
         "bootstrap.servers": options["bootstrap"],
         "group.id": options["group"],
@@ -108,13 +110,51 @@ def join(options: Json) -> None:
         settings["heartbeat.interval.ms"] = options["interval"]
     if options["protocol"] == "cooperative":
         settings["partition.assignment.strategy"] = "cooperative-sticky"
-    consumer = Consumer(settings)
+    return settings
+
+
+def join(options: Json) -> None:
+    consumer = Consumer(membership(options))
     consumer.subscribe(
         [options["topic"]],
         on_assign=lambda _, gained: contract.emit(assigned=[each.partition for each in gained]),
         on_revoke=lambda _, lost: contract.emit(revoked=[each.partition for each in lost]),
     )
     print_until_input_ends(consumer)
+
+
+def transform(options: Json) -> None:
+    consumer = Consumer({**membership(options), "enable.auto.commit": False})
+    producer = Producer(
+        {"bootstrap.servers": options["bootstrap"], "transactional.id": options["id"]}
+    )
+    producer.init_transactions()
+    consumer.subscribe([options["topic"]])
+    while True:
+        if (message := consumer.poll(0.1)) is None:
+            continue
+        if message.error():
+            raise KafkaException(message.error())
+        contract.emit(committed=copy(options, message, consumer, producer))
+
+
+def copy(options: Json, message: Message, consumer: Consumer, producer: Producer) -> bool:
+    topic, partition, offset = options["topic"], message.partition() or 0, message.offset() or 0
+    producer.begin_transaction()
+    producer.produce(options["output"], key=message.key(), value=message.value())
+    try:
+        offsets = [TopicPartition(topic, partition, offset + 1)]
+        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+        producer.flush()
+        if random.random() >= options["aborts"]:
+            producer.commit_transaction()
+            return True
+    except KafkaException as failure:
+        if not failure.args[0].txn_requires_abort():
+            raise
+    producer.abort_transaction()
+    consumer.seek(TopicPartition(topic, partition, offset))
+    return False
 
 
 def print_until_input_ends(consumer: Consumer) -> None:
@@ -136,4 +176,4 @@ def print_until_input_ends(consumer: Consumer) -> None:
 
 
 if __name__ == "__main__":
-    contract.run(produce, attempt, consume, join)
+    contract.run(produce, attempt, consume, join, transform)

@@ -6,24 +6,25 @@ mod assigned;
 mod classic;
 mod offsets;
 
+use chiplog_core::group::OFFSETS_TOPIC;
 use chiplog_core::request::{
     BrokerDescription, GroupAction, GroupReply, GroupRequest, MemberRef, Request, Response,
 };
+use chiplog_core::transaction::TRANSACTIONS_TOPIC;
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::find_coordinator_response::Coordinator;
 use chiplog_net::kafka::messages::{FindCoordinatorRequest, FindCoordinatorResponse};
 use chiplog_net::kafka::protocol::StrBytes;
 
 use super::Connection;
-use super::failure::{Failure, code_and_message};
+use super::failure::{Failure, code, code_and_message, distinct};
 use super::partitions::refusal_in;
 use crate::runtime::Env;
 
 const GROUP_KEY: i8 = 0;
-const LAST_KIND_OF_KEY: i8 = 2;
+const TRANSACTION_KEY: i8 = 1;
+const SHARE_KEY: i8 = 2;
 const FIRST_WITH_SEVERAL_KEYS: i16 = 4;
-/// Or a short request could ask for a long reply a great many times.
-const MAX_GROUPS: usize = 10_000;
 
 fn member(id: &str, instance: &Option<StrBytes>, epoch: i32) -> MemberRef {
     MemberRef { id: id.to_owned(), instance: instance.as_ref().map(ToString::to_string), epoch }
@@ -36,26 +37,6 @@ fn check_named(group: &str) -> Result<(), Failure> {
     } else {
         Ok(())
     }
-}
-
-fn code<T>(result: &Result<T, Failure>) -> i16 {
-    result.as_ref().err().map_or(0, |why| why.code)
-}
-
-/// Keeps the first mention of each group, and no more than the limit.
-fn distinct<T>(items: Vec<T>, group_of: impl Fn(&T) -> &str) -> Vec<(T, Result<(), Failure>)> {
-    let mut seen = rustc_hash::FxHashSet::default();
-    let too_many = || {
-        Failure::new(
-            ResponseError::InvalidRequest,
-            format!("a request may name {MAX_GROUPS} groups"),
-        )
-    };
-    let firsts = items.into_iter().filter(|item| seen.insert(group_of(item).to_owned()));
-    firsts
-        .enumerate()
-        .map(|(place, item)| (item, if place < MAX_GROUPS { Ok(()) } else { Err(too_many()) }))
-        .collect()
 }
 
 /// The outcome for each of `count` parts, or the refusal of all.
@@ -79,19 +60,21 @@ impl<E: Env> Connection<E> {
     }
 
     async fn coordinator_of(&self, key_type: i8, key: &str) -> Result<BrokerDescription, Failure> {
-        if !(GROUP_KEY..=LAST_KIND_OF_KEY).contains(&key_type) {
-            return Err(Failure::new(
-                ResponseError::InvalidRequest,
-                "there is no such kind of key",
-            ));
-        }
-        if key_type != GROUP_KEY {
-            return Err(Failure::new(
-                ResponseError::CoordinatorNotAvailable,
-                "this release has no transactions or share groups",
-            ));
-        }
-        match self.ask(Request::FindCoordinator { group: key.to_owned() }).await {
+        let request = match key_type {
+            GROUP_KEY => Request::FindCoordinator { group: key.to_owned() },
+            TRANSACTION_KEY => Request::FindTransactionCoordinator { id: key.to_owned() },
+            SHARE_KEY => {
+                let message = "this release has no share groups";
+                return Err(Failure::new(ResponseError::CoordinatorNotAvailable, message));
+            }
+            _ => {
+                return Err(Failure::new(
+                    ResponseError::InvalidRequest,
+                    "there is no such kind of key",
+                ));
+            }
+        };
+        match self.ask(request).await {
             Response::Coordinator(broker) => Ok(broker),
             refused => Err(refusal_in(refused)),
         }
@@ -103,6 +86,7 @@ impl<E: Env> Connection<E> {
         version: i16,
     ) -> FindCoordinatorResponse {
         let has_several = version >= FIRST_WITH_SEVERAL_KEYS;
+        let topic = if request.key_type == GROUP_KEY { OFFSETS_TOPIC } else { TRANSACTIONS_TOPIC };
         let (mut coordinators, mut stuck) = (Vec::new(), None);
         for key in if has_several { request.coordinator_keys } else { vec![request.key] } {
             let result = match stuck.clone() {
@@ -110,10 +94,7 @@ impl<E: Env> Connection<E> {
                 None => self.coordinator_of(request.key_type, &key).await,
             };
             // Asking again would wait for the controller again.
-            stuck = result
-                .clone()
-                .err()
-                .filter(|_| self.view().topic_named(chiplog_core::group::OFFSETS_TOPIC).is_none());
+            stuck = result.clone().err().filter(|_| self.view().topic_named(topic).is_none());
             let mut found =
                 Coordinator::default().with_key(key).with_node_id((-1).into()).with_port(-1);
             (found.error_code, found.error_message) = code_and_message(&result);

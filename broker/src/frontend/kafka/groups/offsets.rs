@@ -1,7 +1,9 @@
-//! OffsetCommit, OffsetFetch and OffsetDelete.
+//! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete.
 
 use chiplog_core::Offset;
-use chiplog_core::request::{Committed, GroupAction, GroupReply, MemberRef, NamedPartition};
+use chiplog_core::request::{
+    Committed, Enlistment, Flow, GroupAction, GroupReply, MemberRef, NamedPartition,
+};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -16,17 +18,22 @@ use chiplog_net::kafka::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions,
     OffsetFetchResponseTopic, OffsetFetchResponseTopics,
 };
+use chiplog_net::kafka::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
 use chiplog_net::kafka::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse,
-    OffsetFetchRequest, OffsetFetchResponse,
+    OffsetFetchRequest, OffsetFetchResponse, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 
 use super::{check_named, distinct, each, member};
 use crate::frontend::kafka::Connection;
 use crate::frontend::kafka::failure::{Failure, known_epoch, text};
+use crate::frontend::kafka::transactions::producer;
 use crate::runtime::Env;
 
 const FIRST_WITH_GROUP_NOT_FOUND: i16 = 9;
+const FIRST_THAT_ADDS_ITSELF: i16 = 5;
 const FIRST_WITH_ONE_ERROR: i16 = 2;
 const FIRST_WITH_SEVERAL_GROUPS: i16 = 8;
 /// Longer than any topic's name. Each partition gets a copy, so a longer one is cut.
@@ -34,6 +41,12 @@ const MAX_TOPIC_BYTES: usize = 256;
 
 fn named(topic: &str, index: i32) -> NamedPartition {
     NamedPartition { topic: topic[..topic.floor_char_boundary(MAX_TOPIC_BYTES)].to_owned(), index }
+}
+
+fn committed(offset: i64, leader_epoch: i32, metadata: Option<&str>) -> Committed {
+    let (leader_epoch, metadata) =
+        (known_epoch(leader_epoch), metadata.unwrap_or_default().to_owned());
+    Committed { offset: Offset(offset), leader_epoch, metadata, topic_id: None }
 }
 
 /// A tool, or a consumer that chooses its own partitions, gives neither an id nor an epoch.
@@ -57,12 +70,11 @@ impl<E: Env> Connection<E> {
             .iter()
             .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
         let offsets = parts.map(|(topic, part)| {
-            let committed = Committed {
-                offset: Offset(part.committed_offset),
-                leader_epoch: known_epoch(part.committed_leader_epoch),
-                metadata: part.committed_metadata.as_deref().unwrap_or_default().to_owned(),
-                topic_id: None,
-            };
+            let committed = committed(
+                part.committed_offset,
+                part.committed_leader_epoch,
+                part.committed_metadata.as_deref(),
+            );
             (named(&topic.name, part.partition_index), committed)
         });
         let action = GroupAction::Commit { member, offsets: offsets.collect() };
@@ -90,9 +102,52 @@ impl<E: Env> Connection<E> {
         OffsetCommitResponse::default().with_topics(topics.collect())
     }
 
+    pub(in crate::frontend::kafka) async fn stage_offsets(
+        &self,
+        request: TxnOffsetCommitRequest,
+        version: i16,
+    ) -> TxnOffsetCommitResponse {
+        let parts = request
+            .topics
+            .iter()
+            .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
+        let offsets = parts.map(|(topic, part)| {
+            let committed = committed(
+                part.committed_offset,
+                part.committed_leader_epoch,
+                part.committed_metadata.as_deref(),
+            );
+            (named(&topic.name, part.partition_index), committed)
+        });
+        let flow = if version >= FIRST_THAT_ADDS_ITSELF { Flow::Implicit } else { Flow::Explicit };
+        let action = GroupAction::Stage {
+            member: claim(member(
+                &request.member_id,
+                &request.group_instance_id,
+                request.generation_id,
+            )),
+            offsets: offsets.collect(),
+            transaction: Enlistment { id: request.transactional_id.to_string(), flow },
+            producer: producer(request.producer_id, request.producer_epoch),
+        };
+        let mut outcome = each(self.ask_group(&request.group_id, action).await);
+        let topics = request.topics.into_iter().map(|topic| {
+            let parts = topic.partitions.iter().map(|part| {
+                TxnOffsetCommitResponsePartition::default()
+                    .with_partition_index(part.partition_index)
+                    .with_error_code(outcome.as_mut().map_or_else(|why| why.code, |next| next()))
+            });
+            TxnOffsetCommitResponseTopic::default()
+                .with_partitions(parts.collect())
+                .with_name(topic.name)
+        });
+        TxnOffsetCommitResponse::default().with_topics(topics.collect())
+    }
+
     async fn offsets_of(
         &self,
         group: &OffsetFetchRequestGroup,
+        must_be_stable: bool,
     ) -> Result<Vec<OffsetFetchResponseTopics>, Failure> {
         let member = claim(member(
             group.member_id.as_deref().unwrap_or_default(),
@@ -107,14 +162,19 @@ impl<E: Env> Connection<E> {
                 })
                 .collect()
         });
-        let GroupReply::Offsets(found) =
-            self.ask_group(&group.group_id, GroupAction::Offsets { member, partitions }).await?
-        else {
-            unreachable!("a request gets its own kind of reply")
+        let action = GroupAction::Offsets { member, partitions, must_be_stable };
+        let (found, unstable) = match self.ask_group(&group.group_id, action).await? {
+            GroupReply::Offsets(found) => (found, [].into()),
+            GroupReply::Unstable(found, unstable) => (found, unstable),
+            _ => unreachable!("a request gets its own kind of reply"),
         };
         let partition = |(partition, committed): &(NamedPartition, Option<Committed>)| {
             let part =
                 OffsetFetchResponsePartitions::default().with_partition_index(partition.index);
+            if unstable.contains(partition) {
+                let code = ResponseError::UnstableOffsetCommit.code();
+                return part.with_committed_offset(-1).with_error_code(code);
+            }
             let Some(committed) = committed else { return part.with_committed_offset(-1) };
             (part
                 .with_committed_offset(committed.offset.0)
@@ -154,7 +214,7 @@ impl<E: Env> Connection<E> {
         for (asked, allowed) in distinct(request.groups, |group| &group.group_id) {
             let found = async {
                 allowed?;
-                self.offsets_of(&asked).await
+                self.offsets_of(&asked, request.require_stable).await
             }
             .await;
             let group = OffsetFetchResponseGroup::default().with_group_id(asked.group_id);
@@ -189,12 +249,13 @@ impl<E: Env> Connection<E> {
         let topic = |name, parts| {
             OffsetFetchResponseTopic::default().with_name(name).with_partitions(parts)
         };
-        let topics = match self.offsets_of(&asked).await {
+        let topics = match self.offsets_of(&asked, request.require_stable).await {
             Ok(found) => Vec::from_iter(found.into_iter().map(|found| {
                 let parts = found.partitions.into_iter().map(|it| {
                     let part = part(it.partition_index).with_committed_offset(it.committed_offset);
                     part.with_committed_leader_epoch(it.committed_leader_epoch)
                         .with_metadata(it.metadata)
+                        .with_error_code(it.error_code)
                 });
                 topic(found.name, parts.collect())
             })),

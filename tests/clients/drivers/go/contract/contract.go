@@ -24,6 +24,9 @@ type Options struct {
 	Protocol   string
 	Session    Milliseconds
 	Interval   Milliseconds
+	Output     string
+	ID         string
+	Aborts     float64
 }
 
 // Milliseconds is how options give a length of time.

@@ -3,6 +3,7 @@ package main
 
 import (
 	"context"
+	"math/rand/v2"
 	"os"
 	"time"
 
@@ -20,7 +21,7 @@ var codecs = map[string]kgo.CompressionCodec{
 
 func main() {
 	contract.Run(map[string]func(contract.Options){
-		"produce": produce, "consume": consume, "join": join,
+		"produce": produce, "consume": consume, "join": join, "transform": transform,
 	})
 }
 
@@ -91,6 +92,37 @@ func join(options contract.Options) {
 		settings = append(settings, kgo.ServerSideBalancer())
 	}
 	printUntilInputEnds(connect(options, settings...))
+}
+
+func transform(options contract.Options) {
+	session, err := kgo.NewGroupTransactSession(
+		kgo.SeedBrokers(options.Brokers()...),
+		kgo.TransactionalID(options.ID),
+		kgo.FetchIsolationLevel(kgo.ReadCommitted()),
+		kgo.ConsumerGroup(options.Group),
+		kgo.ConsumeTopics(options.Topic),
+		kgo.SessionTimeout(options.Session.Duration()),
+		kgo.HeartbeatInterval(options.Interval.Duration()),
+		kgo.FetchMaxWait(options.Interval.Duration()))
+	contract.Check(err)
+	ctx := context.Background()
+	// Otherwise a killed worker's transaction stays open until this one first writes.
+	_, _, err = session.Client().ProducerID(ctx)
+	contract.Check(err)
+	for {
+		fetches := session.PollRecords(ctx, 5)
+		contract.Check(fetches.Err())
+		contract.Check(session.Begin())
+		var copies []*kgo.Record
+		fetches.EachRecord(func(record *kgo.Record) {
+			copies = append(copies,
+				&kgo.Record{Topic: options.Output, Key: record.Key, Value: record.Value})
+		})
+		commits := session.ProduceSync(ctx, copies...).FirstErr() == nil && rand.Float64() >= options.Aborts
+		committed, err := session.End(ctx, kgo.TransactionEndTry(commits))
+		contract.Check(err)
+		contract.Emit(map[string]bool{"committed": committed})
+	}
 }
 
 func printUntilInputEnds(client *kgo.Client) {
