@@ -46,6 +46,8 @@ BY_REASON = {
         Rule("ApiVersions", "a client", r"(api_keys|\w+_features)\[[^]]*\]", ABSENT),
         Rule("ApiVersions", "a client", r"api_keys\[\d+\]\.max_version", r"\d+"),
         Rule("ApiVersions", "a client", "finalized_features_epoch", "1"),
+        # Version 3 cannot give Kafka's minimum of 0, so Kafka leaves the flag out.
+        Rule("ApiVersions", "a client", r"supported_features\[transaction.version\]", ".*", (3,)),
         Rule(
             "ApiVersions",
             "a client",
@@ -55,6 +57,7 @@ BY_REASON = {
     ],
     "The name of a client's software is not checked.": [
         Rule("ApiVersions", "an illegal name", r"error_code|api_keys\[\d+\]", r"0|\{.*"),
+        Rule("ApiVersions", "an illegal name", r"\w+_features(_epoch|\[[^]]*\])", r"1|\{.*"),
     ],
     (
         "The Metadata request that creates a topic describes it too, where Kafka has the client "
@@ -135,6 +138,9 @@ BY_REASON = {
     ("`flush.messages` is 1 by default, and `replica.lag.time.max.ms` is a topic's setting too."): [
         Rule(DESCRIBING, ".*", r".*\[flush.messages\]\.value", "1"),
         Rule(DESCRIBING, ".*", r".*\[replica.lag.time.max.ms\]", r"\{.*"),
+    ],
+    "`unsafe.skip.damaged.records` is a topic's setting that Kafka lacks.": [
+        Rule(DESCRIBING, ".*", r".*\[unsafe.skip.damaged.records\]", r"\{.*"),
     ],
     "A topic's setting that comes from the broker is described as a default.": [
         Rule(DESCRIBING, ".*", r".*\[(retention.ms|min.insync.replicas)\]\.config_source", "5"),
