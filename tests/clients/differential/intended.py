@@ -47,7 +47,13 @@ BY_REASON = {
         Rule("ApiVersions", "a client", r"api_keys\[\d+\]\.max_version", r"\d+"),
         Rule("ApiVersions", "a client", "finalized_features_epoch", "1"),
         # Version 3 cannot give Kafka's minimum of 0, so Kafka leaves the flag out.
-        Rule("ApiVersions", "a client", r"supported_features\[transaction.version\]", ".*", (3,)),
+        Rule(
+            "ApiVersions",
+            "a client",
+            r"supported_features\[transaction.version\]",
+            r"\{.*'min_version': 2, 'max_version': 2\}",
+            (3,),
+        ),
         Rule(
             "ApiVersions",
             "a client",
