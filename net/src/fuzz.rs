@@ -4,10 +4,13 @@
 use std::fmt::Debug;
 
 use bytes::{Buf, Bytes};
-use chiplog_core::batch::{BatchHeader, Compression, ProducerStamp};
+use chiplog_core::batch::{BatchHeader, Compression, Marker, ProducerStamp};
 use chiplog_core::metadata::Session;
 use chiplog_core::replica::{Divergence, ProducerTable, Tip};
-use chiplog_core::{BrokerEpoch, BrokerId, ClusterId, LeaderEpoch, Offset, ProducerId};
+use chiplog_core::request::{Enlistment, Flow, Milestone, ProducerRef, Verdict};
+use chiplog_core::{
+    BrokerEpoch, BrokerId, ClusterId, ErrorCode, LeaderEpoch, Offset, ProducerId, Refusal,
+};
 use chiplog_fuzz_harness::{Target, join_parts, parts, within_memory};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -16,8 +19,11 @@ use crate::SendQueue;
 use crate::native::samples::*;
 use crate::native::{ClientMessage, Preamble, RecordFormat, ServerMessage, VERSION, frame_size};
 use crate::pipeline::{
-    self, Greeting, Report, Requests, Run, StreamId, Subscription, Traffic, Update, Updates,
+    self, Call, Called, Greeting, Numbered, Report, Requests, Run, StreamId, Subscription, Traffic,
+    Update, Updates,
 };
+
+type CallOutcome = Result<Called, Refusal>;
 
 pub const FRAMES: Target = Target { name: "frames", samples, check };
 
@@ -30,7 +36,12 @@ fn samples() -> Vec<Vec<u8>> {
         join_parts(&[frame.split_to(message_bytes as usize), frame])
     };
     let preamble = Preamble { version: VERSION, shard: Some(1) }.to_bytes().into();
-    frames.chain(pipeline_frames(&batch)).map(unframed).chain([preamble]).collect()
+    frames
+        .chain(pipeline_frames(&batch))
+        .chain(call_frames())
+        .map(unframed)
+        .chain([preamble])
+        .collect()
 }
 
 fn pipeline_frames(batch: &Bytes) -> [Bytes; 3] {
@@ -79,6 +90,23 @@ fn pipeline_frames(batch: &Bytes) -> [Bytes; 3] {
     ]
 }
 
+fn call_frames() -> impl Iterator<Item = Bytes> {
+    let (producer, decided) = (ProducerRef { id: ProducerId(4), epoch: 1 }, Milestone::default());
+    let transaction = Enlistment { id: "x".into(), flow: Flow::Implicit };
+    let marker = Marker { producer, verdict: Verdict::Commit, decided };
+    let calls = [
+        Call::Confirm { transaction, producer, partitions: vec![PARTITION] },
+        Call::Mark { marker, partitions: vec![PARTITION] },
+    ];
+    let outcomes: [CallOutcome; 3] = [
+        Ok(Called::Confirmed(decided)),
+        Ok(Called::Unmarked(vec![PARTITION])),
+        Err(Refusal::new(ErrorCode::ProducerFenced, "why")),
+    ];
+    let calls = calls.map(|call| pipeline_frame(&Some((7u64, call)), &[]));
+    calls.into_iter().chain(outcomes.map(|outcome| pipeline_frame(&Some((7u64, outcome)), &[])))
+}
+
 fn pipeline_frame(message: &impl Serialize, batches: &[u8]) -> Bytes {
     let mut queue = SendQueue::default();
     pipeline::encode(message, &[Bytes::copy_from_slice(batches)], &mut queue);
@@ -101,7 +129,9 @@ fn check(input: &[u8]) -> bool {
             | check_server(&frame)
             | check_pipeline::<Greeting>(&frame)
             | check_pipeline::<Requests>(&frame)
-            | check_pipeline::<Updates>(&frame);
+            | check_pipeline::<Updates>(&frame)
+            | check_pipeline::<Numbered<Call>>(&frame)
+            | check_pipeline::<Numbered<CallOutcome>>(&frame);
     }
     is_accepted
 }

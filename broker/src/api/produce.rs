@@ -18,8 +18,7 @@ use futures::channel::oneshot;
 
 use super::answers::{Answer, Answers};
 use crate::runtime::Env;
-use crate::shard::{LocalTopic, Shard};
-use crate::transactions::Write;
+use crate::shard::{LocalTopic, Shard, Write};
 
 /// All of one request's batches together may decompress to this much.
 const MAX_REQUEST_INFLATED_BYTES: usize = 4 * MAX_INFLATED_BYTES;
@@ -246,16 +245,14 @@ async fn append<E: Env>(
     transaction: Option<&Arc<Enlistment>>,
 ) {
     await_room(shard, id).await;
-    let header = write.batch.header();
-    match (header.producer.filter(|_| header.is_transactional()), transaction) {
+    match (write.batch.header().transactor(), transaction) {
         // Looked up again, since the partition may have gone during that wait.
         (None, _) => match shard.replica(id) {
             Ok(replica) => replica.append(shard, write, None),
             Err(refusal) => write.answer.give(Err(refusal)),
         },
-        (Some(stamp), Some(transaction)) => {
-            let claim = (transaction.clone(), stamp.producer());
-            shard.gate.pass(shard, id, claim, write);
+        (Some(producer), Some(transaction)) => {
+            shard.gate.pass(shard, id, (transaction.clone(), producer), write);
         }
         (Some(_), None) => {
             let message = "the batch is in a transaction, and the request names none";

@@ -28,8 +28,7 @@ impl Machine for Groups {
             self.conclude(marker.producer.id, marker.verdict);
             return Ok(());
         }
-        let header = BatchHeader::parse(batch)?;
-        let staged_by = header.producer.filter(|_| header.is_transactional());
+        let staged_by = BatchHeader::parse(batch)?.transactor();
         journal::unpack(batch, Record::decode, |record, time| match staged_by {
             Some(producer) => self.replay_staged(record, producer.id),
             None => self.replay(record, time),

@@ -26,7 +26,7 @@ use tokio::sync::watch;
 
 pub(crate) use budget::{Budgets, Limits, MAX_REPLY_BYTES};
 pub(crate) use metadata::{LocalTopic, Topics, follow_metadata};
-pub(crate) use replica::{Replica, Sight, Watcher};
+pub(crate) use replica::{Replica, Sight, Watcher, Write};
 pub(crate) use router::{Mailbox, Router};
 pub(crate) use upkeep::DRAIN_PATIENCE;
 

@@ -10,17 +10,16 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use chiplog_core::batch::ValidBatch;
-use chiplog_core::request::{Acks, Enlistment, Flow, Milestone, Produced, ProducerRef};
+use chiplog_core::request::{Enlistment, Flow, Milestone, ProducerRef};
 use chiplog_core::{ErrorCode, PartitionId, ProducerId, Refusal};
 use chiplog_net::pipeline::{Call, Called, MAX_ITEMS_PER_FRAME};
 use chiplog_storage::{Permit, Priority, Slots};
 use futures::FutureExt;
 
 use super::{call, pauses};
-use crate::api::{Answer, Subject};
+use crate::api::Subject;
 use crate::runtime::{Env, within};
-use crate::shard::Shard;
+use crate::shard::{Shard, Write};
 
 const MAX_HELD_BYTES: usize = 16 << 20;
 /// What a held write costs besides its batch.
@@ -29,13 +28,6 @@ const OVERHEAD_BYTES: usize = 512;
 const MAX_REFUSED: usize = 4096;
 /// Longer than a failover, so that a client seldom has to send its batches again.
 const PATIENCE: Duration = Duration::from_secs(5);
-
-pub(crate) struct Write {
-    pub(crate) batch: ValidBatch,
-    pub(crate) acks: Acks,
-    pub(crate) patience: Duration,
-    pub(crate) answer: Answer<Produced>,
-}
 
 /// What a write says that it is a part of.
 type Claim = (Arc<Enlistment>, ProducerRef);

@@ -18,7 +18,7 @@ use chiplog_core::{BrokerId, ErrorCode, PartitionId, Refusal};
 use chiplog_net::pipeline::{Call, Called};
 use futures::future::{Either, select};
 
-pub(crate) use gate::{Gate, Write, confirm};
+pub(crate) use gate::{Gate, confirm};
 pub(crate) use markers::{force_abort, send_marker};
 
 use crate::api;

@@ -1,14 +1,17 @@
-//! The fuzz target for batches, and for the groups' records that they carry.
+//! The fuzz target for batches, and for the coordinators' records that they carry.
 
 use bytes::Bytes;
 use chiplog_fuzz_harness::{Target, within_memory};
 
 use super::*;
-use crate::{LeaderEpoch, Offset, ProducerId, group};
+use crate::request::{Milestone, Verdict};
+use crate::{LeaderEpoch, Offset, ProducerId, group, transaction};
 
-/// An input is a batch, whose length and checksum are put right, unless it begins with `OF_GROUPS`.
+/// An input is a batch, whose length and checksum are put right, unless it has one of these prefixes.
 pub const BATCHES: Target = Target { name: "batches", samples, check };
 const OF_GROUPS: &[u8] = b"G";
+const OF_TRANSACTIONS: &[u8] = b"T";
+const OF_MARKERS: &[u8] = b"M";
 
 pub(super) const RULES: Rules = Rules {
     max_batch_bytes: 1 << 20,
@@ -56,12 +59,32 @@ fn samples() -> Vec<Vec<u8>> {
         }
     }
     samples.extend(group::fuzz::samples().iter().map(|sample| [OF_GROUPS, sample].concat()));
+    samples.extend(transaction::fuzz::samples().iter().map(|it| [OF_TRANSACTIONS, it].concat()));
+    for verdict in [Verdict::Abort, Verdict::Commit] {
+        let marker = Marker { producer: stamp.producer(), verdict, decided: Milestone::default() };
+        samples.push([OF_MARKERS, &placed(marker)].concat());
+    }
     samples
 }
 
+fn placed(marker: Marker) -> Bytes {
+    marker.to_batch(Timestamp(5)).place(Offset(70), LeaderEpoch(3), None)
+}
+
+/// What is taken for a marker can be written again, and no client may send it.
+fn check_marker(input: &[u8]) -> bool {
+    let Some(marker) = Marker::read(input) else { return false };
+    assert_eq!(Marker::read(&placed(marker)), Some(marker));
+    assert!(validate_by(RULES, resealed(input.to_vec(), |_| {})).is_err());
+    true
+}
+
 fn check(input: &[u8]) -> bool {
-    if let Some(records) = input.strip_prefix(OF_GROUPS) {
-        return group::fuzz::check(records);
+    match input.split_at_checked(1) {
+        Some((OF_GROUPS, records)) => return group::fuzz::check(records),
+        Some((OF_TRANSACTIONS, records)) => return transaction::fuzz::check(records),
+        Some((OF_MARKERS, batch)) => return check_marker(batch),
+        _ => {}
     }
     let whole = split(Bytes::copy_from_slice(input)).flatten().map(|(_, batch)| batch);
     assert!(input.starts_with(&Vec::from_iter(whole).concat()));
@@ -122,5 +145,5 @@ fn repacked(batch: &Bytes) -> Bytes {
 
 #[test]
 fn damaged_batches_are_refused_or_can_be_read() {
-    BATCHES.run_seeded(4000);
+    BATCHES.run_seeded(5000);
 }

@@ -148,6 +148,11 @@ impl BatchHeader {
         self.attributes & TRANSACTION_BIT != 0
     }
 
+    /// The producer, if the batch is a part of its transaction or ends it.
+    pub fn transactor(&self) -> Option<ProducerRef> {
+        self.producer.filter(|_| self.is_transactional()).map(|stamp| stamp.producer())
+    }
+
     pub fn is_marker(&self) -> bool {
         self.attributes & MARKER_BIT != 0
     }

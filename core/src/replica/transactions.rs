@@ -146,12 +146,12 @@ impl TransactionTable {
 
     /// `batch` may be the header alone, unless it is a marker.
     pub fn observe(&mut self, header: &BatchHeader, batch: &[u8], now: Timestamp) {
-        let Some(stamp) = header.producer.filter(|_| header.is_transactional()) else { return };
+        let Some(ProducerRef { id, epoch }) = header.transactor() else { return };
         let first = header.base_offset;
         if let Some(marker) = Marker::read(batch) {
             self.end(marker, first, now);
-        } else if !header.is_marker() && !self.has_open(stamp.id) {
-            self.open.insert(stamp.id, Open { first, epoch: stamp.epoch });
+        } else if !header.is_marker() && !self.has_open(id) {
+            self.open.insert(id, Open { first, epoch });
             self.unstable.insert(first);
         }
     }
@@ -236,8 +236,8 @@ impl TransactionTable {
 
     /// For a marker, whether the index still has its transaction.
     pub fn is_aborted(&self, batch: &BatchHeader) -> bool {
-        let Some(stamp) = batch.producer.filter(|_| batch.is_transactional()) else { return false };
-        self.aborted_in(batch.base_offset..batch.end_offset()).any(|it| it.producer == stamp.id)
+        let Some(producer) = batch.transactor() else { return false };
+        self.aborted_in(batch.base_offset..batch.end_offset()).any(|it| it.producer == producer.id)
     }
 
     pub fn describe(&self, producers: &ProducerTable) -> Vec<ProducerDescription> {

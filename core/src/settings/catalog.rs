@@ -185,9 +185,9 @@ settings! { GROUPS:
     /// An offset is dropped this long after its group last had members, or last committed it if
     /// they no longer read its topic.
     OFFSETS_RETENTION = named("offsets.retention.minutes", between(1, INT_MAX)).or("10080");
-    /// How often such offsets are looked for.
+    /// How often such offsets, and unused transactional ids, are looked for.
     OFFSETS_CHECK = named("offsets.retention.check.interval.ms", between(1, INT_MAX)).or("600000");
-    /// How long a commit waits for the in-sync replicas.
+    /// How long a change of a group or a transaction waits for the in-sync replicas.
     COMMIT_TIMEOUT = named("offsets.commit.timeout.ms", between(1, INT_MAX)).or("5000");
     /// The most text that may go with one offset.
     OFFSET_METADATA = named("offset.metadata.max.bytes", between(0, i16::MAX as i64)).or("4096");

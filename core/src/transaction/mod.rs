@@ -6,6 +6,8 @@
 //!
 //! Each call leaves replies and at most one record in a [`Step`], to be treated as a group's are.
 
+#[cfg(any(test, feature = "fuzz"))]
+pub(crate) mod fuzz;
 mod one;
 mod record;
 #[cfg(test)]

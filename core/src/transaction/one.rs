@@ -268,7 +268,9 @@ impl Transaction {
         let age = Duration::from_millis(step.wall_clock.millis_since(began).max(0) as u64);
         match phase {
             Phase::Idle(_) => {}
-            Phase::Open => self.times_out_at = Some(step.now + timeout.saturating_sub(age)),
+            Phase::Open => {
+                self.times_out_at = Some(step.now.saturating_add(timeout.saturating_sub(age)))
+            }
             Phase::Ending(..) => self.decided = Some(step.at),
         }
     }

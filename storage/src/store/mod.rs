@@ -36,7 +36,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use chiplog_core::batch::BatchHeader;
 use chiplog_core::replica::{Admission, Bounds, EpochTable, ProducerTable, TransactionTable};
-use chiplog_core::request::ProducerDescription;
+use chiplog_core::request::{Milestone, ProducerDescription};
 use chiplog_core::{ErrorCode, Offset, ProducerId, Refusal, Timestamp};
 
 pub use compact::Compacting;
@@ -216,8 +216,14 @@ impl<P: Platform> Store<P> {
         (is_waiting && !state.is_stopped()).then(|| self.journal.head().position)
     }
 
-    /// Judges a client's batch by its producer's sequence.
-    pub fn admit(&self, id: LogId, batch: &BatchHeader) -> std::result::Result<Admission, Refusal> {
+    /// Judges a client's batch by its producer's sequence and transaction. A transaction's first
+    /// batch here must have been `confirmed` by its coordinator.
+    pub fn admit(
+        &self,
+        id: LogId,
+        batch: &BatchHeader,
+        confirmed: Option<Milestone>,
+    ) -> std::result::Result<Admission, Refusal> {
         let state = self.state.borrow();
         let log = &state.log(id)?.state;
         let is_new = batch.producer.is_some_and(|stamp| !log.producers.knows(stamp.id));
@@ -228,7 +234,16 @@ impl<P: Platform> Store<P> {
             );
             return Err(Refusal::new(ErrorCode::PolicyViolation, message));
         }
-        log.producers.admit(batch, log.end)
+        let admission = log.producers.admit(batch, log.end);
+        if let Some(stamp) = batch.producer
+            && !matches!(admission, Ok(Admission::Duplicate { .. }))
+        {
+            match batch.is_transactional() {
+                true => log.transactions.admit(stamp.producer(), confirmed)?,
+                false => log.transactions.admit_plain(stamp.producer())?,
+            }
+        }
+        admission
     }
 
     /// Appends a batch that begins at the log's end. It is readable at once, and durable once

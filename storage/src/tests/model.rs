@@ -122,7 +122,7 @@ impl Worker<'_> {
             return Err(format!("the look-up of time {time} did not find {expected:?}").into());
         }
         for batch in content.batches.iter().rev().take(5).map(header) {
-            let admission = self.store.admit(id, &batch);
+            let admission = self.store.admit(id, &batch, None);
             if admission != Ok(Admission::Duplicate { base_offset: batch.base_offset }) {
                 return Err(format!("a retry of {} is {admission:?}", batch.base_offset).into());
             }

@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use chiplog_core::batch::{BatchHeader, ValidBatch};
+use chiplog_core::batch::ValidBatch;
 use chiplog_core::controller::Proposal;
 use chiplog_core::metadata::{Partition, Session};
 use chiplog_core::replica::{Admission, Bounds, Leader, Progress};
@@ -19,9 +19,16 @@ use crate::api::{Answer, COMMIT_PATIENCE};
 use crate::replication::{News, Outflow};
 use crate::runtime::{Env, within};
 use crate::shard::Shard;
-use crate::transactions::Write;
 
 const IDLE_WAITERS: usize = 8;
+
+/// A client's batch, on the shard that leads its partition.
+pub(crate) struct Write {
+    pub(crate) batch: ValidBatch,
+    pub(crate) acks: Acks,
+    pub(crate) patience: Duration,
+    pub(crate) answer: Answer<Produced>,
+}
 
 struct Waiter {
     end: Offset,
@@ -127,7 +134,7 @@ impl<E: Env> Replica<E> {
         let Write { batch, acks, patience, answer } = write;
         let Some(mut leading) = self.leading() else { return answer.give(Err(self.not_leader())) };
         let (record_count, now) = (i64::from(batch.header().record_count), shard.env.now());
-        let admission = self.admit(batch.header(), confirmed);
+        let admission = self.store.admit(self.log, batch.header(), confirmed);
         let produced = match self.try_append(shard, &mut leading, (batch, admission), acks, now) {
             Ok(produced) => produced,
             Err(refusal) => return answer.give(Err(refusal)),
@@ -148,25 +155,6 @@ impl<E: Env> Replica<E> {
 
     pub(crate) fn has_open_transaction(&self, producer: ProducerRef) -> bool {
         self.store.with_transactions(self.log, |it, _| it.is_open_for(producer)).unwrap_or(false)
-    }
-
-    fn admit(
-        &self,
-        batch: &BatchHeader,
-        confirmed: Option<Milestone>,
-    ) -> Result<Admission, Refusal> {
-        let admission = self.store.admit(self.log, batch);
-        if let Some(stamp) = batch.producer
-            && !matches!(admission, Ok(Admission::Duplicate { .. }))
-        {
-            self.store.with_transactions(self.log, |table, _| {
-                match batch.is_transactional() {
-                    true => table.admit(stamp.producer(), confirmed),
-                    false => table.admit_plain(stamp.producer()),
-                }
-            })??;
-        }
-        admission
     }
 
     fn add_waiter(&self, leading: &mut Leading<E>, waiter: Waiter, acks: Acks) {

@@ -19,6 +19,7 @@ use chiplog_core::replica::Bounds;
 use chiplog_core::{ErrorCode, LeaderEpoch, Offset, PartitionId, Refusal};
 use chiplog_storage::{LogId, Rolling, Store};
 
+pub(crate) use lead::Write;
 pub(crate) use read::{Sight, Watcher};
 
 use self::compact::Ageing;

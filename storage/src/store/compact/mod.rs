@@ -76,8 +76,7 @@ impl<P: Platform> Store<P> {
             self.stage(&mut state, id, Change::Roll);
         }
         let log = state.log(id)?;
-        let stable_end =
-            log.state.transactions.stable_end(log.state.high_watermark).min(log.durable_end);
+        let stable_end = log.state.stable_end().min(log.durable_end);
         Ok(log.state.plan_compaction(policy, stable_end, now).map(|plan| (plan, log.generation)))
     }
 }

@@ -178,9 +178,8 @@ impl<'a, P: Platform> Pass<'a, P> {
         if header.is_marker() {
             return Ok(if self.keeps_marker(header)? { Fate::Stays } else { Fate::Goes });
         }
-        if let Some(awaiting) = self.awaiting_marker.as_mut().filter(|_| header.is_transactional())
-        {
-            awaiting.extend(header.producer.map(|stamp| stamp.id));
+        if let Some(awaiting) = &mut self.awaiting_marker {
+            awaiting.extend(header.transactor().map(|producer| producer.id));
         }
         let is_aborted = self.is_aborted(header)?;
         let (mut records, mut remainder) = (self.open(header, batch).await?, Remainder::of(header));

@@ -116,7 +116,10 @@ impl Run<'_> {
             let own = written.iter().filter(|b| b.producer.is_some_and(|stamp| stamp.id == id));
             for batch in own.rev().take(5).filter(|batch| batch.base_offset >= start) {
                 let duplicate = Ok(Admission::Duplicate { base_offset: batch.base_offset });
-                ensure(self.store.admit(self.id, batch) == duplicate, "a retry is not known")?;
+                ensure(
+                    self.store.admit(self.id, batch, None) == duplicate,
+                    "a retry is not known",
+                )?;
                 ensure(learned.admit(batch, start) == duplicate, "a copy would not know a retry")?;
             }
         }

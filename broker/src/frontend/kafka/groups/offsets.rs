@@ -43,10 +43,22 @@ fn named(topic: &str, index: i32) -> NamedPartition {
     NamedPartition { topic: topic[..topic.floor_char_boundary(MAX_TOPIC_BYTES)].to_owned(), index }
 }
 
-fn committed(offset: i64, leader_epoch: i32, metadata: Option<&str>) -> Committed {
-    let (leader_epoch, metadata) =
-        (known_epoch(leader_epoch), metadata.unwrap_or_default().to_owned());
-    Committed { offset: Offset(offset), leader_epoch, metadata, topic_id: None }
+/// The offsets of an `OffsetCommit` or a `TxnOffsetCommit`, whose types share no trait.
+macro_rules! offsets_in {
+    ($request:expr) => {{
+        let of_topics = $request.topics.iter().flat_map(|topic| {
+            topic.partitions.iter().map(|part| {
+                let committed = Committed {
+                    offset: Offset(part.committed_offset),
+                    leader_epoch: known_epoch(part.committed_leader_epoch),
+                    metadata: part.committed_metadata.as_deref().unwrap_or_default().to_owned(),
+                    topic_id: None,
+                };
+                (named(&topic.name, part.partition_index), committed)
+            })
+        });
+        of_topics.collect()
+    }};
 }
 
 /// A tool, or a consumer that chooses its own partitions, gives neither an id nor an epoch.
@@ -65,19 +77,7 @@ impl<E: Env> Connection<E> {
             &request.group_instance_id,
             request.generation_id_or_member_epoch,
         ));
-        let parts = request
-            .topics
-            .iter()
-            .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
-        let offsets = parts.map(|(topic, part)| {
-            let committed = committed(
-                part.committed_offset,
-                part.committed_leader_epoch,
-                part.committed_metadata.as_deref(),
-            );
-            (named(&topic.name, part.partition_index), committed)
-        });
-        let action = GroupAction::Commit { member, offsets: offsets.collect() };
+        let action = GroupAction::Commit { member, offsets: offsets_in!(request) };
         let mut outcome = each(self.ask_group(&request.group_id, action).await);
         let mut next_code = || match &mut outcome {
             Ok(next_code) => next_code(),
@@ -107,18 +107,6 @@ impl<E: Env> Connection<E> {
         request: TxnOffsetCommitRequest,
         version: i16,
     ) -> TxnOffsetCommitResponse {
-        let parts = request
-            .topics
-            .iter()
-            .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
-        let offsets = parts.map(|(topic, part)| {
-            let committed = committed(
-                part.committed_offset,
-                part.committed_leader_epoch,
-                part.committed_metadata.as_deref(),
-            );
-            (named(&topic.name, part.partition_index), committed)
-        });
         let flow = if version >= FIRST_THAT_ADDS_ITSELF { Flow::Implicit } else { Flow::Explicit };
         let action = GroupAction::Stage {
             member: claim(member(
@@ -126,7 +114,7 @@ impl<E: Env> Connection<E> {
                 &request.group_instance_id,
                 request.generation_id,
             )),
-            offsets: offsets.collect(),
+            offsets: offsets_in!(request),
             transaction: Enlistment { id: request.transactional_id.to_string(), flow },
             producer: producer(request.producer_id, request.producer_epoch),
         };
