@@ -9,6 +9,7 @@ from checker import judge
 from checker.facts import Facts
 from checker.history import (
     Ack,
+    Copies,
     Event,
     Failure,
     Fault,
@@ -59,6 +60,7 @@ A, B, C = reads("live", "abc")
 
 GOOD = {
     "acked": SOUND,
+    "copied once each": [*SOUND, Copies("c", 3, [2, 0, 1])],
     "acked with no offset": history(Ack("b", 0, None), 2, "abc"),
     "refused, and absent": history(REFUSAL, 1, "ac"),
     "unknown, and absent": history(UNKNOWN, 1, "ac"),
@@ -95,6 +97,8 @@ BAD: dict[str, tuple[list[Event], set[str]]] = {
     "a consumer that goes back": (replaced(SOUND, C, C, B, C), {"reversal"}),
     "an acked write overtaken": (history(Ack("b", 0, 2), 1, "acb"), {"reordered"}),
     "an unknown write overtaken": (history(UNKNOWN, 1, "acb"), {"reordered"}),
+    "an input not copied": ([*SOUND, Copies("c", 3, [0, 2])], {"lost"}),
+    "an aborted copy read": ([*SOUND, Copies("c", 2, [0, 1, 1])], {"duplicate"}),
     "no outcome": (history(None, 2, "abc"), {"unanswered"}),
     "two outcomes": (replaced(SOUND, ACK, ACK, REFUSAL), {"answered-twice"}),
     "a broker that exits": ([*SOUND, Failure("broker 1 exited with 1")], {"failure"}),

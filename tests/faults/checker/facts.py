@@ -5,7 +5,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from checker.history import Ack, Entry, Failure, Fault, Heal, Plan, Read, Refusal, Send, Unknown
+from checker.history import (
+    Ack,
+    Copies,
+    Entry,
+    Failure,
+    Fault,
+    Heal,
+    Plan,
+    Read,
+    Refusal,
+    Send,
+    Unknown,
+)
 
 Outcome = Ack | Refusal | Unknown
 
@@ -55,6 +67,7 @@ class Facts:
         self.writes: dict[str, Write] = {}
         self.acks: list[Ack] = []
         self.reads: dict[tuple[str, int], list[Read]] = defaultdict(list)
+        self.copies: list[Copies] = []
         self.failures: list[str] = []
         self.strikes: list[Strike] = []
         self.calms = [Calm(0, 0)]
@@ -70,6 +83,8 @@ class Facts:
                     self._unanswered[event.key] = list(self.in_force)
                 case Ack() | Refusal() | Unknown() if event.key in self.writes:
                     self._conclude(self.writes[event.key], event)
+                case Copies():
+                    self.copies.append(event)
                 case Fault():
                     self._strike(event)
                 case Heal() if self.in_force:

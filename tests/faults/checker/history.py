@@ -57,6 +57,14 @@ class Read(NamedTuple):
     digest: int
 
 
+class Copies(NamedTuple):
+    """What a reader of committed records finds in the end, of inputs numbered from 0."""
+
+    copier: str
+    inputs: int
+    values: list[int]
+
+
 class Fault(NamedTuple):
     """Written once it has taken effect."""
 
@@ -76,7 +84,7 @@ class Failure(NamedTuple):
     what: str
 
 
-Event = Plan | Send | Ack | Refusal | Unknown | Read | Fault | Heal | Failure
+Event = Plan | Send | Ack | Refusal | Unknown | Read | Copies | Fault | Heal | Failure
 # With the seconds since the run began, which only reports use: the order is what counts.
 Entry = tuple[float, Event]
 

@@ -26,6 +26,8 @@ def summary(facts: Facts) -> Iterator[str]:
     for producer in facts.plan.producers:
         cells = (f"{counts[producer, outcome]:>10}" for outcome in ("Ack", "Refusal", "Unknown"))
         yield f"{producer:<20}{''.join(cells)}"
+    for copies in facts.copies:
+        yield f"{copies.copier:<20}{len(copies.values):>10} copies, each in a transaction"
 
     overlapping = sum(strike.is_overlapping for strike in facts.strikes)
     yield (

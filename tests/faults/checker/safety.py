@@ -1,6 +1,6 @@
 """Nothing is lost, doubled, reordered or made up."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cache
 from itertools import chain
@@ -92,6 +92,13 @@ def each_send_has_one_outcome(facts: Facts) -> Iterator[Anomaly]:
             yield Anomaly("answered-twice", str(write.outcomes))
 
 
+def each_input_is_copied_once(facts: Facts) -> Iterator[Anomaly]:
+    for copier, inputs, values in facts.copies:
+        expected, found = Counter(range(inputs)), Counter(values)
+        yield from (Anomaly("lost", f"{copier} has no copy of {it}") for it in expected - found)
+        yield from (Anomaly("duplicate", f"{copier} has an extra {it}") for it in found - expected)
+
+
 def nothing_failed_by_itself(facts: Facts) -> Iterator[Anomaly]:
     return (Anomaly("failure", what) for what in facts.failures)
 
@@ -105,4 +112,5 @@ CHECKS = (
     readers_take_each_offset_in_turn,
     each_producers_records_are_in_order,
     each_send_has_one_outcome,
+    each_input_is_copied_once,
 )

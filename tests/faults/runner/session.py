@@ -8,6 +8,7 @@ from pathlib import Path
 from checker.history import Failure, Plan, Recorder
 from harness import CHIPLOG
 from harness.cluster import Cluster
+from harness.groups import QUICK_GROUPS
 from runner.machines import Machines
 from runner.nemesis import SHARD_COUNTS, Nemesis
 from runner.plan import NODES, SESSION_S, Round
@@ -19,6 +20,8 @@ SETTINGS = {
     "replica.lag.time.max.ms": int(SESSION_S * 1500),
     "auto.leader.rebalance.enable": "true",
     "leader.imbalance.check.interval.seconds": 2,
+    **QUICK_GROUPS,
+    "transaction.state.log.num.partitions": 3,
     "log.segment.bytes": 1 << 20,
     "log.dir.reserve.bytes": 0,
 }

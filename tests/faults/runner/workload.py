@@ -1,4 +1,4 @@
-"""Idempotent producers at acks=all and assigned consumers, in both protocols, on one topic."""
+"""Idempotent producers at acks=all and assigned consumers on one topic, and copiers on others."""
 
 import json
 import subprocess
@@ -14,6 +14,7 @@ from harness import CHIPLOG, Json
 from harness.clients import CONFLUENT, NATIVE, Client
 from harness.cluster import Cluster
 from harness.process import wait_for
+from runner.copying import Copier
 from runner.plan import NODES
 
 TOPIC = "faults"
@@ -56,6 +57,10 @@ CONSUMERS: dict[str, Role] = {
 FINAL_READS: dict[str, Role] = {
     "kafka-final": (CONFLUENT, {"settings": CONSUMING}),
     "native-final": (NATIVE, {}),
+}
+COPIERS: dict[str, Role] = {
+    "kafka-copier": (CONFLUENT, {"settings": QUICK_RETRIES}),
+    "native-copier": (NATIVE, {}),
 }
 REPLICAS = {node: f"replica-{node}" for node in NODES}
 READERS = [*CONSUMERS, *FINAL_READS, *REPLICAS.values()]
@@ -165,6 +170,7 @@ class Workload:
         self._producers = [Producer(name, cluster, history, seed) for name in PRODUCERS]
         for producer in self._producers:
             ending.callback(producer.kill)
+        self._copiers = [Copier(*each, cluster, ending) for each in COPIERS.items()]
 
     def _start_consumers(self, roles: dict[str, Role]) -> list[Consumer]:
         consumers = [Consumer(*each, self._cluster, self._history) for each in roles.items()]
@@ -177,7 +183,8 @@ class Workload:
             producer.burst_due.set()
 
     def wait_until_served(self) -> None:
-        """Until each partition has acked a record that each producer sends from now on."""
+        """Until each partition has acked a record that each producer sends from now on, and each
+        copier has committed."""
         marks = {producer: producer.sent for producer in self._producers}
 
         def is_served() -> bool:
@@ -189,7 +196,16 @@ class Workload:
                 producer.driver.check_running()
             return all(each.is_acked_everywhere_after(mark) for each, mark in marks.items())
 
+        def have_committed() -> bool:
+            for copier in self._copiers:
+                copier.supervise()
+            return all(copier.commits > count for copier, count in commits.items())
+
+        commits = {copier: copier.commits for copier in self._copiers}
         wait_for("acks for every producer from every partition", is_served)
+        for copier in self._copiers:
+            copier.feed()
+        wait_for("a commit by every copier", have_committed)
 
     def finish(self) -> None:
         """Awaits every outcome, and has old and new consumers read to the end."""
@@ -197,6 +213,8 @@ class Workload:
             producer.stop_sending()
             producer.driver.finish()
         self._cluster.wait_until_whole()
+        for copier in self._copiers:
+            copier.finish(self._history)
         ends = wait_for("the partitions' ends", self._ends)
         for consumer in self._consumers + self._start_consumers(FINAL_READS):
             consumer.read_to(ends)

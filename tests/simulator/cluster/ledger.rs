@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 
 use chiplog_core::request::{Isolation, Verdict};
 use chiplog_core::{ErrorCode, PartitionId};
-use futures::future::{join_all, join3};
+use futures::future::{join, join_all};
 
 use super::harness::{Cluster, host_name};
 use super::transactions::with_transactions;
@@ -13,40 +13,92 @@ use super::transactions::with_transactions;
 const WRITERS: [&str; 3] = ["x", "y", "z"];
 const FAULTS: usize = 6;
 
-/// Returns the numbers of the transactions that it committed. Its id is its group's name too.
-async fn write(
-    cluster: &Cluster,
-    id: &str,
-    ids: [PartitionId; 3],
-    is_over: &Cell<bool>,
-) -> Vec<i64> {
-    let (mut holder, mut committed) = (cluster.holder(id).await, Vec::new());
-    for number in (0..).take_while(|_| !is_over.get()) {
-        let written = async {
-            for partition in ids {
-                holder.write(partition, &format!("{id}{number}")).await?;
-            }
-            holder.stage(id, number).await
-        };
-        let outcome = match (written.await, cluster.sim.below(5)) {
-            (Ok(()), 0) => {
-                holder = cluster.holder(id).await;
-                continue;
-            }
-            (Ok(()), 1) | (Err(ErrorCode::InvalidProducerEpoch), _) => {
-                Err(ErrorCode::ProducerFenced)
-            }
-            (Ok(()), _) => holder.end(Verdict::Commit).await,
-            (Err(other), _) => panic!("{other:?}"),
-        };
-        match outcome {
-            Ok(()) => committed.push(number),
-            Err(ErrorCode::ProducerFenced) => holder.end(Verdict::Abort).await.unwrap(),
-            Err(other) => panic!("{other:?}"),
-        }
-        cluster.sleep_ms(cluster.sim.below(300)).await;
+/// Each transaction writes its number to every partition of `t`, and commits it as a group's offset.
+pub struct Ledger<'a> {
+    cluster: &'a Cluster,
+    ids: Vec<PartitionId>,
+    /// The numbers of each writer's transactions.
+    committed: RefCell<[Vec<i64>; WRITERS.len()]>,
+    glimpses: RefCell<Vec<(PartitionId, Vec<String>)>>,
+}
+
+impl<'a> Ledger<'a> {
+    pub fn new(cluster: &'a Cluster, ids: Vec<PartitionId>) -> Self {
+        Self { cluster, ids, committed: RefCell::default(), glimpses: RefCell::default() }
     }
-    committed
+
+    /// Ends once each writer has committed a transaction that it began after `is_calm`.
+    pub async fn exercise(&self, is_calm: &dyn Fn() -> bool, longest_pause_ms: u64) {
+        let cluster = self.cluster;
+        let read = async {
+            for &partition in self.ids.iter().cycle().take_while(|_| !is_calm()) {
+                match cluster.try_to_see(partition, Isolation::Committed).await {
+                    Ok(seen) => self.glimpses.borrow_mut().push((partition, seen)),
+                    Err(code) => assert_eq!(code, ErrorCode::CorruptMessage),
+                }
+                cluster.sleep_ms(cluster.sim.below(longest_pause_ms)).await;
+            }
+        };
+        let write = |place| self.write(place, is_calm, longest_pause_ms);
+        join(join_all((0..WRITERS.len()).map(write)), read).await;
+    }
+
+    /// Its id is its group's name too.
+    async fn write(&self, place: usize, is_calm: &dyn Fn() -> bool, longest_pause_ms: u64) {
+        use ErrorCode::*;
+        let (cluster, id) = (self.cluster, WRITERS[place]);
+        let mut holder = cluster.holder(id).await;
+        for number in 0.. {
+            let was_calm = is_calm();
+            let written = async {
+                for partition in &self.ids {
+                    holder.write(*partition, &format!("{id}{number}")).await?;
+                }
+                holder.stage(id, number).await
+            };
+            let outcome = match (written.await, cluster.sim.below(5)) {
+                (Ok(()), 0) => {
+                    holder = cluster.holder(id).await;
+                    continue;
+                }
+                (Ok(()), 1) | (Err(InvalidProducerEpoch | InvalidTimestamp), _) => {
+                    Err(ProducerFenced)
+                }
+                (Ok(()), _) => holder.end(Verdict::Commit).await,
+                (Err(other), _) => panic!("{other:?}"),
+            };
+            tracing::debug!("transaction {id}{number}: {outcome:?}");
+            match outcome {
+                Ok(()) => self.committed.borrow_mut()[place].push(number),
+                Err(ProducerFenced) => holder.end(Verdict::Abort).await.unwrap(),
+                Err(other) => panic!("{other:?}"),
+            }
+            if was_calm && outcome.is_ok() {
+                return;
+            }
+            cluster.sleep_ms(cluster.sim.below(longest_pause_ms)).await;
+        }
+    }
+
+    /// Every replica must run.
+    pub async fn judge(&self) {
+        let (cluster, committed) = (self.cluster, self.committed.borrow().clone());
+        for (id, numbers) in WRITERS.iter().zip(&committed) {
+            assert_eq!(cluster.stable_offset(id).await, numbers.last().copied());
+        }
+        for &partition in &self.ids {
+            for replica in cluster.partition(partition).replicas {
+                let all = cluster.seen_at_rest_on(&|| Some(replica.0), partition).await;
+                for (id, numbers) in WRITERS.iter().zip(&committed) {
+                    let own = all.iter().filter_map(|text| text.strip_prefix(id)?.parse().ok());
+                    assert_eq!(&own.collect::<Vec<i64>>(), numbers, "{id} on {replica}");
+                }
+                for (_, seen) in self.glimpses.borrow().iter().filter(|(of, _)| *of == partition) {
+                    assert!(all.starts_with(seen), "{seen:?} is no start of {all:?}");
+                }
+            }
+        }
+    }
 }
 
 async fn strike(cluster: &Cluster) {
@@ -71,36 +123,14 @@ async fn strike(cluster: &Cluster) {
 #[test]
 fn x1_x2_x3_each_transaction_is_whole_or_absent_whatever_fails() {
     with_transactions(12, &[], async |cluster, ids| {
-        let (is_over, glimpses) = (Cell::new(false), RefCell::new(Vec::new()));
+        let (ledger, is_calm) = (Ledger::new(cluster, ids.into()), Cell::new(false));
         let faults = async {
             for _ in 0..FAULTS {
                 strike(cluster).await;
             }
-            is_over.set(true);
+            is_calm.set(true);
         };
-        let read = async {
-            for partition in ids.into_iter().cycle().take_while(|_| !is_over.get()) {
-                let seen = cluster.seen(partition, Isolation::Committed).await;
-                glimpses.borrow_mut().push((partition, seen));
-                cluster.sleep_ms(200).await;
-            }
-        };
-        let writers = join_all(WRITERS.map(|id| write(cluster, id, ids, &is_over)));
-        let (committed, ..) = join3(writers, faults, read).await;
-
-        assert!(committed.iter().any(|numbers| !numbers.is_empty()));
-        for (id, numbers) in WRITERS.iter().zip(&committed) {
-            assert_eq!(cluster.stable_offset(id).await, numbers.last().copied());
-        }
-        for partition in ids {
-            let all = cluster.seen_at_rest(partition).await;
-            for (id, numbers) in WRITERS.iter().zip(&committed) {
-                let own = all.iter().filter_map(|text| text.strip_prefix(id)?.parse().ok());
-                assert_eq!(&own.collect::<Vec<i64>>(), numbers);
-            }
-            for (_, seen) in glimpses.borrow().iter().filter(|(of, _)| *of == partition) {
-                assert!(all.starts_with(seen), "{seen:?} is no start of {all:?}");
-            }
-        }
+        join(ledger.exercise(&|| is_calm.get(), 300), faults).await;
+        ledger.judge().await;
     });
 }

@@ -6,7 +6,7 @@ mod elections;
 pub mod groups;
 pub mod harness;
 mod isr;
-mod ledger;
+pub mod ledger;
 mod load;
 mod pipelines;
 mod producers;

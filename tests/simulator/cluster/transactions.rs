@@ -1,7 +1,7 @@
 //! Transactions, one rule at a time. `ledger` has them under random faults.
 
 use bytes::Bytes;
-use chiplog_core::batch::{BatchBuilder, Compression, ProducerStamp};
+use chiplog_core::batch::{BatchBuilder, Compression, ProducerStamp, split};
 use chiplog_core::group::OFFSETS_TOPIC;
 use chiplog_core::request::*;
 use chiplog_core::transaction::TRANSACTIONS_TOPIC;
@@ -59,11 +59,19 @@ impl Cluster {
 
     /// To whoever leads `at`, again until the answer is final.
     async fn insist(&self, at: PartitionId, request: Request) -> Result<Response, ErrorCode> {
+        self.insist_with(&|| self.leader(at), request).await
+    }
+
+    async fn insist_with(
+        &self,
+        broker: &dyn Fn() -> Option<i32>,
+        request: Request,
+    ) -> Result<Response, ErrorCode> {
         let began = self.sim.now();
+        let mut pause_ms = 10;
         loop {
-            let attempt = async {
-                self.connect(self.leader(at)?, None).await?.try_call(request.clone()).await
-            };
+            let attempt =
+                async { self.connect(broker()?, None).await?.try_call(request.clone()).await };
             let code = match self.within_ms(3000, attempt).await.flatten() {
                 None => ErrorCode::RequestTimedOut,
                 Some(Response::Refused(why)) => why.code,
@@ -79,7 +87,8 @@ impl Cluster {
                 return Err(code);
             }
             assert!(self.sim.now() - began < Duration::from_secs(300), "{code:?}: {request:?}");
-            self.sleep_ms(20).await;
+            pause_ms = 200.min(2 * pause_ms);
+            self.sleep_ms(pause_ms).await;
         }
     }
 
@@ -119,30 +128,65 @@ impl Cluster {
         builder.finish(Compression::None, Some(ProducerStamp { id, epoch, base_sequence })).into()
     }
 
-    async fn fetch_as(&self, partition: PartitionId, isolation: Isolation) -> Fetched {
-        let (offset, max_bytes, epochs) = (Offset(0), 1 << 20, ReaderEpochs::default());
-        let partitions = vec![FetchPartition { partition, offset, max_bytes, epochs, isolation }];
-        match self.insist(partition, Request::Fetch(FetchRequest { max_bytes, partitions })).await {
-            Ok(Response::Fetch(mut outcomes)) => outcomes.remove(0).result.unwrap(),
-            other => panic!("{other:?}"),
+    /// All that can be read.
+    async fn fetch_as(
+        &self,
+        broker: &dyn Fn() -> Option<i32>,
+        partition: PartitionId,
+        isolation: Isolation,
+    ) -> Result<Fetched, ErrorCode> {
+        let (mut offset, mut batches) = (Offset(0), Vec::new());
+        loop {
+            let (max_bytes, epochs) = (1 << 20, ReaderEpochs::default());
+            let partitions =
+                vec![FetchPartition { partition, offset, max_bytes, epochs, isolation }];
+            let request = Request::Fetch(FetchRequest { max_bytes, partitions });
+            let Response::Fetch(mut it) = self.insist_with(broker, request).await? else {
+                panic!()
+            };
+            let mut fetched = it.remove(0).result.unwrap();
+            let last = fetched.batches.iter().cloned().flat_map(split).last();
+            offset = last.map_or(offset, |batch| batch.unwrap().0.end_offset());
+            batches.append(&mut fetched.batches);
+            if offset >= fetched.readable_end(isolation) {
+                return Ok(Fetched { batches, ..fetched });
+            }
         }
     }
 
+    pub async fn try_to_see(
+        &self,
+        partition: PartitionId,
+        isolation: Isolation,
+    ) -> Result<Vec<String>, ErrorCode> {
+        Ok(texts(&self.fetch_as(&|| self.leader(partition), partition, isolation).await?))
+    }
+
     pub async fn seen(&self, partition: PartitionId, isolation: Isolation) -> Vec<String> {
-        texts(&self.fetch_as(partition, isolation).await)
+        self.try_to_see(partition, isolation).await.unwrap()
     }
 
     /// Once no transaction is open there.
     pub async fn seen_at_rest(&self, partition: PartitionId) -> Vec<String> {
+        self.seen_at_rest_on(&|| self.leader(partition), partition).await
+    }
+
+    pub async fn seen_at_rest_on(
+        &self,
+        broker: &dyn Fn() -> Option<i32>,
+        partition: PartitionId,
+    ) -> Vec<String> {
         for _ in 0..1000 {
-            let fetched = self.fetch_as(partition, Isolation::Committed).await;
+            let fetched = self.fetch_as(broker, partition, Isolation::Committed).await;
             let log = self.leader(partition).and_then(|leader| self.bounds(leader, partition));
-            if log.is_some_and(|log| log.end == fetched.stable_end) {
+            if let Some(fetched) =
+                fetched.ok().filter(|it| Some(it.stable_end) == log.map(|log| log.end))
+            {
                 return texts(&fetched);
             }
             self.sleep_ms(100).await;
         }
-        panic!("a transaction hangs");
+        panic!("a transaction hangs, or cannot be read");
     }
 
     /// Of partition 0 of `t`, once it is stable.

@@ -24,6 +24,7 @@ const BRANCHES: &[(&str, &str)] = &[
     ("a failed log directory", "Input/output error"),
     ("a damaged segment is mended", "mended a segment"),
     ("a damaged journal is copied again", "dropped a damaged journal's end"),
+    ("a transaction commits", "transaction x1: Ok"),
     ("a topic made again", "is made again"),
 ];
 

@@ -37,13 +37,7 @@ impl Groups {
     pub async fn prepare(run: &Run<'_>) -> Option<Self> {
         let cluster = Some(run.cluster).filter(|_| run.plan.has_groups)?;
         run.call(1, Request::FindCoordinator { group: "g".into() }).await.unwrap();
-        for (key, value) in [
-            ("max.compaction.lag.ms", "500"),
-            ("delete.retention.ms", "0"),
-            ("min.insync.replicas", "2"),
-        ] {
-            cluster.alter(1, OFFSETS_TOPIC, key, value).await;
-        }
+        run.compact_eagerly(OFFSETS_TOPIC).await;
         let topic = cluster.quorum.view().topic_named(OFFSETS_TOPIC).unwrap().id;
         let (models, shares, is_settled) = Default::default();
         Some(Self { log: PartitionId { topic, index: 0 }, models, shares, is_settled })

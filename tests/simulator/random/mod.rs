@@ -1,8 +1,9 @@
 //! A whole cluster under load, through random faults, with every check on.
 //!
 //! A seed gives a `plan`. `nemesis` and `disks` bring the faults, while `writers`, `readers`,
-//! `groups` and `admin` are the clients. `watch` looks inside the brokers all along, and `history`
-//! judges at the end what the clients were told. `run` has the order, and `branches` the counts.
+//! `groups`, `admin` and a ledger of transactions are the clients. `watch` looks inside the brokers
+//! all along, and `history` judges at the end what the clients were told. `run` has the order, and
+//! `branches` the counts.
 
 mod admin;
 mod branches;

@@ -45,6 +45,8 @@ pub struct Plan {
     pub stakes: Stakes,
     pub topics: Vec<TopicPlan>,
     pub has_groups: bool,
+    /// The topic of transactions, if there are any.
+    pub ledger: Option<TopicPlan>,
     pub strikes: Vec<Strike>,
     pub strike_count: usize,
 }
@@ -80,15 +82,21 @@ impl Plan {
             }
         }
         strikes.push(one_of(rng, &[Strike::Crash, Strike::Restart, Strike::Isolate]));
-        Self {
+        let mut plan = Self {
             shards: (0..brokers).map(|_| rng.random_range(1..=3)).collect(),
             settings: settings(rng),
             topics: kinds.into_iter().map(|kind| topic(rng, kind, brokers, stakes)).collect(),
             has_groups: stakes != Stakes::AnyCopies && rng.random_bool(0.4),
             strike_count: rng.random_range(4..=20),
+            ledger: None,
             stakes,
             strikes,
+        };
+        if plan.has_groups && rng.random_bool(0.6) {
+            plan.ledger =
+                Some(TopicPlan { name: "t".into(), ..topic(rng, Kind::Plain, brokers, stakes) });
         }
+        plan
     }
 }
 
@@ -109,11 +117,13 @@ fn settings(rng: &mut StdRng) -> Vec<(&'static str, &'static str)> {
         ("log.retention.check.interval.ms", "1000"),
         ("log.cleaner.backoff.ms", "500"),
         ("offsets.topic.num.partitions", "1"),
+        ("transaction.state.log.num.partitions", "1"),
         ("group.consumer.heartbeat.interval.ms", "500"),
         ("group.consumer.session.timeout.ms", "3000"),
         // Longer than any step of a clock, since these forget by design.
         ("log.retention.ms", "-1"),
         ("producer.id.expiration.ms", "2000000000"),
+        ("transactional.id.expiration.ms", "2000000000"),
         ("offsets.retention.minutes", "100000"),
     ]
 }

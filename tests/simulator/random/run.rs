@@ -5,6 +5,8 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use chiplog_core::metadata::Partition;
+use chiplog_core::request::Request;
+use chiplog_core::transaction::TRANSACTIONS_TOPIC;
 use chiplog_core::{LeaderEpoch, PartitionId};
 use chiplog_storage::Signal;
 use futures::future::{LocalBoxFuture, join, join_all, select};
@@ -19,6 +21,7 @@ use super::watch::Watch;
 use super::writers::Producer;
 use super::{admin, readers, writers};
 use crate::cluster::harness::{Cluster, on_cluster};
+use crate::cluster::ledger::Ledger;
 
 /// For all to be served again once faults have stopped.
 const RECOVERY_MS: u64 = 120_000;
@@ -58,6 +61,8 @@ impl Run<'_> {
     async fn all_stages(&self) {
         let (cluster, nemesis) = (self.cluster, Nemesis::new(self));
         let groups = Groups::prepare(self).await;
+        let ledger = self.prepare_ledger().await;
+        let is_calm = || self.is_calm();
         let mut clients = FuturesUnordered::<LocalBoxFuture<'_, ()>>::new();
         for topic in &self.plan.topics {
             let replicas: Vec<_> = topic.replicas.iter().map(Vec::as_slice).collect();
@@ -68,6 +73,7 @@ impl Run<'_> {
             });
         }
         clients.extend(groups.iter().map(|groups| groups.exercise(self).boxed_local()));
+        clients.extend(ledger.iter().map(|ledger| ledger.exercise(&is_calm, 1500).boxed_local()));
 
         let is_served = Cell::new(false);
         let faults = async {
@@ -79,10 +85,30 @@ impl Run<'_> {
         };
         join(clients.collect().map(|()| is_served.set(true)), faults).await;
 
-        nemesis.supervise(self.judge()).await;
+        nemesis.supervise(self.judge(ledger.as_ref())).await;
         tracing::info!("{LAST_STAGE}");
         nemesis.cut_all_power();
-        nemesis.supervise(self.judge_replay(groups.as_ref())).await;
+        nemesis.supervise(self.judge_replay(groups.as_ref(), ledger.as_ref())).await;
+    }
+
+    async fn prepare_ledger(&self) -> Option<Ledger<'_>> {
+        let TopicPlan { name, replicas, configs, .. } = self.plan.ledger.as_ref()?;
+        let replicas: Vec<_> = replicas.iter().map(Vec::as_slice).collect();
+        let ids = self.cluster.create(name, &replicas, configs).await;
+        self.call(1, Request::FindTransactionCoordinator { id: "x".into() }).await.unwrap();
+        self.compact_eagerly(TRANSACTIONS_TOPIC).await;
+        Some(Ledger::new(self.cluster, ids))
+    }
+
+    /// For a coordinators' topic, which must also outlast the loss of one copy.
+    pub async fn compact_eagerly(&self, topic: &str) {
+        for (key, value) in [
+            ("max.compaction.lag.ms", "500"),
+            ("delete.retention.ms", "0"),
+            ("min.insync.replicas", "2"),
+        ] {
+            self.cluster.alter(1, topic, key, value).await;
+        }
     }
 
     /// Until the topic that now has this name is deleted, or calm has come and all is served.
@@ -113,17 +139,20 @@ impl Run<'_> {
         join_all((0..topic.replicas.len() as u32).map(exercise)).await;
     }
 
-    async fn judge(&self) {
+    async fn judge(&self, ledger: Option<&Ledger<'_>>) {
         for subject in self.live_subjects() {
             let logs = self.cluster.settled_logs(subject.id).await;
             let verdict = subject.history.borrow().judge(&logs, self.last_loss(subject.id));
             verdict.unwrap_or_else(|anomaly| panic!("{subject}: {anomaly}"));
         }
+        if let Some(ledger) = ledger {
+            ledger.judge().await;
+        }
     }
 
-    /// What was rebuilt from disk must equal what was live: records, producers and groups.
-    async fn judge_replay(&self, groups: Option<&Groups>) {
-        self.judge().await;
+    /// What was rebuilt from disk must equal what was live: records, producers, groups and transactions.
+    async fn judge_replay(&self, groups: Option<&Groups>, ledger: Option<&Ledger<'_>>) {
+        self.judge(ledger).await;
         let ask_again = async {
             for subject in self.live_subjects() {
                 for producer in &subject.producers {

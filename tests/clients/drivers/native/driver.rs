@@ -32,6 +32,8 @@ struct Transform {
     group: String,
     id: String,
     aborts: f64,
+    #[serde(default)]
+    open_ms: u64,
 }
 
 #[derive(Deserialize)]
@@ -129,6 +131,7 @@ async fn transform(client: &Client, topic: &str, options: Transform) -> Result<(
         producer.send(&options.output, Record::new(&value).key(&key)).await?.await?;
         let committed = producer.send_offsets(&mut consumer).await.is_ok()
             && !rand::random_bool(options.aborts);
+        tokio::time::sleep(Duration::from_millis(options.open_ms)).await;
         if committed {
             producer.commit().await?;
         } else {

@@ -1,6 +1,7 @@
 """Drives librdkafka through confluent-kafka."""
 
 import random
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -124,10 +125,10 @@ def join(options: Json) -> None:
 
 
 def transform(options: Json) -> None:
-    consumer = Consumer({**membership(options), "enable.auto.commit": False})
-    producer = Producer(
-        {"bootstrap.servers": options["bootstrap"], "transactional.id": options["id"]}
-    )
+    settings = options.get("settings", {})
+    consumer = Consumer({**membership(options), **settings, "enable.auto.commit": False})
+    identity = {"bootstrap.servers": options["bootstrap"], "transactional.id": options["id"]}
+    producer = Producer({**identity, **settings})
     producer.init_transactions()
     consumer.subscribe([options["topic"]])
     while True:
@@ -146,6 +147,7 @@ def copy(options: Json, message: Message, consumer: Consumer, producer: Producer
         offsets = [TopicPartition(topic, partition, offset + 1)]
         producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
         producer.flush()
+        time.sleep(options.get("open_ms", 0) / 1000)
         if random.random() >= options["aborts"]:
             producer.commit_transaction()
             return True
