@@ -15,7 +15,7 @@ use tokio::task::{JoinHandle, JoinSet};
 use crate::{BenchError, Lags};
 
 const MAX_MEMBERS: usize = 10_000;
-const MAX_DURATION: Duration = Duration::from_secs(3600);
+pub(crate) const MAX_DURATION: Duration = Duration::from_secs(3600);
 const REBALANCE_PATIENCE: Duration = Duration::from_secs(120);
 
 type Result<T> = std::result::Result<T, BenchError>;
@@ -43,17 +43,13 @@ pub struct Report {
 
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "{:<16}{:>10}{:>10}{:>10}", "milliseconds", "p50", "p99", "max")?;
         let rows = [
             ("all join", self.form_us),
             ("one more joins", self.join_us),
             ("it leaves", self.leave_us),
             ("a commit", self.commit_us),
         ];
-        for (name, lags) in rows {
-            let [p50, p99, max] = [lags.p50, lags.p99, lags.max].map(|us| us as f64 / 1e3);
-            writeln!(f, "{name:<16}{p50:>10.1}{p99:>10.1}{max:>10.1}")?;
-        }
+        Lags::tabulate(f, &rows)?;
         write!(f, "{:.0} commits a second", self.commits_per_s)
     }
 }
@@ -212,8 +208,13 @@ async fn commit_until(member: Member, end: Instant) -> Result<(GroupConsumer, Ve
     Ok((consumer, times_us))
 }
 
-fn histogram() -> Histogram<u64> {
+pub(crate) fn histogram() -> Histogram<u64> {
     Histogram::new_with_max(MAX_DURATION.as_nanos() as u64, 3).expect("the bounds are valid")
+}
+
+pub(crate) fn allow_many_files() -> std::io::Result<()> {
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    Ok(setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })?)
 }
 
 /// Makes a topic and groups of its own, and deletes them.
@@ -229,10 +230,7 @@ pub async fn run(client: ClientBuilder, load: Load) -> Result<Report> {
             "give 1 to {MAX_MEMBERS} members in all, more partitions than a group has members, and at most an hour"
         )));
     }
-    let maximum = getrlimit(Resource::Nofile).maximum;
-    setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum })
-        .map_err(std::io::Error::from)?;
-
+    allow_many_files()?;
     let (admin, topic) =
         (client.clone().connect().await?, format!("bench-{:08x}", rand::random::<u32>()));
     admin.create_topic(NewTopic::new(&topic).partitions(partitions)).await?;

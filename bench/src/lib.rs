@@ -2,7 +2,7 @@
 //!
 //! Only `native` and `kafka` know a protocol. Pacing, payloads, checking and measuring are apart
 //! from them. `compare` starts brokers, and runs the generator against each in turn.
-//! `groups` measures rebalances and commits.
+//! `groups` measures rebalances and commits, and `transactions` those.
 //!
 //! This crate is internal. Its API may change in any release.
 #![expect(clippy::disallowed_methods, reason = "it measures real time, and is never simulated")]
@@ -25,6 +25,7 @@ mod run;
 mod search;
 mod target;
 mod topics;
+pub mod transactions;
 mod watch;
 mod worker;
 mod workload;

@@ -30,6 +30,14 @@ impl Lags {
             max: at(1.0),
         })
     }
+
+    pub(crate) fn tabulate(f: &mut fmt::Formatter<'_>, rows: &[(&str, Self)]) -> fmt::Result {
+        writeln!(f, "{:<16}{:>10}{:>10}{:>10}", "milliseconds", "p50", "p99", "max")?;
+        rows.iter().try_for_each(|(name, lags)| {
+            let [p50, p99, max] = [lags.p50, lags.p99, lags.max].map(|us| us as f64 / 1e3);
+            writeln!(f, "{name:<16}{p50:>10.1}{p99:>10.1}{max:>10.1}")
+        })
+    }
 }
 
 /// The latest second.

@@ -30,10 +30,6 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     let (settings, load) = (client.settings()?, Load { groups, members, partitions, duration });
     block_on(async {
         let report = groups::run(settings.client(), load).await.map_err(super::failure)?;
-        Ok(output::line(if client.json {
-            serde_json::to_string(&report)?
-        } else {
-            report.to_string()
-        })?)
+        Ok(output::line(super::text_of(&report, client.json)?)?)
     })
 }

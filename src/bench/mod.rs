@@ -3,6 +3,7 @@
 mod compare;
 mod groups;
 mod merge;
+mod transactions;
 
 use std::fmt::Display;
 use std::path::PathBuf;
@@ -100,6 +101,8 @@ enum Command {
     Compare(compare::Args),
     /// Measure how long consumer groups take to rebalance, and how fast they commit
     Groups(groups::Args),
+    /// Measure transactions a second, and the time of a commit
+    Transactions(transactions::Args),
     /// Add up the reports of several load machines
     Merge(merge::Args),
 }
@@ -120,10 +123,20 @@ enum Protocol {
     Kafka,
 }
 
+impl Protocol {
+    fn target(self, settings: &ClientSettings) -> Target {
+        match self {
+            Self::Native => Target::Native(settings.client()),
+            Self::Kafka => Target::Kafka(settings.kafka()),
+        }
+    }
+}
+
 pub(crate) fn run(args: Args) -> Result<(), Failure> {
     match args.command {
         Some(Command::Compare(args)) => return compare::run(args),
         Some(Command::Groups(args)) => return groups::run(args),
+        Some(Command::Transactions(args)) => return transactions::run(args),
         Some(Command::Merge(args)) => return merge::run(args),
         None => {}
     }
@@ -133,10 +146,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
             "--rate find and --p99 go together, as in --rate find --p99 5ms",
         ));
     }
-    let target = match args.protocol {
-        Protocol::Native => Target::Native(settings.client()),
-        Protocol::Kafka => Target::Kafka(settings.kafka()),
-    };
+    let target = args.protocol.target(&settings);
     let workload = workload(args, &settings);
     block_on(async {
         let Some(p99) = p99 else {
@@ -153,6 +163,10 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     })
 }
 
+fn text_of(result: &(impl Display + serde::Serialize), json: bool) -> serde_json::Result<String> {
+    if json { serde_json::to_string(result) } else { Ok(result.to_string()) }
+}
+
 /// Prints `result`, and fails if its `report` has a fault.
 fn print(
     result: &(impl Display + serde::Serialize),
@@ -160,8 +174,7 @@ fn print(
     json: bool,
 ) -> Result<(), Failure> {
     report.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
-    let printed =
-        output::line(if json { serde_json::to_string(result)? } else { result.to_string() });
+    let printed = output::line(text_of(result, json)?);
     // A closed pipe must not hide a lost record.
     report.fault().map_or_else(|| Ok(printed?), |fault| Err(Failure::new(fault)))
 }

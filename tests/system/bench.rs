@@ -188,6 +188,27 @@ fn each_group_reads_all_of_several_topics_and_commits_and_nothing_stays_behind()
 }
 
 #[test]
+fn the_benchmark_of_transactions_commits_whole_ones_in_both_protocols() {
+    let broker = Broker::started(2);
+    let words = "bench transactions --producers 2 --records 3 --partitions 2 --warmup 0s";
+    for (topic, protocol) in ["native", "kafka"].into_iter().zip(both_protocols(&broker)) {
+        let report =
+            json_of(&broker, &format!("{words} --duration 200ms --topic {topic}{protocol}"));
+        assert!(report["transactions_per_s"].as_f64() > Some(0.0), "{report}");
+        assert!(report["commit_us"]["p50"].as_u64() < report["transaction_us"]["max"].as_u64());
+        let read = |flags: &[&str]| {
+            let lines =
+                broker.run(&[&["consume", topic, "--until-end", "--json"], flags].concat(), b"");
+            lines.lines().count()
+        };
+        let written = read(&[]);
+        assert!(written >= 6 && written % 3 == 0, "{written}");
+        wait_until("all are committed", || read(&["--read-committed"]) == written);
+    }
+    fail(&broker.bootstrap(), "bench transactions --records 0", b"", 2, "1 to 500 --records");
+}
+
+#[test]
 fn a_backlog_is_read_whole_beside_the_load() {
     let broker = Broker::started(2);
     let words =

@@ -106,5 +106,7 @@ pub(super) fn kafka_settings(id: usize, all: &[Addresses], row: &Row) -> String 
     // A deleted topic's files would otherwise stay for a minute, and go during a later turn.
     lines.push("log.segment.delete.delay.ms=500\nlog.initial.task.delay.ms=500".to_owned());
     lines.push(format!("offsets.topic.replication.factor={}", all.len()));
+    lines.push(format!("transaction.state.log.replication.factor={}", all.len()));
+    lines.push(format!("transaction.state.log.min.isr={}", all.len().min(2)));
     lines.join("\n")
 }

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::time::Duration;
 
 use chiplog_client::Client;
+use serde::de::DeserializeOwned;
 
 use super::Result;
 use super::process::{Process, wait_for};
@@ -46,11 +47,15 @@ impl Generator {
     ) -> Result<Self> {
         let protocol = if route.speaks_kafka { "kafka" } else { "native" };
         let mut command = Command::new(chiplog);
+        match load.is_transactional {
+            true => command.args(["bench", "transactions"]),
+            false => command
+                .args(["bench", "--record-bytes", &load.record_bytes.to_string()])
+                .args(["--rate", &load.rate.map_or("max".to_owned(), |rate| rate.to_string())]),
+        };
         command
-            .args(["bench", "--json", "--protocol", protocol, "--topic", topic])
+            .args(["--json", "--protocol", protocol, "--topic", topic])
             .arg(format!("--bootstrap={}", route.bootstrap))
-            .args(["--record-bytes", &load.record_bytes.to_string()])
-            .args(["--rate", &load.rate.map_or("max".to_owned(), |rate| rate.to_string())])
             .args(["--warmup", &format!("{}us", warmup.as_micros())])
             .args(["--duration", &format!("{}us", duration.as_micros())])
             .args(load.flags.split_whitespace());
@@ -68,7 +73,11 @@ impl Generator {
     }
 
     /// A run with faults has a report too.
-    pub(super) async fn report(mut self) -> Result<Report> {
+    pub(super) async fn report(self) -> Result<Report> {
+        self.output().await
+    }
+
+    pub(super) async fn output<T: DeserializeOwned>(mut self) -> Result<T> {
         let status = self.process.wait(self.patience).await?;
         serde_json::from_str(&self.process.output()?).map_err(|_| self.process.ended(status))
     }

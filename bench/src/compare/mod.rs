@@ -255,7 +255,7 @@ impl Stage<'_> {
                 row.brokers
             ));
             cluster.start().await?;
-            scenarios::warm_up(&mut cluster, time).await?;
+            scenarios::warm_up(&mut cluster, row, time).await?;
         }
         Ok(cluster)
     }

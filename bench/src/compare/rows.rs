@@ -23,6 +23,7 @@ pub(super) struct Load {
     pub(super) flags: &'static str,
     /// What the flags mean.
     words: &'static str,
+    pub(super) is_transactional: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -37,6 +38,7 @@ pub(super) enum Kind {
     Retention,
     /// Ten times as long, with retention.
     Saturation,
+    Transactions,
     Empty,
     IdleAndRestarts,
     /// The same, as far as the first restart.
@@ -59,7 +61,14 @@ pub(super) struct Row {
 }
 
 pub(super) const fn full_speed(partitions: u32) -> Load {
-    Load { partitions, rate: None, record_bytes: 1024, flags: "", words: "" }
+    Load {
+        partitions,
+        rate: None,
+        record_bytes: 1024,
+        flags: "",
+        words: "",
+        is_transactional: false,
+    }
 }
 
 pub(super) const fn paced(partitions: u32, rate: u32) -> Load {
@@ -92,11 +101,15 @@ const fn failover(name: &'static str, signal: Signal, hits_controller: bool) -> 
     row(name, 3, Kind::Failover { signal, hits_controller }, paced(100, 5_000))
 }
 
+const TRANSACTIONS: Load =
+    Load { is_transactional: true, ..full_speed(16).with("", "transactions") };
+pub(super) const MANY_TRANSACTIONS: Load =
+    TRANSACTIONS.with("--producers 32", "transactions of 32 producers");
 const W1: Load = paced(16, 10_000);
 const W4: Load =
     full_speed(1_000).of(100).with("--spread key --producers 100", "by key, 100 producers");
 
-static ROWS: [Row; 34] = [
+static ROWS: [Row; 38] = [
     row("W1-2k", 1, Kind::Steady, paced(16, 2_000)),
     row("W1-10k", 1, Kind::Steady, W1),
     row("W2-1k", 1, Kind::Steady, paced(1_000, 10_000)),
@@ -125,6 +138,10 @@ static ROWS: [Row; 34] = [
     row("hard-retention", 1, Kind::Retention, W1.of(10_240).with("", "retention sets in")),
     row("hard-backlog", 1, Kind::Steady, W1.with("--backlog 2GB", "a backlog of 2 GB")),
     row("fan-out", 1, Kind::Steady, paced(16, 2_000).with("--groups 10", "10 groups")),
+    row("transactions-1", 1, Kind::Transactions, TRANSACTIONS),
+    row("transactions-32", 1, Kind::Transactions, MANY_TRANSACTIONS),
+    row("transactions-1-replicated", 3, Kind::Transactions, TRANSACTIONS),
+    row("transactions-32-replicated", 3, Kind::Transactions, MANY_TRANSACTIONS),
     two_shards("shards-W1", paced(16, 2_000)),
     two_shards("shards-W3", full_speed(16)),
     two_shards("shards-W4", W4),
@@ -177,8 +194,8 @@ impl Row {
         !self.starts_cold() && self.kafka_group() == other.kafka_group()
     }
 
-    fn kafka_group(&self) -> (bool, bool, usize) {
-        (self.has_retention(), self.starts_cold(), self.brokers)
+    fn kafka_group(&self) -> (bool, bool, bool, usize) {
+        (self.kind == Kind::Transactions, self.has_retention(), self.starts_cold(), self.brokers)
     }
 
     /// Rows that share a Kafka cluster run together. Kafka is slow to delete 10,000 partitions, so
@@ -257,7 +274,7 @@ mod tests {
     fn a_name_is_a_row_or_a_group_and_a_quick_run_has_only_the_w_rows() {
         let chosen = names(&["F4-kill", "w5", "W5-1", "F3"], true);
         assert_eq!(chosen, ["W5-1", "W5-100", "F2-F3", "F4-kill"]);
-        assert_eq!((names(&[], true).len(), names(&[], false).len()), (11, 34));
+        assert_eq!((names(&[], true).len(), names(&[], false).len()), (11, 38));
         assert!(select(&["10k".to_owned()], false).is_err());
     }
 

@@ -10,8 +10,8 @@ use super::process::Process;
 use super::rows::{self, Kind, Load, Row};
 use super::turn::{Timing, Turn};
 use super::{Result, failure};
-use crate::Report;
 use crate::topics::Topics;
+use crate::{Report, transactions};
 
 /// A new Chiplog writes its whole journal once, and a JVM goes on compiling after its start.
 const SETTLING_TIME: Duration = Duration::from_secs(2);
@@ -49,6 +49,20 @@ pub(super) async fn play(
             let retention = [("retention.bytes", 32 << 20), ("segment.bytes", 16 << 20)];
             steady(cluster, row, &retention, timing, turn).await
         }
+        Kind::Transactions => {
+            let report = transact(cluster, row.load, (timing.warmup, timing.duration)).await?;
+            let (commit, whole) = (report.commit_us, report.transaction_us);
+            turn.set("transactions_per_s", report.transactions_per_s);
+            for (figure, time_us) in [
+                ("commit_p50_ms", commit.p50),
+                ("commit_p99_ms", commit.p99),
+                ("transaction_p50_ms", whole.p50),
+                ("transaction_p99_ms", whole.p99),
+            ] {
+                turn.set(figure, time_us as f64 / 1e3);
+            }
+            cluster.check_running()
+        }
         Kind::Empty => {
             cluster.new_topic(1, &[]).await?;
             turn.set("first_topic_s", began.elapsed().as_secs_f64());
@@ -67,9 +81,13 @@ pub(super) async fn play(
 }
 
 /// Mostly small requests, which take the JIT longest, and then large ones.
-pub(super) async fn warm_up(cluster: &mut Cluster, time: Duration) -> Result<()> {
+pub(super) async fn warm_up(cluster: &mut Cluster, row: &Row, time: Duration) -> Result<()> {
     if time.as_millis() == 0 {
         return Ok(());
+    }
+    if row.kind == Kind::Transactions {
+        transact(cluster, rows::MANY_TRANSACTIONS, (Duration::ZERO, time)).await?;
+        return cluster.tidy().await;
     }
     let topic = cluster.new_topic(16, &[]).await?;
     let rate = if cluster.size() == 1 { 10_000 } else { 5_000 };
@@ -80,6 +98,15 @@ pub(super) async fn warm_up(cluster: &mut Cluster, time: Duration) -> Result<()>
 
 async fn write(cluster: &Cluster, topic: &str, load: Load, time: Duration) -> Result<Report> {
     cluster.load(topic, load, (Duration::ZERO, time))?.report().await
+}
+
+async fn transact(
+    cluster: &mut Cluster,
+    load: Load,
+    times: (Duration, Duration),
+) -> Result<transactions::Report> {
+    let topic = cluster.new_topic(load.partitions, &[]).await?;
+    cluster.load(&topic, load, times)?.output().await
 }
 
 async fn steady(

@@ -38,11 +38,19 @@ const WHEN_IDLE: [Figure; 7] = [
     ("restart_busy_s", "restart after load, s", Better::Less),
     ("restart_busy_10gb_s", "the same with 10 GB, s", Better::Less),
 ];
+const OF_TRANSACTIONS: [Figure; 5] = [
+    ("transactions_per_s", "transactions/s", Better::More),
+    ("commit_p50_ms", "commit p50, ms", Better::Less),
+    ("commit_p99_ms", "commit p99, ms", Better::Less),
+    ("transaction_p50_ms", "transaction p50, ms", Better::Less),
+    ("transaction_p99_ms", "transaction p99, ms", Better::Less),
+];
 const IN_FAILOVER: [Figure; 1] = [("longest_lag_s", "longest lag, s", Better::Less)];
 
 fn figures_of(row: &Row) -> &'static [Figure] {
     match row.kind {
         Kind::Empty => &WHEN_EMPTY,
+        Kind::Transactions => &OF_TRANSACTIONS,
         Kind::IdleAndRestarts => &WHEN_IDLE,
         Kind::Failover { .. } => &IN_FAILOVER,
         Kind::Scale => &WHEN_IDLE[..5],
@@ -113,8 +121,15 @@ pub(super) fn render(results: &Results) -> String {
 
 /// One line, for the log of a run.
 pub(super) fn summary(turn: &Turn, column: Column) -> String {
-    let known =
-        [&AT_A_RATE[..2], &AT_FULL_SPEED, &WHEN_EMPTY[..1], &WHEN_IDLE[4..], &IN_FAILOVER].concat();
+    let known = [
+        &AT_A_RATE[..2],
+        &AT_FULL_SPEED,
+        &WHEN_EMPTY[..1],
+        &WHEN_IDLE[4..],
+        &IN_FAILOVER,
+        &OF_TRANSACTIONS[..2],
+    ]
+    .concat();
     let figures = known
         .iter()
         .filter_map(|(name, label, _)| Some(format!("{label}: {}", number(turn.get(name)?))));

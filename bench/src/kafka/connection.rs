@@ -20,7 +20,7 @@ const LENGTH_BYTES: usize = 4;
 const MAX_REPLY_BYTES: usize = super::session::MAX_FETCH_BYTES + (128 << 20);
 const READ_BYTES: usize = 64 << 10;
 
-/// A request, with the one version that is sent. Chiplog and Kafka 4 both serve these.
+/// A request, with the version that is sent as a rule. Chiplog and Kafka 4 both serve these.
 pub(super) trait Versioned: Request {
     const VERSION: i16;
 }
@@ -39,6 +39,7 @@ versions! {
     DeleteTopicsRequest = 4,
     DescribeConfigsRequest = 4,
     DescribeQuorumRequest = 0,
+    EndTxnRequest = 5,
     FetchRequest = 12,
     FindCoordinatorRequest = 3,
     IncrementalAlterConfigsRequest = 1,
@@ -84,23 +85,36 @@ impl Connection {
         request: &R,
         patience: Duration,
     ) -> Result<R::Response> {
-        self.queue(request)?;
-        let reply = std::future::poll_fn(|cx| self.poll_reply::<R>(cx));
+        self.call_in(R::VERSION, request, patience).await
+    }
+
+    pub(super) async fn call_in<R: Request>(
+        &mut self,
+        version: i16,
+        request: &R,
+        patience: Duration,
+    ) -> Result<R::Response> {
+        self.queue_in(version, request)?;
+        let reply = std::future::poll_fn(|cx| self.poll_reply_in::<R>(version, cx));
         tokio::time::timeout(patience, reply).await.unwrap_or_else(|_| Err(self.silent(patience)))
     }
 
     /// The request leaves as the connection is polled.
     pub(super) fn queue<R: Versioned>(&mut self, request: &R) -> Result<()> {
+        self.queue_in(R::VERSION, request)
+    }
+
+    fn queue_in<R: Request>(&mut self, version: i16, request: &R) -> Result<()> {
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY)
-            .with_request_api_version(R::VERSION)
+            .with_request_api_version(version)
             .with_correlation_id(self.next_request)
             .with_client_id(Some(StrBytes::from_static_str("chiplog-bench")));
         self.next_request = self.next_request.wrapping_add(1);
         let start = self.outgoing.len();
         self.outgoing.put_u32(0);
-        (header.encode(&mut self.outgoing, R::header_version(R::VERSION)))
-            .and_then(|()| request.encode(&mut self.outgoing, R::VERSION))
+        (header.encode(&mut self.outgoing, R::header_version(version)))
+            .and_then(|()| request.encode(&mut self.outgoing, version))
             .map_err(|error| {
                 KafkaError::lasting(format_args!("cannot encode a request: {error}"))
             })?;
@@ -119,15 +133,23 @@ impl Connection {
         &mut self,
         cx: &mut Context,
     ) -> Poll<Result<R::Response>> {
+        self.poll_reply_in::<R>(R::VERSION, cx)
+    }
+
+    fn poll_reply_in<R: Request>(
+        &mut self,
+        version: i16,
+        cx: &mut Context,
+    ) -> Poll<Result<R::Response>> {
         let _ = self.poll_flush(cx)?;
         let mut frame = ready!(self.poll_frame(cx)).map_err(|error| self.broken(error))?.freeze();
         frame.advance(LENGTH_BYTES);
-        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(R::VERSION));
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
         if !header.is_ok_and(|header| header.correlation_id == self.next_reply) {
             return Poll::Ready(Err(self.broken("the reply does not fit the request")));
         }
         self.next_reply = self.next_reply.wrapping_add(1);
-        Poll::Ready(R::Response::decode(&mut frame, R::VERSION).map_err(|error| self.broken(error)))
+        Poll::Ready(R::Response::decode(&mut frame, version).map_err(|error| self.broken(error)))
     }
 
     pub(super) fn silent(&self, time: Duration) -> KafkaError {

@@ -11,6 +11,7 @@ mod groups;
 mod producer;
 mod router;
 mod session;
+mod transactor;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ pub(crate) use admin::Admin;
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::TopicName;
 use chiplog_net::kafka::protocol::StrBytes;
+pub(crate) use transactor::Transactor;
 
 use self::consumer::Consumer;
 use self::producer::Producer;
@@ -81,7 +83,8 @@ impl KafkaError {
             Some(detail) => format!("{context}: {detail}"),
             None => format!("{context}: {error}"),
         };
-        Err(Self { message, is_retriable: error.is_retriable() })
+        let is_retriable = error.is_retriable() || error == ResponseError::ConcurrentTransactions;
+        Err(Self { message, is_retriable })
     }
 }
 
