@@ -40,7 +40,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         .name("signals".to_owned())
         .spawn(move || runtime.block_on(await_signal))?;
 
-    let broker = match Broker::start(settings, shutdown.clone()) {
+    let broker = match Broker::start(settings, Default::default(), shutdown.clone()) {
         Err(Error::Interrupted) => return Ok(()),
         started => started?,
     };

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use chiplog_client::{Client, Error, ErrorKind, NewTopic, Position, TopicInfo};
+use chiplog_client::{Client, Error, ErrorKind, Moves, NewTopic, Position, TopicInfo};
 use clap::ArgGroup;
 use serde_json::{Map, Value, json};
 
@@ -30,7 +30,7 @@ enum Action {
     List,
     /// Print a topic's settings, and each partition's brokers and offsets
     Describe { name: String },
-    /// Change a topic's settings, or add partitions
+    /// Change a topic's settings or replication factor, or add partitions
     Alter(Alter),
     /// Delete a topic's oldest records
     Trim(Trim),
@@ -74,6 +74,9 @@ struct Alter {
     /// The brokers of the new partitions, or of all as Kafka's tool takes them
     #[arg(long, value_name = "LIST", value_parser = values::assignment, requires = "partitions")]
     replica_assignment: Option<Assignment>,
+    /// Start the moves that give each partition this many replicas; `cluster moves` shows them
+    #[arg(long, value_name = "N", group = "change")]
+    replication_factor: Option<u16>,
     /// Set a topic setting
     #[arg(long, value_name = "KEY=VALUE", value_parser = values::key_value, group = "change")]
     config: Vec<(String, String)>,
@@ -139,13 +142,18 @@ async fn alter(client: &Client, args: &Alter) -> Result<&'static str, Failure> {
     if !configs.is_empty() {
         client.alter_topic(&args.name, &configs).await?;
     }
+    let mut done = if configs.is_empty() { "" } else { " (the settings were changed)" };
+    if let Some(factor) = args.replication_factor {
+        let started = client.start_moves(Moves::replication_factor(&args.name, factor)).await;
+        started.map_err(|error| Failure::new(format_args!("{error}{done}")))?;
+        done = " (the other changes were made)";
+    }
     if let Some(total) = args.partitions {
         let mut replicas = args.replica_assignment.as_ref().map_or(&[][..], |it| &it.0);
         if replicas.len() == total as usize {
             let existing = client.describe_topic(&args.name).await?.partitions.len();
             replicas = replicas.get(existing..).unwrap_or_default();
         }
-        let done = if configs.is_empty() { "" } else { " (the settings were changed)" };
         let grown = client.grow_topic(&args.name, total, replicas).await;
         grown.map_err(|error| Failure::new(format_args!("{error}{done}")))?;
     }

@@ -136,8 +136,12 @@ fn open_store(partitions: u32) -> (Sim, Store<Sim>, Vec<LogId>) {
         accept_data_loss: false,
         deleted_topics: &[],
     };
-    let name =
-        |index| LogName { partition: partition(index), topic: "t".into(), slot: Slot(index) };
+    let name = |index| LogName {
+        partition: partition(index),
+        topic: "t".into(),
+        slot: Slot(index),
+        joined: Default::default(),
+    };
     let (store, logs) = sim.run(async {
         sim.disk().create_dir(dir).await.unwrap();
         let lanes = chiplog_storage::prepare(&sim, dir, layout, options).await.unwrap();

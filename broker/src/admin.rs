@@ -61,19 +61,25 @@ pub struct Admin {
 }
 
 impl Admin {
-    pub fn start(address: &Address, readiness: Readiness) -> Result<Self, Error> {
-        Self::spawn(host::bind(address)?, readiness)
+    /// `others` are served beside the health checks.
+    pub fn start(address: &Address, readiness: Readiness, others: Router) -> Result<Self, Error> {
+        Self::spawn(host::bind(address)?, readiness, others)
             .map_err(|cause| Error::Thread { name: "admin", cause })
     }
 
-    fn spawn(listener: std::net::TcpListener, readiness: Readiness) -> io::Result<Self> {
+    fn spawn(
+        listener: std::net::TcpListener,
+        readiness: Readiness,
+        others: Router,
+    ) -> io::Result<Self> {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         listener.set_nonblocking(true)?;
         let listener = runtime.block_on(async { TcpListener::from_std(listener) })?;
         let routes = Router::new()
             .route("/healthz", get(async || "alive\n"))
             .route("/readyz", get(readyz))
-            .with_state(readiness);
+            .with_state(readiness)
+            .merge(others);
         runtime.spawn(accept(listener, routes));
         let (stop, stopped) = oneshot::channel();
         let run = move || drop(runtime.block_on(stopped));
@@ -132,7 +138,7 @@ mod tests {
     fn start(readiness: &Readiness) -> (Admin, SocketAddr) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        (Admin::spawn(listener, readiness.clone()).unwrap(), address)
+        (Admin::spawn(listener, readiness.clone(), Router::new()).unwrap(), address)
     }
 
     fn fetch(address: SocketAddr, path: &str) -> String {

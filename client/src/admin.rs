@@ -76,11 +76,12 @@ pub struct PartitionInfo {
     pub leader: Option<i32>,
     /// Rises with every change of leader.
     pub leader_epoch: i32,
-    /// Rises with every change of leader or of the in-sync replicas.
+    /// Rises with every change of the replicas, the leader or the in-sync replicas.
     pub version: u32,
     /// The leader's shard that holds the partition.
     pub shard: Option<u16>,
-    /// The brokers that hold a copy, with the preferred leader first.
+    /// The brokers that hold a copy, with the preferred leader first. During a move, both the old
+    /// and the new ones.
     pub replicas: Vec<i32>,
     /// The replicas that are in sync.
     pub isr: Vec<i32>,
@@ -157,7 +158,7 @@ impl Client {
         self.change(ControlRequest::DeleteTopic { topic: topic.to_owned() }).await
     }
 
-    async fn change(&self, request: ControlRequest) -> Result<()> {
+    pub(crate) async fn change(&self, request: ControlRequest) -> Result<()> {
         let attempt = || async {
             match self.call_once(Request::Control(request.clone())).await? {
                 Err(error) if error.has_code(ErrorCode::NotController) => Err(error),

@@ -1,9 +1,9 @@
 //! The health of the cluster.
 
-use chiplog_core::metadata::Standing;
+use chiplog_core::metadata::{self, Standing};
 use chiplog_core::request::{BrokerStatus, ClusterDescription, Request, Response};
 
-use crate::{Client, Error, Result};
+use crate::{Client, Duty, Error, Result};
 
 /// The cluster, as the broker that answered knows it.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -21,12 +21,44 @@ pub struct ClusterInfo {
     pub brokers: Vec<BrokerInfo>,
     /// The partitions of all topics.
     pub partitions: usize,
-    /// Those with a replica that is not in sync.
+    /// Those with fewer replicas in sync than their replication factor.
     pub under_replicated: usize,
     /// Those with fewer than `min.insync.replicas` in sync, where nothing commits.
     pub below_minimum: usize,
     /// Those with no leader.
     pub offline: usize,
+    /// Those whose replicas are moving.
+    pub moving: usize,
+}
+
+impl ClusterInfo {
+    /// Why stopping that broker now would stop writes or failover. It is safe to stop if there is
+    /// no reason.
+    pub fn reasons_not_to_stop(&self, broker: &BrokerInfo) -> Vec<String> {
+        let is_up = |it: &&BrokerInfo| it.state == BrokerState::Live;
+        let up = || self.brokers.iter().filter(is_up).map(|it| it.id);
+        let mut reasons = Vec::new();
+        if self.controller.is_none() {
+            reasons.push("there is no controller, so nothing would fail over".to_owned());
+        }
+        let other_voters = up().filter(|id| *id != broker.id && self.voters.contains(id)).count();
+        if is_up(&broker)
+            && self.voters.contains(&broker.id)
+            && other_voters <= self.voters.len() / 2
+        {
+            let all = self.voters.len();
+            reasons.push(format!(
+                "only {other_voters} of {all} voter(s) would be up, which is no majority"
+            ));
+        }
+        if broker.dependents > 0 {
+            reasons.push(format!(
+                "{} partition(s) would have too few replicas in sync",
+                broker.dependents
+            ));
+        }
+        reasons
+    }
 }
 
 /// A registered broker.
@@ -47,6 +79,10 @@ pub struct BrokerInfo {
     pub leaders: usize,
     /// How many partitions it holds, those that it leads among them.
     pub replicas: usize,
+    /// What an operator wants of it.
+    pub duty: Duty,
+    /// How many partitions would take no writes without it.
+    pub dependents: usize,
 }
 
 /// What the controller makes of a broker.
@@ -87,6 +123,7 @@ impl Client {
             under_replicated: partitions.under_replicated as usize,
             below_minimum: partitions.below_minimum as usize,
             offline: partitions.offline as usize,
+            moving: partitions.moving as usize,
         })
     }
 }
@@ -104,5 +141,11 @@ fn broker_info(broker: BrokerStatus) -> BrokerInfo {
         },
         leaders: broker.leader_count as usize,
         replicas: broker.replica_count as usize,
+        duty: match broker.duty {
+            metadata::Duty::Serving => Duty::Serving,
+            metadata::Duty::Drained => Duty::Drained,
+            metadata::Duty::Leaving => Duty::Leaving,
+        },
+        dependents: broker.dependent_count as usize,
     }
 }

@@ -24,6 +24,7 @@
 
 mod admin;
 mod any_broker;
+mod broker;
 mod client;
 mod clock;
 mod cluster;
@@ -33,6 +34,7 @@ mod contacts;
 mod coordinator;
 mod error;
 mod group;
+mod moves;
 mod network;
 mod offsets;
 mod producer;
@@ -43,6 +45,7 @@ mod routing;
 mod testing;
 
 pub use admin::{NewTopic, PartitionInfo, TopicConfig, TopicInfo};
+pub use broker::{BrokerLoad, LogDirInfo, Pipelines, Setting, SettingSource, ShardLoad, Timings};
 pub use bytes::Bytes;
 pub use chiplog_core::batch::{Compression, Header};
 pub use chiplog_core::request::{Acks, Isolation};
@@ -54,6 +57,7 @@ pub use group::{
     Assignor, Commits, Event, GroupConsumer, GroupConsumerBuilder, GroupInfo, GroupListing,
     MemberInfo, PartitionLag, TopicPartition,
 };
+pub use moves::{Duty, MoveInfo, Moves};
 pub use offsets::Position;
 pub use producer::{Delivery, Producer, ProducerBuilder, Receipt, TransactionalProducer};
 pub use record::{ConsumedRecord, Record};

@@ -65,7 +65,7 @@ number! {
     BrokerEpoch(i64)
 }
 number! {
-    /// Rises with every change of a partition's leader or ISR, and every proposal for one.
+    /// Rises with every change of a partition's replicas, leader or ISR, and every proposal for one.
     PartitionVersion(u32)
 }
 number! {

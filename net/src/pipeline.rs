@@ -40,6 +40,8 @@ pub enum Traffic {
     Mending,
     /// No pipeline: [`Numbered`] calls one way, and their outcomes the other.
     Calls,
+    /// As `CatchUp`, for replicas that moves are adding. Both ends throttle it.
+    Moving,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -11,6 +11,8 @@ mod dev;
 mod groups;
 mod harness;
 mod kafka;
+mod load;
+mod operations;
 mod overload;
 mod process;
 mod quorum;

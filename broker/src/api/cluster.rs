@@ -23,6 +23,8 @@ pub(super) async fn describe<E: Env>(shard: &Shard<E>, caller: &Caller) -> Respo
         standing: broker.standing,
         leader_count: 0,
         replica_count: 0,
+        duty: view.duty(broker.profile.id),
+        dependent_count: 0,
     };
     let mut brokers: BTreeMap<_, _> =
         view.brokers.iter().map(|(id, it)| (*id, unloaded(it))).collect();
@@ -31,12 +33,14 @@ pub(super) async fn describe<E: Env>(shard: &Shard<E>, caller: &Caller) -> Respo
         for partition in some {
             let roles = &partition.roles;
             counts.total += 1;
-            counts.under_replicated += u32::from(roles.isr.len() < partition.replicas.len());
+            counts.under_replicated += u32::from(partition.is_under_replicated());
+            counts.moving += u32::from(partition.moving.is_some());
             counts.below_minimum += u32::from(roles.is_below_minimum());
             counts.offline += u32::from(roles.leader.is_none());
             for &id in &partition.replicas {
                 brokers.entry(id).and_modify(|broker| {
                     broker.replica_count += 1;
+                    broker.dependent_count += u32::from(partition.depends_on(id));
                     broker.leader_count += u32::from(roles.leader == Some(id));
                 });
             }

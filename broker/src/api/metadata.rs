@@ -34,7 +34,7 @@ pub(super) async fn describe<E: Env>(
         let mut seen = FxHashSet::default();
         names.retain(|name| seen.insert(name.clone()));
         let may_create = caller.authorize(Permission::Create).is_ok();
-        if request.auto_create && shard.node.settings.auto_create_topics && may_create {
+        if request.auto_create && shard.settings().live.auto_creates_topics() && may_create {
             refusals = create_missing(shard, names).await;
         }
     }
@@ -123,7 +123,7 @@ fn describe_topic<E: Env>(
 
 pub(super) fn describe_config<E: Env>(shard: &Shard<E>, name: &str) -> Response {
     match shard.topics.borrow().view.topic_named(name) {
-        Some(topic) => Response::Config(shard.node.settings.describe_topic(&topic.configs)),
+        Some(topic) => Response::Config(shard.settings().describe_topic(&topic.configs)),
         None => Response::Refused(unknown_topic(name)),
     }
 }

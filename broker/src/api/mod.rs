@@ -4,8 +4,10 @@ mod answers;
 mod cluster;
 mod coordinators;
 mod fetch;
+mod load;
 mod log_dirs;
 mod metadata;
+mod moves;
 mod offsets;
 mod produce;
 mod producers;
@@ -17,7 +19,9 @@ use std::time::Duration;
 use chiplog_core::Refusal;
 use chiplog_core::controller::Command;
 use chiplog_core::metadata::{Address, Broker, Protocol};
-use chiplog_core::request::{GroupAction, Permission, Principal, Request, Response};
+use chiplog_core::request::{
+    ControlRequest, GroupAction, Permission, Principal, Request, Response,
+};
 use chiplog_storage::{Priority, Slots};
 
 pub(crate) use answers::{Answer, Answers};
@@ -163,6 +167,17 @@ pub(crate) async fn answer<E: Env>(
         Request::Transaction(request) => ask_transaction(shard, *request)
             .await
             .map_or_else(Response::Refused, Response::Transaction),
+        Request::ListMoves => Response::Moves(moves::list(shard).await),
+        Request::PlanMoves(order) => {
+            moves::plan(shard, caller, order).map_or_else(Response::Refused, Response::Moves)
+        }
+        Request::DescribeSettings => {
+            Response::Settings(shard.node.settings.describe(&shard.topics.borrow().view.settings))
+        }
+        Request::DescribeLoad => Response::Load(load::describe(shard).await.into()),
+        Request::Control(ControlRequest::SetDuty { broker, duty }) => {
+            moves::set_duty(shard, broker, duty).await
+        }
         Request::Control(request) => metadata::command(shard, Command::Client(request)).await,
     }
 }

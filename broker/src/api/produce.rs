@@ -50,7 +50,12 @@ pub(super) async fn handle<E: Env>(
     patience: Duration,
     reply: impl FnOnce(Vec<Outcome<Produced>>) + 'static,
 ) {
-    let answers = Answers::new(request.batches.len(), reply);
+    let meters = shard.meters.clone();
+    let answers = Answers::new(request.batches.len(), move |outcomes: Vec<Outcome<Produced>>| {
+        let refusals = outcomes.iter().filter_map(|outcome| outcome.result.as_ref().err());
+        refusals.for_each(|refusal| meters.note_refusal(refusal.code));
+        reply(outcomes);
+    });
     let (acks, now) = (request.acks, shard.env.wall_clock());
     let (transaction, inflatable_bytes) = (request.transaction, MAX_REQUEST_INFLATED_BYTES);
     let mut write = Passage { shard, acks, patience, transaction, now, inflatable_bytes };

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_core::ErrorCode;
-use chiplog_core::controller::Heartbeat;
+use chiplog_core::controller::{Health, Heartbeat};
 use chiplog_core::metadata::Session;
 use tokio::time::{Instant, timeout_at};
 
@@ -18,17 +18,17 @@ const MIN_REPLY_TIMEOUT: Duration = Duration::from_secs(1);
 pub(super) async fn send_heartbeats(
     member: Arc<Member>,
     session: Session,
-    stuck_shards: impl Fn() -> Vec<u16>,
+    check_health: impl Fn() -> Health,
 ) -> String {
     let (route, settings) = (Route::new(member.clone()), &member.settings);
     let reply_timeout = (settings.session_timeout / 2).max(MIN_REPLY_TIMEOUT);
     let (mut lag, mut was_stalled) = (Lag::default(), false);
-    let (mut stuck, mut next_count) = (Vec::new(), Instant::now());
+    let (mut health, mut next_count) = (Health::default(), Instant::now());
     loop {
         let (mut leaders, sent) = (member.leader.subscribe(), Instant::now());
         // Each call stands for one interval, so a retry makes none.
         if sent >= next_count {
-            (stuck, next_count) = (stuck_shards(), sent + settings.heartbeat_interval);
+            (health, next_count) = (check_health(), sent + settings.heartbeat_interval);
         }
         let is_stalled = lag.stalled_for(member.version(), sent) >= settings.session_timeout;
         if is_stalled && !was_stalled {
@@ -37,7 +37,7 @@ pub(super) async fn send_heartbeats(
         was_stalled = is_stalled;
         let request = match is_stalled {
             true => Request::CheckSession(session),
-            false => Request::Heartbeat(Heartbeat { session, stuck_shards: stuck.clone() }),
+            false => Request::Heartbeat(Heartbeat { session, health: health.clone() }),
         };
         let answer = route.ask(request, sent + reply_timeout).await;
         let pause = match answer.and_then(|decided| decided.outcome.clone().map(|_| decided)) {

@@ -28,7 +28,7 @@ use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use chiplog_core::controller::{Answer, Command, LastStop, check_directories};
+use chiplog_core::controller::{Answer, Command, Health, LastStop, check_directories};
 use chiplog_core::metadata::{Endpoint, Profile, Protocol, Session, View};
 use chiplog_core::request::Quorum;
 use chiplog_core::settings::BrokerSettings;
@@ -147,15 +147,15 @@ impl Control {
     }
 
     /// Blocks until the local view includes the registration. Heartbeats go on from there, and
-    /// `stuck_shards` is called for each, on the control thread.
+    /// `check_health` is called for each, on the control thread.
     pub fn register(
         &self,
         last_stop: LastStop,
-        stuck_shards: impl Fn() -> Vec<u16> + Send + Sync + 'static,
+        check_health: impl Fn() -> Health + Send + Sync + 'static,
     ) -> Result<Session, Error> {
         let session = self.wait_for(Start::new(self.member.clone()).register(last_stop))?;
         self.session.set(session).expect("a broker registers once");
-        let heartbeats = heartbeat::send_heartbeats(self.member.clone(), session, stuck_shards);
+        let heartbeats = heartbeat::send_heartbeats(self.member.clone(), session, check_health);
         let shutdown = self.shutdown.clone();
         self.runtime.spawn(async move { shutdown.force(heartbeats.await) });
         self.wait_for(Start::new(self.member.clone()).until_registered(session))?;

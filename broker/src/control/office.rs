@@ -11,7 +11,7 @@ use std::time::Duration;
 use chiplog_core::controller::{
     Answer, Command, Controller, Decision, Heartbeat, Moment, TICK, form_cluster,
 };
-use chiplog_core::metadata::{Record, Session, Standing, View};
+use chiplog_core::metadata::{Cause, Duty, Record, Session, Standing, View};
 use chiplog_core::{ClusterId, ErrorCode, Refusal, TopicId};
 use futures::StreamExt;
 use tokio::sync::{Notify, mpsc, oneshot};
@@ -27,6 +27,8 @@ use crate::host;
 const MAX_QUEUED_COMMANDS: usize = 1024;
 /// How long a request waits for a new leader's first commit.
 const OPENING_TIMEOUT: Duration = Duration::from_millis(500);
+/// A broker by itself has nothing to fail over to, and each tick costs an idle one CPU time.
+const LONE_TICK: Duration = Duration::from_millis(250);
 /// A dying process closes its connections and its listener one after the other.
 const PROBES: usize = 10;
 const PROBE_PAUSE: Duration = Duration::from_millis(10);
@@ -162,6 +164,10 @@ impl Office {
                 let message = format!("another process has registered as node {}", session.broker);
                 Err(Refusal::new(ErrorCode::StaleBrokerEpoch, message))
             }
+            None if session.epoch <= member.view().last_broker_epoch => {
+                let message = format!("node {} has been decommissioned", session.broker);
+                Err(Refusal::new(ErrorCode::StaleBrokerEpoch, message))
+            }
             _ => Err(not_controller(member)),
         }
     }
@@ -177,6 +183,9 @@ impl Office {
                 Some(call) = queue.recv() => Some(call),
             };
             let (view, now) = (member.view(), self.opened.elapsed());
+            if call.is_none() && view.brokers.len() == 1 {
+                ticks.reset_after(LONE_TICK);
+            }
             let decision = match &call {
                 None => Ok(self.controller().tick(&view, now)),
                 Some((_, responder)) if responder.is_closed() => continue,
@@ -259,6 +268,25 @@ fn describe(before: &View, record: &Record) -> Option<String> {
             Standing::Fenced => (*broker, "is fenced"),
             Standing::Stopped => (*broker, "left"),
         },
+        Record::SetDuty { broker, duty } => match duty {
+            Duty::Serving => (*broker, "serves again"),
+            Duty::Drained => (*broker, "is drained"),
+            Duty::Leaving => (*broker, "is being decommissioned"),
+        },
+        Record::ForgetBroker(broker) => (*broker, "is decommissioned"),
+        Record::SetSettings { broker, settings } => {
+            let scope = broker.map_or("the cluster".to_owned(), |id| format!("broker {id}"));
+            return Some(format!("the changed settings of {scope} are now {settings:?}"));
+        }
+        Record::StartMove { partition, to, cause: Cause::Automatic } => {
+            let (topic, from) =
+                (before.topic(partition.topic)?, before.partition(*partition)?.origin());
+            let [from, to] = [from, to].map(|ids| Vec::from_iter(ids.iter().map(|id| id.0)));
+            return Some(format!(
+                "moving {}-{} from {from:?} to {to:?}",
+                topic.name, partition.index
+            ));
+        }
         _ => return None,
     };
     Some(format!("broker {broker} {event}"))

@@ -199,6 +199,7 @@ impl<E: Env> Outbox<E> {
         {
             let held_bytes = self.unsent.borrow().bytes();
             self.change_queue(|queue| queue.advance(written));
+            self.shard.meters.bytes_out.add(written);
             if self.queue.borrow().is_empty() {
                 pace = Pace::default();
                 self.reader.largest_read_bytes.update(|most| most.max(held_bytes));

@@ -40,6 +40,8 @@ pub(crate) fn keep_heap_within(limit_bytes: usize) -> Result<(), Error> {
                 floor_bytes = resident;
             }
             let (least, most) = LOOK_EVERY_MILLISECONDS;
+            // What an idle process had to spare has gone back, so it cannot be resident twice.
+            let least = if idleness.time >= IDLE_TIME { most } else { least };
             let until_full = limit_bytes.saturating_sub(resident) / FILL_BYTES_PER_MILLISECOND;
             let pause = Duration::from_millis(until_full.clamp(least, most) as u64);
             thread::sleep(pause);

@@ -58,3 +58,8 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
 pub(crate) fn wall_clock() -> Timestamp {
     Timestamp(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as i64)
 }
+
+pub(crate) fn thread_cpu_time() -> Duration {
+    let time = rustix::time::clock_gettime(rustix::time::ClockId::ThreadCPUTime);
+    time.try_into().unwrap_or_default()
+}

@@ -37,7 +37,11 @@ pub struct Broker {
 impl Broker {
     /// Returns once it serves clients. A `shutdown` ends a wait for other nodes with
     /// [`Error::Interrupted`].
-    pub fn start(settings: BrokerSettings, shutdown: Shutdown) -> Result<Self, Error> {
+    pub fn start(
+        settings: BrokerSettings,
+        admin_routes: axum::Router,
+        shutdown: Shutdown,
+    ) -> Result<Self, Error> {
         let settings = Arc::new(settings);
         let open_file_limit = host::raise_open_file_limit();
         host::check_io_uring()?;
@@ -48,7 +52,10 @@ impl Broker {
         let listeners = settings.client_listeners().map(|(_, listener)| host::bind(&listener.bind));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let readiness = Readiness::default();
-        let admin = settings.admin_listener.as_ref().map(|at| Admin::start(at, readiness.clone()));
+        let admin = settings
+            .admin_listener
+            .as_ref()
+            .map(|at| Admin::start(at, readiness.clone(), admin_routes));
         let admin = admin.transpose()?;
 
         let control = Control::start(settings.clone(), &directories, shard_count as u16, shutdown)?;
@@ -80,7 +87,7 @@ impl Broker {
         recovering.into_iter().try_for_each(|wait| wait())?;
 
         let (last_stop, shared) = (block_on(node.last_stop()), node.clone());
-        node.note_registered(control.register(last_stop, move || shared.stuck_shards())?);
+        node.note_registered(control.register(last_stop, move || shared.health())?);
         let first = views.borrow_and_update().clone();
         let later = stream::unfold(views, async |mut views| {
             views.changed().await.ok()?;

@@ -220,6 +220,10 @@ impl<E: Env> Inflow<E> {
                 pipeline::decode::<Updates>(link.receive(&mut buffer).await?)?;
             was_heard.set(true);
             let frame_bytes = rest.len() as u32;
+            if self.source.traffic == Traffic::Moving {
+                let rate = || shard.settings().live.receiving_bytes_per_second();
+                shard.node.throttles.receiving.pass(&shard.env, rest.len(), rate).await;
+            }
             for (id, update) in updates {
                 let size = if let Update::Records(run) = &update { run.batch_bytes } else { 0 };
                 let batches = rest.split_off(..size as usize);

@@ -9,6 +9,7 @@ use bytes::Bytes;
 use chiplog_core::Offset;
 use chiplog_core::batch::BatchHeader;
 use chiplog_core::metadata::Session;
+use chiplog_core::request::Window;
 use chiplog_net::pipeline::{MAX_ITEMS_PER_FRAME, Run, StreamId, Traffic, Update, Updates};
 use chiplog_storage::{Gathered, ReadLimit, Signal};
 use rustc_hash::FxHashMap;
@@ -70,6 +71,8 @@ pub(super) struct State<E: Env> {
     pub(super) frame: Frame,
     /// Below zero after a batch that was larger than what was left.
     pub(super) credit_bytes: i64,
+    /// Of a move, and not yet taken from its throttle.
+    pub(super) unpaid_bytes: usize,
     pub(super) is_closed: bool,
 }
 
@@ -92,6 +95,7 @@ impl<E: Env> Outflow<E> {
             for_disk,
             frame,
             credit_bytes: 0,
+            unpaid_bytes: 0,
             is_closed: false,
         };
         Self {
@@ -111,6 +115,15 @@ impl<E: Env> Outflow<E> {
         if is_news {
             self.has_work.notify();
         }
+    }
+
+    /// `None` once it has closed.
+    pub(crate) fn window(&self) -> Option<Window> {
+        let state = self.state.borrow();
+        let least_credit_bytes = state.credit_bytes.max(0) as u64;
+        let window =
+            Window { follower: state.follower.broker, pipeline_count: 1, least_credit_bytes };
+        (!state.is_closed).then_some(window)
     }
 
     pub(super) fn close(&self) {
@@ -200,6 +213,9 @@ impl<E: Env> State<E> {
         }
         self.frame.size_bytes += batch_bytes;
         self.credit_bytes -= batch_bytes as i64;
+        if self.traffic == Traffic::Moving {
+            self.unpaid_bytes += batch_bytes;
+        }
         let run = Run {
             from,
             batch_bytes: batch_bytes as u32,
@@ -213,7 +229,7 @@ impl<E: Env> State<E> {
         stream.queued = Queued::Not;
         let is_behind = stream.next < log.end;
         let replica = &self.streams[&id].replica;
-        if self.traffic == Traffic::CatchUp && (!is_behind || self.is_awaited(replica)) {
+        if self.traffic != Traffic::Live && (!is_behind || self.is_awaited(replica)) {
             self.end(id, Some(Update::MoveTo(Traffic::Live)));
         } else if is_behind {
             self.queue(id, Queued::ForRecords);

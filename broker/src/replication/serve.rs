@@ -7,7 +7,7 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use chiplog_core::metadata::Session;
-use chiplog_core::replica::{Comparison, Progress};
+use chiplog_core::replica::{Comparison, Leader, Progress};
 use chiplog_net::pipeline::{
     self, Greeting, Report, Requests, StreamId, Subscription, Traffic, Update,
 };
@@ -32,7 +32,7 @@ const MAX_PARKED: usize = 2 * chiplog_core::controller::MAX_CLUSTER_PARTITIONS;
 pub(super) fn priority(traffic: Traffic) -> Priority {
     match traffic {
         Traffic::Live | Traffic::Calls => Priority::Live,
-        Traffic::CatchUp | Traffic::Mending => Priority::Background,
+        Traffic::CatchUp | Traffic::Moving | Traffic::Mending => Priority::Background,
     }
 }
 
@@ -57,6 +57,7 @@ pub(crate) async fn serve_follower<E: Env>(shard: Rc<Shard<E>>, socket: E::Socke
         });
     }
     let outflow = Rc::new(Outflow::new(follower, traffic));
+    shard.meters.watch(Rc::downgrade(&outflow));
     for reader in vec![outflow.clone(); DISK_READS_IN_FLIGHT] {
         shard.spawn(priority(traffic), async move |shard| reader.read_from_disk(&shard.env).await);
     }
@@ -91,8 +92,8 @@ struct Pipeline<E: Env> {
     link: Link<E>,
     follower: Session,
     outflow: Rc<Outflow<E>>,
-    /// For epochs that this shard does not lead. Either its metadata will catch up, or the
-    /// follower's will, which then cancels them.
+    /// For epochs that this shard does not lead, and replicas that it does not know. Either its
+    /// metadata will catch up, or the follower's will, which then cancels them.
     parked: RefCell<FxHashMap<StreamId, Subscription>>,
 }
 
@@ -141,6 +142,11 @@ impl<E: Env> Pipeline<E> {
             for report in requests.reports {
                 self.take_report(report)?;
             }
+            let unpaid_bytes = std::mem::take(&mut self.outflow.state.borrow_mut().unpaid_bytes);
+            if unpaid_bytes > 0 {
+                let rate = || self.shard.settings().live.sending_bytes_per_second();
+                self.shard.node.throttles.sending.pass(&self.shard.env, unpaid_bytes, rate).await;
+            }
             let mut state = self.outflow.state.borrow_mut();
             state.credit_bytes = state.credit_bytes.saturating_add(requests.credit_bytes.into());
             if state.has_urgent_news() {
@@ -173,7 +179,8 @@ impl<E: Env> Pipeline<E> {
         let Subscription { partition, leader_epoch, tip, report } = subscription;
         let (id, outflow) = (report.stream, &self.outflow);
         let replica = self.shard.replica(partition).ok().filter(|r| r.leads_in(leader_epoch));
-        let Some(replica) = replica else {
+        let is_known = |rules: &Leader| rules.has_follower(self.follower.broker);
+        let Some(replica) = replica.filter(|it| it.as_leader(is_known) == Ok(true)) else {
             let mut parked = self.parked.borrow_mut();
             parked.insert(id, subscription);
             let (what, count, limit) = ("subscriptions", parked.len(), MAX_PARKED);

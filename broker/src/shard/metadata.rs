@@ -90,6 +90,14 @@ impl<E: Env> Shard<E> {
             .await
     }
 
+    /// Waits until the shard is not half-way through a view.
+    pub(super) async fn await_adoption(&self) {
+        self.await_metadata(|| {
+            Arc::ptr_eq(&self.topics.borrow().view, &self.topics.borrow().latest)
+        })
+        .await;
+    }
+
     pub(super) fn roles_changed(&self) {
         self.role_changes.update(|count| count + 1);
         self.metadata_changed.notify();
@@ -116,13 +124,17 @@ impl<E: Env> Shard<E> {
 
     async fn adopt(self: &Rc<Self>, view: Arc<View>) {
         let is_first = self.topics.borrow().view.cluster_id.is_none();
+        let has_new_settings = self.topics.borrow().latest.settings != view.settings;
+        if has_new_settings {
+            self.settings.replace(Arc::new(self.node.settings.under(&view.settings)));
+        }
         self.topics.borrow_mut().set_latest(view.clone());
         for topic in view.topics() {
             let known = self.topics.borrow().get(topic.id).cloned();
-            if known.is_none_or(|known| !Arc::ptr_eq(&known.topic, topic)) {
+            if has_new_settings || known.is_none_or(|known| !Arc::ptr_eq(&known.topic, topic)) {
                 let local = Rc::new(LocalTopic {
                     topic: topic.clone(),
-                    settings: self.node.settings.for_topic(&topic.configs),
+                    settings: self.settings().for_topic(&topic.configs),
                     warned_of_expired_records: Cell::new(false),
                 });
                 self.open_replicas(&local, is_first).await;
@@ -142,7 +154,7 @@ impl<E: Env> Shard<E> {
         let logs = self.end_replicas(&view);
         let (done, removed) = oneshot::channel();
         self.spawn(Priority::Live, async move |shard| {
-            shard.remove_logs(logs, &view).await;
+            shard.remove_logs_of_deleted_topics(logs, &view).await;
             let _ = done.send(());
         });
         removed

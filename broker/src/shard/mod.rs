@@ -3,7 +3,9 @@
 
 mod budget;
 mod compaction;
+mod eviction;
 mod metadata;
+mod meters;
 mod partitions;
 mod pulse;
 mod repair;
@@ -30,6 +32,7 @@ pub(crate) use replica::{Replica, Sight, Watcher, Write};
 pub(crate) use router::{Mailbox, Router};
 pub(crate) use upkeep::DRAIN_PATIENCE;
 
+use self::meters::Meters;
 use self::partitions::Partitions;
 use self::pulse::Pulse;
 use self::upkeep::Agenda;
@@ -37,7 +40,7 @@ use crate::admin::Readiness;
 use crate::control::ControlCall;
 use crate::coordinator::Coordinators;
 use crate::frontend::Scratch;
-use crate::replication::{Inflows, Lines};
+use crate::replication::{Inflows, Lines, Throttles};
 use crate::runtime::Env;
 use crate::transactions::Gate;
 
@@ -46,7 +49,9 @@ const SUPPLIES_IN_FLIGHT: usize = 4;
 
 /// What every shard of a node is given.
 pub(crate) struct Node<E: Env> {
+    /// As they were at the start. [`Shard::settings`] has the changes since.
     pub(crate) settings: Arc<BrokerSettings>,
+    pub(crate) throttles: Throttles,
     pub(crate) limits: Limits,
     pub(crate) router: Router<E>,
     pub(crate) control: mpsc::UnboundedSender<ControlCall>,
@@ -67,8 +72,18 @@ impl<E: Env> Node<E> {
         readiness: Readiness,
     ) -> Arc<Self> {
         let pulses = (0..router.shard_count()).map(|_| Pulse::default()).collect();
-        let registered = OnceLock::new();
-        Arc::new(Self { settings, limits, router, control, quorum, readiness, registered, pulses })
+        let (registered, throttles) = Default::default();
+        Arc::new(Self {
+            settings,
+            throttles,
+            limits,
+            router,
+            control,
+            quorum,
+            readiness,
+            registered,
+            pulses,
+        })
     }
 
     /// Before the first metadata reaches a shard.
@@ -93,6 +108,8 @@ pub(crate) struct Shard<E: Env> {
     pub(crate) lines: Lines,
     pub(crate) gate: Gate,
     pub(crate) coordinators: Coordinators<E>,
+    pub(crate) meters: Rc<Meters<E>>,
+    settings: RefCell<Arc<BrokerSettings>>,
     agenda: Rc<Agenda>,
     leaving: Cell<bool>,
     /// One for each log directory, or why it is offline.
@@ -103,6 +120,7 @@ pub(crate) struct Shard<E: Env> {
     /// Counts the times that replicas may have taken new roles.
     role_changes: Cell<u64>,
     metadata_changed: Signal,
+    evicted: Signal,
 }
 
 impl<E: Env> Shard<E> {
@@ -137,9 +155,12 @@ impl<E: Env> Shard<E> {
             lines: Lines::default(),
             gate: Gate::default(),
             coordinators: Coordinators::default(),
+            meters: Rc::new(Meters::new(env.clone())),
+            settings: RefCell::new(node.settings.clone()),
             agenda: Rc::default(),
             leaving: Cell::new(false),
             metadata_changed: Signal::default(),
+            evicted: Signal::default(),
             stores,
             node,
             env,
@@ -168,6 +189,11 @@ impl<E: Env> Shard<E> {
         task: impl AsyncFnOnce(Rc<Self>) + 'static,
     ) {
         self.env.spawn(priority, task(self.clone()));
+    }
+
+    /// As they are now.
+    pub(crate) fn settings(&self) -> Arc<BrokerSettings> {
+        self.settings.borrow().clone()
     }
 
     pub(crate) fn is_leaving(&self) -> bool {

@@ -3,9 +3,10 @@
 use std::rc::Rc;
 
 use chiplog_core::metadata::{Partition, View};
-use chiplog_core::{ErrorCode, PartitionId, Refusal};
-use chiplog_storage::{Disposal, Error, LogId, LogName, Store};
-use rustc_hash::FxHashMap;
+use chiplog_core::request::Copying;
+use chiplog_core::{ErrorCode, PartitionId, PartitionVersion, Refusal};
+use chiplog_storage::{Error, LogId, LogName, Store};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::metadata::LocalTopic;
 use super::{Replica, Shard};
@@ -19,31 +20,58 @@ pub(super) struct Partitions<E: Env> {
     replicas: FxHashMap<PartitionId, Result<Rc<Replica<E>>, Refusal>>,
     /// For each store, its replicas.
     by_log: Vec<FxHashMap<LogId, Rc<Replica<E>>>>,
-    /// Every log in every store, whether or not the metadata knows it.
-    logs: FxHashMap<PartitionId, Location>,
-    /// Logs that are in a second store too, with its place. Nothing says which is the newer.
-    doubles: FxHashMap<PartitionId, usize>,
+    /// Every log in every store, whether or not the metadata knows it, the newest of each last.
+    logs: FxHashMap<PartitionId, Vec<(PartitionVersion, Location)>>,
+    /// Those with a log that is being removed, before which they get no other.
+    pub(super) being_evicted: FxHashSet<PartitionId>,
     failed_stores: Vec<bool>,
 }
 
 impl<E: Env> Partitions<E> {
     pub(super) fn new(stores: &[chiplog_storage::Result<Store<E>>]) -> Self {
-        let (mut logs, mut doubles) = (FxHashMap::default(), FxHashMap::default());
+        let mut logs = FxHashMap::<_, Vec<_>>::default();
         for (place, store) in stores.iter().enumerate() {
-            for (id, LogName { partition, .. }) in store.iter().flat_map(Store::logs) {
-                let other = logs.insert(partition, (place, id));
-                doubles.extend(other.map(|(other, _)| (partition, other)));
+            for (id, LogName { partition, joined, .. }) in store.iter().flat_map(Store::logs) {
+                let own = logs.entry(partition).or_insert_with(|| Vec::with_capacity(1));
+                own.push((joined, (place, id)));
+                own.sort();
             }
         }
         Self {
             replicas: FxHashMap::default(),
             by_log: stores.iter().map(|_| FxHashMap::default()).collect(),
             logs,
-            doubles,
+            being_evicted: FxHashSet::default(),
             failed_stores: stores.iter().map(Result::is_err).collect(),
         }
     }
+
+    /// Takes out a partition's logs from before `joined`, or all of them, and its replica with those.
+    fn take_outdated(&mut self, id: PartitionId, joined: Option<PartitionVersion>) -> Outdated<E> {
+        let mut logs = Vec::new();
+        if let Some(own) = self.logs.get_mut(&id) {
+            logs.extend(
+                own.extract_if(.., |(since, _)| joined.is_none_or(|joined| *since < joined)),
+            );
+            if own.is_empty() {
+                self.logs.remove(&id);
+            }
+        }
+        logs.iter().for_each(|(_, (place, log))| _ = self.by_log[*place].remove(log));
+        let is_over = joined.is_none() || !logs.is_empty();
+        let replica = is_over.then(|| self.replicas.remove(&id)?.ok()).flatten();
+        // The next start finds those in a failed directory again.
+        logs.retain(|(_, (place, _))| !self.failed_stores[*place]);
+        (replica, logs)
+    }
+
+    /// For a partition whose old log could not be removed.
+    pub(super) fn put_offline(&mut self, id: PartitionId, error: &Error) {
+        self.replicas.insert(id, Err(offline(error)));
+    }
 }
+
+type Outdated<E> = (Option<Rc<Replica<E>>>, Vec<(PartitionVersion, Location)>);
 
 fn offline(error: &Error) -> Refusal {
     match error {
@@ -84,6 +112,14 @@ impl<E: Env> Shard<E> {
         self.partitions.borrow().replicas.values().flatten().cloned().collect()
     }
 
+    /// How far the moves of the partitions that it leads have come.
+    pub(crate) fn copyings(&self) -> Vec<(PartitionId, Copying)> {
+        self.replicas()
+            .iter()
+            .filter_map(|replica| Some((replica.id, replica.copying()?)))
+            .collect()
+    }
+
     /// For each log directory that works, the sizes of this shard's logs there.
     pub(crate) fn log_sizes(&self) -> Vec<Option<Vec<(PartitionId, u64)>>> {
         let partitions = self.partitions.borrow();
@@ -98,29 +134,50 @@ impl<E: Env> Shard<E> {
             .collect()
     }
 
-    /// Opens the topic's new replicas on this shard, and tells the others what changed.
+    /// Opens the topic's new replicas on this shard, evicts those that have moved away, and tells the
+    /// others what changed.
     pub(super) async fn open_replicas(self: &Rc<Self>, local: &Rc<LocalTopic>, at_start: bool) {
-        let shard_count = self.node.router.shard_count();
+        let (shard_count, mut evictions) = (self.node.router.shard_count(), Vec::new());
         for (index, partition) in (0..).zip(&local.topic.partitions) {
-            if partition.slot.shard(shard_count) != self.index
-                || !partition.replicas.contains(&self.node.settings.node_id)
-            {
+            let id = PartitionId { topic: local.topic.id, index };
+            if partition.slot.shard(shard_count) != self.index {
                 continue;
             }
-            let id = PartitionId { topic: local.topic.id, index };
-            let known = self.partitions.borrow().replicas.get(&id).cloned();
-            let replica = known.unwrap_or_else(|| {
-                let opened = self.open_replica(id, local, partition, at_start);
-                opened.iter().for_each(|replica| replica.recall_damage(self));
-                let opened = opened.map_err(|error| offline(&error));
-                self.partitions.borrow_mut().replicas.insert(id, opened.clone());
-                opened
-            });
-            match replica {
-                Ok(replica) => replica.update(self, local.clone()),
-                Err(_offline) => self.agenda.petition(id),
+            let joined = partition.joined(self.node.settings.node_id);
+            let (replica, logs) = self.partitions.borrow_mut().take_outdated(id, joined);
+            if let Some(replica) = replica {
+                replica.end(&Refusal::new(ErrorCode::NotLeaderOrFollower, "the replica has moved"));
             }
+            evictions.extend(logs.into_iter().map(|log| self.begin_eviction(id, partition, log)));
+            self.update_replica(id, local, at_start);
             self.env.yield_if_needed().await;
+        }
+        self.evict(evictions, at_start);
+    }
+
+    /// Opens it if need be. It does nothing if this broker is to have none.
+    pub(super) fn update_replica(
+        self: &Rc<Self>,
+        id: PartitionId,
+        local: &Rc<LocalTopic>,
+        at_start: bool,
+    ) {
+        let partition = local.partition(id);
+        let Some(joined) = partition.joined(self.node.settings.node_id) else { return };
+        if self.partitions.borrow().being_evicted.contains(&id) {
+            return;
+        }
+        let known = self.partitions.borrow().replicas.get(&id).cloned();
+        let replica = known.unwrap_or_else(|| {
+            let opened = self.open_replica(id, local, (partition, joined), at_start);
+            opened.iter().for_each(|replica| replica.recall_damage(self));
+            let opened = opened.map_err(|error| offline(&error));
+            self.partitions.borrow_mut().replicas.insert(id, opened.clone());
+            opened
+        });
+        match replica {
+            Ok(replica) => replica.update(self, local.clone()),
+            Err(_offline) => self.agenda.petition(id),
         }
     }
 
@@ -128,12 +185,13 @@ impl<E: Env> Shard<E> {
         &self,
         id: PartitionId,
         local: &Rc<LocalTopic>,
-        partition: &Partition,
+        (partition, joined): (&Partition, PartitionVersion),
         at_start: bool,
     ) -> Result<Rc<Replica<E>>, Error> {
         let mut partitions = self.partitions.borrow_mut();
-        let (place, log) = match partitions.logs.get(&id) {
-            Some(location) => *location,
+        let found = partitions.logs.get(&id).cloned().unwrap_or_default();
+        let (place, log) = match found.last() {
+            Some((_, location)) => *location,
             None => {
                 // It may be in a directory that could not be read, and must not come back empty.
                 if at_start && let Some(Err(error)) = self.stores.iter().find(|s| s.is_err()) {
@@ -147,12 +205,14 @@ impl<E: Env> Shard<E> {
                     partition: id,
                     topic: local.topic.name.clone(),
                     slot: partition.slot,
+                    joined,
                 };
                 (place, self.stores[place].clone()?.create(name)?)
             }
         };
         let store = self.stores[place].clone()?;
-        if let Some(other) = partitions.doubles.get(&id) {
+        // Nothing says which is the newer.
+        if let [.., (_, (other, _)), _] = &found[..] {
             let fault = format!(
                 "{}-{} is there and in {:?} too: take the one that was given up out of log.dirs",
                 local.topic.name,
@@ -163,8 +223,8 @@ impl<E: Env> Shard<E> {
             tracing::error!("{error}");
             return Err(error);
         }
-        let replica = Rc::new(Replica::new(id, store, log, local.clone(), self.agenda.clone()));
-        partitions.logs.insert(id, (place, log));
+        let replica = Rc::new(Replica::new(self, id, (store, log), local.clone()));
+        partitions.logs.entry(id).or_insert_with(|| vec![(joined, (place, log))]);
         partitions.by_log[place].insert(log, replica.clone());
         Ok(replica)
     }
@@ -175,7 +235,9 @@ impl<E: Env> Shard<E> {
         let (replicas, logs) = {
             let mut partitions = self.partitions.borrow_mut();
             let replicas: Vec<_> = partitions.replicas.extract_if(|id, _| is_gone(id)).collect();
-            let logs: Vec<_> = partitions.logs.extract_if(|id, _| is_gone(id)).collect();
+            let logs = partitions.logs.extract_if(|id, _| is_gone(id));
+            let logs: Vec<_> =
+                logs.flat_map(|(id, own)| own.into_iter().map(move |(_, at)| (id, at))).collect();
             for (_, (place, log)) in &logs {
                 partitions.by_log[*place].remove(log);
             }
@@ -186,28 +248,6 @@ impl<E: Env> Shard<E> {
                 .end(&Refusal::new(ErrorCode::NotLeaderOrFollower, "the topic has been deleted"));
         }
         logs
-    }
-
-    /// Only a recorded deletion destroys data.
-    pub(super) async fn remove_logs(&self, logs: Vec<(PartitionId, Location)>, view: &View) {
-        let mut disposals = FxHashMap::default();
-        let removals = logs.into_iter().map(|(id, (place, log))| {
-            let disposal = *disposals.entry(id.topic).or_insert_with(|| {
-                if view.was_deleted(id.topic) { Disposal::Delete } else { Disposal::SetAside }
-            });
-            async move {
-                let store = self.stores[place].as_ref().expect("it has a log");
-                if let Err(error) = store.remove(log, disposal).await
-                    && !self.is_leaving()
-                {
-                    tracing::warn!(
-                        "a deleted partition stays on disk until the next start: {error}"
-                    );
-                }
-            }
-        });
-        // Side by side, so that they share commits.
-        futures::StreamExt::for_each_concurrent(futures::stream::iter(removals), 64, |it| it).await;
     }
 
     /// Passes on what a store has made durable, for as long as it works.

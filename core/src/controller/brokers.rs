@@ -2,8 +2,8 @@
 
 use super::review::Review;
 use super::{Answer, Controller, Decision, LastStop, Registration};
-use crate::metadata::{Broker, Partition, Profile, Record, Session, Standing, View};
-use crate::{BrokerEpoch, DirectoryId, ErrorCode, Refusal};
+use crate::metadata::{Broker, Duty, Partition, Profile, Record, Session, Standing, Topic, View};
+use crate::{BrokerEpoch, BrokerId, DirectoryId, ErrorCode, Refusal};
 
 pub const MAX_BROKERS: usize = 1000;
 
@@ -30,11 +30,57 @@ pub(super) fn check_session(view: &View, session: Session) -> Result<(), Refusal
     if view.brokers.get(&session.broker).is_some_and(|known| known.epoch == session.epoch) {
         return Ok(());
     }
-    let message = format!("another process has registered as node {}", session.broker);
+    let message = match view.brokers.contains_key(&session.broker) {
+        true => format!("another process has registered as node {}", session.broker),
+        false => format!("node {} has been decommissioned", session.broker),
+    };
     Err(Refusal::new(ErrorCode::StaleBrokerEpoch, message))
 }
 
+pub(super) fn check_exists(view: &View, id: BrokerId) -> Result<(), Refusal> {
+    let missing = || Refusal::new(ErrorCode::InvalidRequest, format!("there is no broker {id}"));
+    view.brokers.contains_key(&id).then_some(()).ok_or_else(missing)
+}
+
+fn check_can_leave(view: &View, id: BrokerId) -> Result<(), Refusal> {
+    let staying = view.staying_brokers().filter(|other| *other != id).count();
+    let needs = |topic: &Topic| topic.partitions.iter().map(|it| it.target().len()).max();
+    let message = match view.topics().find(|topic| needs(topic) > Some(staying)) {
+        _ if staying == 0 => format!("broker {id} is the last one"),
+        Some(topic) => format!(
+            "topic {} has more replicas than the {staying} broker(s) that would stay: add a \
+             broker, or lower its replication factor",
+            topic.name
+        ),
+        None => return Ok(()),
+    };
+    Err(Refusal::new(ErrorCode::PolicyViolation, message))
+}
+
 impl Controller {
+    pub(super) fn set_duty(
+        &self,
+        view: &View,
+        id: BrokerId,
+        duty: Duty,
+    ) -> Result<Decision, Refusal> {
+        check_exists(view, id)?;
+        if duty == Duty::Leaving {
+            check_can_leave(view, id)?;
+        }
+        let mut decision = Decision::answering(Answer::Done);
+        decision.records.push(Record::SetDuty { broker: id, duty });
+        let after = view.after(&decision.records);
+        let mut review = Review::new(self, &after);
+        review.everything(|draft| {
+            if duty == Duty::Serving {
+                draft.take_back(id);
+            }
+        });
+        review.add_to(&mut decision);
+        Ok(decision)
+    }
+
     pub(super) fn register(
         &mut self,
         view: &View,

@@ -67,8 +67,16 @@ pub enum LastStop {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Heartbeat {
     pub session: Session,
+    pub health: Health,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Health {
     /// Those that have not run, or have waited for their disk, for `replica.lag.time.max.ms`.
     pub stuck_shards: Vec<u16>,
+    pub has_failed_disk: bool,
+    /// Of the fullest that works.
+    pub disk_percent: u8,
 }
 
 /// A leader's wish. Granted or not, it raises the partition's version, so that no earlier copy of

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use super::Heartbeat;
+use super::{Health, Heartbeat};
 use crate::metadata::{Broker, Session, Standing, View};
 use crate::{BrokerId, Slot};
 
@@ -16,7 +16,7 @@ struct Signs {
     last_heard: Duration,
     /// Its process is known to have ended.
     gone: bool,
-    stuck_shards: Vec<u16>,
+    health: Health,
 }
 
 #[derive(Debug)]
@@ -44,16 +44,17 @@ impl Liveness {
 
     /// Returns whether other shards are stuck than before.
     pub(super) fn hear(&mut self, heartbeat: Heartbeat) -> bool {
-        let Heartbeat { session, stuck_shards } = heartbeat;
-        let before = self.signs.get(&session.broker).map_or(&[][..], |s| &s.stuck_shards);
-        let differs = before != stuck_shards;
-        let signs = Signs { session, last_heard: self.clock, gone: false, stuck_shards };
+        let Heartbeat { session, health } = heartbeat;
+        let before = self.signs.get(&session.broker).map_or(&[][..], |s| &s.health.stuck_shards);
+        let differs = before != health.stuck_shards;
+        let signs = Signs { session, last_heard: self.clock, gone: false, health };
         self.signs.insert(session.broker, signs);
         differs
     }
 
     pub(super) fn note_gone(&mut self, session: Session) {
-        let signs = Signs { session, last_heard: self.clock, gone: true, stuck_shards: Vec::new() };
+        let signs =
+            Signs { session, last_heard: self.clock, gone: true, health: Health::default() };
         self.signs.insert(session.broker, signs);
     }
 
@@ -80,9 +81,13 @@ impl Liveness {
             || view.live_brokers().all(|broker| self.signs_of(broker).is_some())
     }
 
+    pub(super) fn health(&self, broker: &Broker) -> Option<&Health> {
+        self.signs_of(broker).map(|signs| &signs.health)
+    }
+
     pub(super) fn is_stuck(&self, broker: &Broker, slot: Slot) -> bool {
         let shard = slot.shard(broker.profile.shard_count.into()) as u16;
-        self.signs_of(broker).is_some_and(|signs| signs.stuck_shards.contains(&shard))
+        self.signs_of(broker).is_some_and(|signs| signs.health.stuck_shards.contains(&shard))
     }
 
     /// Fit to take over from a leader that is still alive.

@@ -7,10 +7,13 @@
 mod brokers;
 mod command;
 mod election;
+mod layout;
 mod liveness;
+mod moves;
 mod partitions;
 mod placement;
 mod review;
+mod steward;
 #[cfg(test)]
 mod tests;
 mod topics;
@@ -22,6 +25,7 @@ use std::time::Duration;
 
 pub use brokers::{MAX_BROKERS, check_directories};
 pub use command::*;
+pub use placement::check_replicas;
 pub use topics::{
     MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, check_not_internal, check_topic_name, is_internal,
 };
@@ -30,12 +34,13 @@ use self::brokers::check_session;
 use self::election::Ballot;
 use self::liveness::Liveness;
 use self::review::Review;
+use self::steward::Steward;
 use crate::group::OFFSETS_TOPIC;
-use crate::metadata::{Record, Session, View};
+use crate::metadata::{Record, Session, SettingChanges, View};
 use crate::request::{ControlRequest, CreateTopic};
-use crate::settings::BrokerSettings;
+use crate::settings::{BrokerSettings, change_settings};
 use crate::transaction::TRANSACTIONS_TOPIC;
-use crate::{ClusterId, PartitionId, ProducerId, Refusal, Timestamp, TopicId};
+use crate::{BrokerId, ClusterId, PartitionId, ProducerId, Refusal, Timestamp, TopicId};
 
 /// How often the driver calls [`Controller::tick`].
 pub const TICK: Duration = Duration::from_millis(50);
@@ -47,7 +52,11 @@ const PRODUCER_IDS_PER_MS: i64 = 1 << 10;
 /// Lives for one term of leadership. What is left of its block of producer ids goes with it.
 #[derive(Debug)]
 pub struct Controller {
+    settings_at_start: Arc<BrokerSettings>,
+    /// As they are under `setting_changes`.
     settings: Arc<BrokerSettings>,
+    setting_changes: SettingChanges,
+    steward: Steward,
     liveness: Liveness,
     ballots: BTreeMap<PartitionId, Ballot>,
 
@@ -86,7 +95,10 @@ impl Controller {
     pub fn new(settings: Arc<BrokerSettings>, now: Duration) -> Self {
         Self {
             liveness: Liveness::new(settings.session_timeout, now),
+            settings_at_start: settings.clone(),
             settings,
+            setting_changes: SettingChanges::new(),
+            steward: Steward::default(),
             ballots: BTreeMap::new(),
 
             review_due: true,
@@ -101,6 +113,8 @@ impl Controller {
         moment: Moment,
     ) -> Result<Decision, Refusal> {
         self.liveness.advance(moment.now);
+        self.steward.note_change();
+        self.follow_settings(view);
         let check = |session: &Session| check_session(view, *session).map(|()| *session);
         Ok(match command {
             Command::Client(request) => self.serve_client(view, request, moment)?,
@@ -127,19 +141,31 @@ impl Controller {
         })
     }
 
-    /// Fences brokers and lets them back, with the elections that follow.
+    /// Fences brokers and lets them back, with the elections that follow. Starts automatic moves.
     pub fn tick(&mut self, view: &View, now: Duration) -> Decision {
         self.liveness.advance(now);
+        self.follow_settings(view);
         self.forget_closed_ballots(view);
         let mut decision = Decision::answering(Answer::Done);
         if self.liveness.is_settled(view) {
             decision.records = self.overdue_standings(view);
             if self.review_due || !decision.records.is_empty() {
+                self.steward.note_change();
                 self.review_after(view, &mut decision);
                 self.review_due = !decision.records.is_empty();
             }
+            if decision.records.is_empty() {
+                decision = self.look_after(view);
+            }
         }
         decision
+    }
+
+    fn follow_settings(&mut self, view: &View) {
+        if self.setting_changes != view.settings {
+            self.settings = Arc::new(self.settings_at_start.under(&view.settings));
+            (self.setting_changes, self.review_due) = (view.settings.clone(), true);
+        }
     }
 
     /// The answer to a decision whose records are committed.
@@ -148,7 +174,7 @@ impl Controller {
             self.unused_producer_ids = unused;
         }
         if let Answer::Registered(session) = decision.answer {
-            self.liveness.hear(Heartbeat { session, stuck_shards: Vec::new() });
+            self.liveness.hear(Heartbeat { session, health: Health::default() });
         }
         decision.answer
     }
@@ -162,7 +188,7 @@ impl Controller {
     ) -> Result<(), Refusal> {
         check_session(view, heartbeat.session)?;
         self.liveness.advance(now);
-        let is_stuck = !heartbeat.stuck_shards.is_empty();
+        let is_stuck = !heartbeat.health.stuck_shards.is_empty();
         self.review_due |= self.liveness.hear(heartbeat) || is_stuck;
         Ok(())
     }
@@ -202,6 +228,11 @@ impl Controller {
             ControlRequest::DeleteTopic { topic } => (topic, topics::delete(view, settings, topic)),
             ControlRequest::ElectLeaders { partitions, unclean } => {
                 return Ok(self.elect(view, partitions, *unclean));
+            }
+            ControlRequest::Move(order) => return self.order_moves(view, order),
+            ControlRequest::SetDuty { broker, duty } => return self.set_duty(view, *broker, *duty),
+            ControlRequest::AlterSettings { broker, settings } => {
+                return alter_settings(view, *broker, settings);
             }
             ControlRequest::InitProducer => {
                 return Ok(self.next_producer_id(view, moment.wall_clock));
@@ -251,6 +282,18 @@ impl Controller {
         let unused_producer_ids = Some(ids.start + 1..ids.end);
         Decision { records, unused_producer_ids, ..Decision::answering(answer) }
     }
+}
+
+fn alter_settings(
+    view: &View,
+    broker: Option<BrokerId>,
+    wanted: &[(String, Option<String>)],
+) -> Result<Decision, Refusal> {
+    broker.map_or(Ok(()), |id| brokers::check_exists(view, id))?;
+    let before = view.settings.get(&broker).cloned().unwrap_or_default();
+    let settings = change_settings(before, wanted, broker.is_some())?;
+    let records = vec![Record::SetSettings { broker, settings }];
+    Ok(Decision { records, ..Decision::answering(Answer::Done) })
 }
 
 /// The record that gives a new cluster its id, unless it has one.

@@ -97,7 +97,7 @@ impl Controller {
     }
 }
 
-fn done_after(review: Review<'_>) -> Decision {
+pub(super) fn done_after(review: Review<'_>) -> Decision {
     let mut decision = Decision::answering(Answer::Done);
     review.add_to(&mut decision);
     decision

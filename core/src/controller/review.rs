@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::election::{Election, Received};
 use super::{Controller, Decision, Wish};
-use crate::metadata::{Broker, EpochStep, Partition, Record, Roles, Topic, View};
+use crate::metadata::{Broker, Cause, Duty, EpochStep, Partition, Record, Roles, Topic, View};
 use crate::settings::TopicSettings;
 use crate::{BrokerId, PartitionId, TopicId};
 
@@ -39,6 +39,10 @@ impl Draft<'_> {
     fn is_stuck(&self, id: BrokerId) -> bool {
         let liveness = &self.controller.liveness;
         self.broker(id).is_some_and(|broker| liveness.is_stuck(broker, self.partition.slot))
+    }
+
+    fn is_serving(&self, id: BrokerId) -> bool {
+        self.view.duty(id) == Duty::Serving
     }
 
     /// Takes replicas out of the ISR, all in one step. A leader among them is deposed.
@@ -116,9 +120,19 @@ impl Draft<'_> {
             && self.roles.leader != Some(preferred)
             && self.roles.isr.contains(&preferred)
             && !self.roles.mending.contains(&preferred)
+            && self.is_serving(preferred)
         {
-            // Even if it has been asked before: a leader tries once for each version.
+            // Even if it has been asked before: a leader that has failed rests until the next version.
             (self.successor, self.must_change) = (Some(preferred), true);
+        }
+    }
+
+    /// For a broker that serves again.
+    pub(super) fn take_back(&mut self, id: BrokerId) {
+        if self.roles.leader == Some(id) {
+            self.must_change = self.roles.successor.is_some();
+        } else if self.partition.replicas[0] == id {
+            self.elect(false);
         }
     }
 
@@ -156,7 +170,7 @@ impl Draft<'_> {
 
     /// Restores what must always hold.
     fn settle(&mut self, settings: &TopicSettings) {
-        self.roles.min_isr = settings.min_isr(self.partition.replicas.len());
+        self.roles.min_isr = settings.min_isr(self.partition.origin().len());
         self.withdraw(|draft, id| draft.broker(id).is_none());
         if let Some(leader) = self.roles.leader.filter(|leader| self.is_stuck(*leader))
             && self.roles.isr.iter().any(|id| self.is_healthy(*id))
@@ -174,6 +188,53 @@ impl Draft<'_> {
         }
     }
 
+    /// Whether the move could end now, as far as copies go.
+    fn has_arrived(&self, settings: &TopicSettings) -> bool {
+        let (Some(course), Roles { isr, mending, .. }) = (&self.partition.moving, &self.roles)
+        else {
+            return false;
+        };
+        let staying = || course.to.iter().filter(|id| isr.contains(id));
+        self.roles.leader.is_some()
+            && course.to.iter().all(|id| course.from.contains(id) || isr.contains(id))
+            && staying().count() >= settings.min_isr(course.to.len()).into()
+            && staying().any(|id| !mending.contains(id))
+    }
+
+    /// Who should lead in place of a leader that is moving away, or is drained.
+    fn heir(&self, has_arrived: bool) -> Option<BrokerId> {
+        let (leader, target) = (self.roles.leader?, self.partition.target());
+        if !has_arrived && self.is_serving(leader) {
+            return None;
+        }
+        let Roles { isr, mending, .. } = &self.roles;
+        let mut fit = target.iter().copied().filter(|id| {
+            *id != leader && isr.contains(id) && !mending.contains(id) && self.is_healthy(*id)
+        });
+        let has_new_first = (self.partition.moving.as_ref())
+            .is_some_and(|it| it.cause != Cause::Assigned && it.to[0] != it.from[0]);
+        if has_arrived && !target.contains(&leader) {
+            fit.min_by_key(|id| !self.is_serving(*id))
+        } else if !self.is_serving(leader) {
+            fit.find(|id| self.is_serving(*id))
+        } else {
+            fit.find(|id| has_new_first && *id == target[0] && self.is_serving(*id))
+        }
+    }
+
+    /// Drops the old replicas. The new epoch has the leader forget how far they were.
+    fn finish_move(&mut self, settings: &TopicSettings) {
+        let (target, roles) = (self.partition.target(), &mut self.roles);
+        roles.min_isr = settings.min_isr(target.len());
+        roles.set_isr(target.iter().copied().filter(|id| roles.isr.contains(id)).collect());
+        roles.damaged.retain(|id| target.contains(id));
+        roles.mending.retain(|id| target.contains(id));
+        if target.len() < self.partition.replicas.len() {
+            self.step = self.step.max(EpochStep::Next);
+        }
+        self.must_change = true;
+    }
+
     fn appoint(&mut self, leader: BrokerId, risk: Option<&'static str>) {
         if risk.is_some() {
             // The others may hold commits that this leader lacks. If leadership could pass between
@@ -189,7 +250,8 @@ impl Draft<'_> {
         let mut live: Vec<_> =
             replicas.iter().copied().filter(|id| self.broker(*id).is_some()).collect();
         live.sort_by_key(|id| {
-            (self.is_stuck(*id), !self.is_healthy(*id), self.roles.mending.contains(id))
+            let is_mending = self.roles.mending.contains(id);
+            (self.is_stuck(*id), !self.is_healthy(*id), is_mending, !self.is_serving(*id))
         });
         let ballot = self.controller.ballots.get(&self.id);
         let ballot = ballot.filter(|ballot| ballot.leader_epoch == *leader_epoch);
@@ -213,14 +275,15 @@ pub(super) struct Review<'a> {
     controller: &'a Controller,
     view: &'a View,
     changes: BTreeMap<(TopicId, Roles, EpochStep), Vec<u32>>,
+    finished_moves: BTreeMap<TopicId, Vec<u32>>,
     risks: BTreeMap<(&'a str, &'static str), Vec<u32>>,
     settings: BTreeMap<TopicId, TopicSettings>,
 }
 
 impl<'a> Review<'a> {
     pub(super) fn new(controller: &'a Controller, view: &'a View) -> Self {
-        let (changes, risks, settings) = Default::default();
-        Self { controller, view, changes, risks, settings }
+        let (changes, finished_moves, risks, settings) = Default::default();
+        Self { controller, view, changes, finished_moves, risks, settings }
     }
 
     pub(super) fn everything(&mut self, mut edit: impl FnMut(&mut Draft<'_>)) {
@@ -256,11 +319,20 @@ impl<'a> Review<'a> {
         let settings = self.settings.entry(id.topic);
         let settings = settings.or_insert_with(|| controller.settings.for_topic(&topic.configs));
         draft.settle(settings);
+        let has_arrived = draft.has_arrived(settings);
+        let heir = draft.heir(has_arrived);
+        let leader_stays = draft.roles.leader.is_some_and(|it| partition.target().contains(&it));
+        if has_arrived && leader_stays && heir.is_none() {
+            draft.finish_move(settings);
+            self.finished_moves.entry(id.topic).or_default().push(id.index);
+        }
+        draft.must_change |= heir.is_some() && heir != partition.roles.successor;
         if let Some(risk) = draft.risk {
             self.risks.entry((&topic.name, risk)).or_default().push(id.index);
         }
         if draft.must_change || draft.step != EpochStep::Same || draft.roles != partition.roles {
-            draft.roles.successor = draft.successor.filter(|_| draft.step == EpochStep::Same);
+            draft.roles.successor =
+                heir.or(draft.successor.filter(|_| draft.step == EpochStep::Same));
             self.changes.entry((id.topic, draft.roles, draft.step)).or_default().push(id.index);
         }
     }
@@ -269,6 +341,8 @@ impl<'a> Review<'a> {
         let record =
             |((topic, roles, step), indexes)| Record::ChangeRoles { topic, indexes, roles, step };
         decision.records.extend(self.changes.into_iter().map(record));
+        let finish = |(topic, indexes)| Record::FinishMoves { topic, indexes };
+        decision.records.extend(self.finished_moves.into_iter().map(finish));
         decision.warnings.extend(self.risks.into_iter().map(|((topic, risk), indexes)| {
             format!(
                 "{} partition(s) of {topic}, from {topic}-{} on, got a leader that may lack \

@@ -15,7 +15,7 @@ pub const MAX_TOPIC_PARTITIONS: u32 = 100_000;
 pub const MAX_CLUSTER_PARTITIONS: usize = MAX_PARTITIONS_PER_REQUEST;
 
 const MAX_NAME_BYTES: usize = 249;
-const DEFAULT_REPLICATION_FACTOR: usize = 3;
+pub(super) const DEFAULT_REPLICATION_FACTOR: usize = 3;
 /// Kafka's clients and tools give these a meaning of their own.
 const RESERVED_NAMES: [&str; 3] = ["__cluster_metadata", OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
@@ -93,7 +93,7 @@ pub(super) fn create(
 
     let count = match request.partitions {
         Some(count) => count as usize,
-        None if assignment.is_empty() => settings.default_partitions as usize,
+        None if assignment.is_empty() => settings.live.default_partitions(),
         None => assignment.len(),
     };
     let replicas = match (request.replication_factor, assignment.first()) {
@@ -130,7 +130,7 @@ pub(super) fn grow(
         return Err(Refusal::new(ErrorCode::InvalidPartitions, message));
     }
     check_counts(view, total, total - now)?;
-    let replicas = topic.partitions.first().map_or(1, |partition| partition.replicas.len());
+    let replicas = topic.partitions.first().map_or(1, |partition| partition.target().len());
     check_factor(view, "replication factor", replicas)?;
     let partitions = Placement::new(view, topic.id).place(total - now, replicas, assignment)?;
     Ok(Record::AddPartitions { topic: topic.id, partitions })
@@ -142,14 +142,14 @@ pub(super) fn delete(
     name: &str,
 ) -> Result<Record, Refusal> {
     let topic = find(view, name)?;
-    if !settings.delete_topics {
+    if !settings.live.deletes_topics() {
         let message = format!("topic {name} cannot be deleted while delete.topic.enable is false");
         return Err(Refusal::new(ErrorCode::PolicyViolation, message));
     }
     Ok(Record::DeleteTopic(topic.id))
 }
 
-fn find<'a>(view: &'a View, name: &str) -> Result<&'a Topic, Refusal> {
+pub(super) fn find<'a>(view: &'a View, name: &str) -> Result<&'a Topic, Refusal> {
     view.topic_named(name).map(AsRef::as_ref).ok_or_else(|| {
         let message = format!("topic {} does not exist", quoted(name));
         Refusal::new(ErrorCode::UnknownTopicOrPartition, message)
@@ -192,9 +192,11 @@ fn check_counts(view: &View, topic_total: usize, added: usize) -> Result<(), Ref
 }
 
 fn default_factor(view: &View, settings: &BrokerSettings) -> Result<usize, Refusal> {
-    let factor = match settings.default_replication_factor {
-        Some(factor) => factor.into(),
-        None => DEFAULT_REPLICATION_FACTOR.min(view.brokers.len().max(settings.voter_count)),
+    let factor = match settings.live.default_factor() {
+        Some(factor) => factor,
+        None => {
+            DEFAULT_REPLICATION_FACTOR.min(view.staying_brokers().count().max(settings.voter_count))
+        }
     };
     let (registered, listed) = (view.brokers.len(), settings.voter_count);
     if registered < factor && factor <= listed {
@@ -207,8 +209,8 @@ fn default_factor(view: &View, settings: &BrokerSettings) -> Result<usize, Refus
     check_factor(view, "default.replication.factor", factor)
 }
 
-fn check_factor(view: &View, called: &str, factor: usize) -> Result<usize, Refusal> {
-    let brokers = view.brokers.len();
+pub(super) fn check_factor(view: &View, called: &str, factor: usize) -> Result<usize, Refusal> {
+    let brokers = view.staying_brokers().count();
     let message = match factor {
         0 => format!("{called} must be at least 1"),
         _ if factor > brokers => {

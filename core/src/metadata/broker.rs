@@ -50,6 +50,17 @@ pub enum Standing {
     Stopped,
 }
 
+/// What an operator wants of a broker. It outlasts the broker's restarts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Duty {
+    #[default]
+    Serving,
+    /// It leads only what no other can, takes no new replica, and is never replaced.
+    Drained,
+    /// Its replicas move away. Once it has none and has stopped, it is forgotten.
+    Leaving,
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Broker {
     pub profile: Profile,

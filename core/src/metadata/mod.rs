@@ -7,7 +7,7 @@ mod record;
 mod view;
 
 pub use address::Address;
-pub use broker::{Broker, Endpoint, Profile, Protocol, Session, Standing};
-pub use partition::{EpochStep, Partition, Roles};
+pub use broker::{Broker, Duty, Endpoint, Profile, Protocol, Session, Standing};
+pub use partition::{Cause, EpochStep, Move, Partition, Roles};
 pub use record::Record;
-pub use view::{Topic, View};
+pub use view::{SettingChanges, Topic, View};

@@ -5,13 +5,37 @@ use crate::{BrokerId, LeaderEpoch, PartitionVersion, Slot};
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Partition {
     pub slot: Slot,
-    /// The preferred leader comes first.
+    /// The preferred leader comes first. During a move, both the old and the new ones.
     pub replicas: Vec<BrokerId>,
     pub roles: Roles,
     pub leader_epoch: LeaderEpoch,
     pub version: PartitionVersion,
     /// The latest epoch whose leader may have lacked committed records.
     pub lossy_epoch: Option<LeaderEpoch>,
+    pub moving: Option<Box<Move>>,
+    /// The version at which a move added each of these replicas. A log from before is not that
+    /// replica's: tombstones have been dropped without waiting for it.
+    joined: Vec<(BrokerId, PartitionVersion)>,
+    /// An operator has named its brokers.
+    pub is_pinned: bool,
+}
+
+/// Replicas are added, and the old ones go only once the new ones are in sync.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Move {
+    pub from: Vec<BrokerId>,
+    /// The same as `from`, once the move is cancelled.
+    pub to: Vec<BrokerId>,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Cause {
+    /// An operator has named the brokers. As in Kafka, a leader that is one of them stays.
+    Assigned,
+    /// An operator has asked for it, and left the choice of brokers to the controller.
+    Planned,
+    Automatic,
 }
 
 /// What each replica is trusted with.
@@ -50,8 +74,71 @@ impl Partition {
     pub fn new(slot: Slot, replicas: Vec<BrokerId>) -> Self {
         let (leader, isr) = (replicas.first().copied(), replicas.clone());
         let roles = Roles { leader, isr, min_isr: 1, ..Roles::default() };
-        let (leader_epoch, version) = Default::default();
-        Self { slot, replicas, roles, leader_epoch, version, lossy_epoch: None }
+        let (leader_epoch, version, lossy_epoch, moving, joined, is_pinned) = Default::default();
+        Self {
+            slot,
+            replicas,
+            roles,
+            leader_epoch,
+            version,
+            lossy_epoch,
+            moving,
+            joined,
+            is_pinned,
+        }
+    }
+
+    /// Its replicas before the move, if there is one.
+    pub fn origin(&self) -> &[BrokerId] {
+        self.moving.as_ref().map_or(&self.replicas, |it| &it.from)
+    }
+
+    /// Its replicas after the move, if there is one.
+    pub fn target(&self) -> &[BrokerId] {
+        self.moving.as_ref().map_or(&self.replicas, |it| &it.to)
+    }
+
+    /// Whether a move is adding that replica, and it has yet to catch up.
+    pub fn is_arriving(&self, id: BrokerId) -> bool {
+        !self.origin().contains(&id) && self.replicas.contains(&id) && !self.roles.isr.contains(&id)
+    }
+
+    pub fn is_under_replicated(&self) -> bool {
+        self.roles.isr.len() < self.origin().len()
+    }
+
+    /// Whether writes would stop without that broker, or no sound copy be left in sync.
+    pub fn depends_on(&self, id: BrokerId) -> bool {
+        let Roles { isr, min_isr, mending, .. } = &self.roles;
+        let others = || isr.iter().filter(|other| **other != id);
+        isr.contains(&id)
+            && (others().count() < usize::from(*min_isr) || others().all(|it| mending.contains(it)))
+    }
+
+    /// The version since which that broker has been a replica, if it is one.
+    pub fn joined(&self, id: BrokerId) -> Option<PartitionVersion> {
+        let added = self.joined.iter().find(|(other, _)| *other == id);
+        self.replicas.contains(&id).then(|| added.map(|(_, at)| *at).unwrap_or_default())
+    }
+
+    /// Takes the place of any move that is under way.
+    pub(crate) fn start_move(&mut self, to: Vec<BrokerId>, cause: Cause) {
+        let from = self.origin().to_vec();
+        self.version.0 += 1;
+        for id in &to {
+            if !self.replicas.contains(id) {
+                self.replicas.push(*id);
+                self.joined.push((*id, self.version));
+            }
+        }
+        self.moving = Some(Box::new(Move { from, to, cause }));
+    }
+
+    pub(crate) fn finish_move(&mut self) {
+        let Some(Move { from, to, cause }) = self.moving.take().map(|it| *it) else { return };
+        self.is_pinned |= cause == Cause::Assigned && to != from;
+        self.joined.retain(|(id, _)| to.contains(id));
+        self.replicas = to;
     }
 
     pub(crate) fn change(&mut self, roles: Roles, step: EpochStep) {

@@ -2,8 +2,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, EpochStep, Partition, Roles, Standing, Topic};
-use crate::{BrokerId, ClusterId, FeatureLevel, ProducerId, TopicId};
+use super::{Broker, Cause, Duty, EpochStep, Partition, Roles, Standing, Topic};
+use crate::{BrokerId, ClusterId, FeatureLevel, PartitionId, ProducerId, TopicId};
 
 /// One change of metadata. This is a stored format: add variants at the end, and change none.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -35,5 +35,26 @@ pub enum Record {
         indexes: Vec<u32>,
         roles: Roles,
         step: EpochStep,
+    },
+    /// The partition gains those of `to` that it lacks, and its next version.
+    StartMove {
+        partition: PartitionId,
+        to: Vec<BrokerId>,
+        cause: Cause,
+    },
+    /// Each is left with the replicas that it was moving to.
+    FinishMoves {
+        topic: TopicId,
+        indexes: Vec<u32>,
+    },
+    SetDuty {
+        broker: BrokerId,
+        duty: Duty,
+    },
+    ForgetBroker(BrokerId),
+    /// All that are changed for that broker, or for the whole cluster.
+    SetSettings {
+        broker: Option<BrokerId>,
+        settings: BTreeMap<String, String>,
     },
 }

@@ -3,11 +3,14 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Partition, Record};
+use super::{Broker, Duty, Partition, Record};
 use crate::{BrokerEpoch, BrokerId, ClusterId, FeatureLevel, PartitionId, ProducerId, TopicId};
 
 /// A broker that has missed more deletions than this sets the data aside instead of removing it.
 const REMEMBERED_DELETIONS: usize = 10_000;
+
+/// Settings that were changed while the cluster ran: for one broker, or under `None` for all.
+pub type SettingChanges = BTreeMap<Option<BrokerId>, BTreeMap<String, String>>;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
@@ -31,9 +34,20 @@ pub struct View {
     topics: BTreeMap<TopicId, Arc<Topic>>,
     ids_by_name: BTreeMap<Arc<str>, TopicId>,
     deleted_topics: VecDeque<TopicId>,
+    duties: BTreeMap<BrokerId, Duty>,
+    pub settings: SettingChanges,
 }
 
 impl View {
+    pub fn duty(&self, id: BrokerId) -> Duty {
+        self.duties.get(&id).copied().unwrap_or_default()
+    }
+
+    /// Those that are not being decommissioned.
+    pub fn staying_brokers(&self) -> impl Iterator<Item = BrokerId> {
+        self.brokers.keys().copied().filter(|id| self.duty(*id) != Duty::Leaving)
+    }
+
     pub fn live_brokers(&self) -> impl Iterator<Item = &Broker> {
         self.brokers.values().filter(|broker| broker.is_live())
     }
@@ -54,6 +68,14 @@ impl View {
     /// Of every topic, in no useful order.
     pub fn partitions(&self) -> impl Iterator<Item = &Partition> {
         self.topics.values().flat_map(|topic| &topic.partitions)
+    }
+
+    /// In order of their topics' names.
+    pub fn partitions_by_id(&self) -> impl Iterator<Item = (PartitionId, &Partition)> {
+        self.topics().flat_map(|topic| {
+            let ids = (0..).map(|index| PartitionId { topic: topic.id, index });
+            ids.zip(&topic.partitions)
+        })
     }
 
     pub fn partition(&self, id: PartitionId) -> Option<&Partition> {
@@ -102,13 +124,28 @@ impl View {
                 self.brokers.entry(broker).and_modify(|broker| broker.standing = standing);
             }
             Record::ChangeRoles { topic, indexes, roles, step } => {
-                let Some(topic) = self.topics.get_mut(&topic).map(Arc::make_mut) else { return };
-                for index in indexes {
-                    if let Some(partition) = topic.partitions.get_mut(index as usize) {
-                        partition.change(roles.clone(), step);
-                    }
-                }
+                self.change_each(topic, &indexes, |it| it.change(roles.clone(), step));
             }
+            Record::StartMove { partition: PartitionId { topic, index }, to, cause } => {
+                self.change_each(topic, &[index], |it| it.start_move(to.clone(), cause));
+            }
+            Record::FinishMoves { topic, indexes } => {
+                self.change_each(topic, &indexes, Partition::finish_move);
+            }
+            Record::SetDuty { broker, duty } => _ = self.duties.insert(broker, duty),
+            Record::ForgetBroker(id) => {
+                self.brokers.remove(&id);
+                self.duties.remove(&id);
+                self.settings.remove(&Some(id));
+            }
+            Record::SetSettings { broker, settings } => _ = self.settings.insert(broker, settings),
+        }
+    }
+
+    fn change_each(&mut self, topic: TopicId, indexes: &[u32], change: impl Fn(&mut Partition)) {
+        let Some(topic) = self.topics.get_mut(&topic).map(Arc::make_mut) else { return };
+        for index in indexes {
+            topic.partitions.get_mut(*index as usize).into_iter().for_each(&change);
         }
     }
 

@@ -17,6 +17,8 @@ const NEARLY_CAUGHT_UP: Duration = Duration::from_millis(500);
 /// Writes go on after this long, even if a hand-over has not happened. It outlasts the election of
 /// a controller, which may still grant one that was proposed.
 const HAND_OVER_PATIENCE: Duration = Duration::from_secs(3);
+/// Between two hand-overs that the controller has asked for, so that writes mostly go on.
+const HAND_OVER_REST: Duration = Duration::from_secs(15);
 /// Well above the pause of a follower that has trouble of its own.
 const CUT_OFF_AFTER: Duration = Duration::from_secs(5);
 
@@ -45,6 +47,20 @@ struct Follower {
 }
 
 impl Follower {
+    fn new(id: BrokerId) -> Self {
+        Self {
+            id,
+            in_isr: false,
+            is_eligible: false,
+            is_mending: false,
+            is_set_aside: false,
+            connected: false,
+            progress: None,
+            chasing: None,
+            awaited_until: None,
+        }
+    }
+
     fn durable_end(&self) -> Option<Offset> {
         self.progress.map(|(_, progress)| progress.durable_end)
     }
@@ -75,6 +91,8 @@ pub struct Leader {
     wish: Option<Wish>,
     /// To whom, and since when. Meanwhile nothing is appended.
     handing_over: Option<(BrokerId, Duration)>,
+    /// The successor that the controller wants, and when to try that next.
+    asked_for: Option<(BrokerId, Duration)>,
     /// Since when no follower has been connected.
     unreached_since: Option<Duration>,
     /// Below the minimum, while a follower that could take over is live.
@@ -83,27 +101,16 @@ pub struct Leader {
 
 impl Leader {
     pub fn new(partition: &Partition, max_lag: Duration, log_end: Offset, now: Duration) -> Self {
-        let follower = |&id| Follower {
-            id,
-            in_isr: false,
-            is_eligible: false,
-            is_mending: false,
-            is_set_aside: false,
-            connected: false,
-            progress: None,
-            chasing: None,
-            awaited_until: None,
-        };
-        let others = partition.replicas.iter().filter(|id| Some(**id) != partition.roles.leader);
         let mut leader = Self {
             version: partition.version,
             min_isr: 1,
             max_lag,
             epoch_start: log_end,
-            followers: others.map(follower).collect(),
+            followers: Vec::with_capacity(partition.replicas.len() - 1),
             append_times: AppendTimes::new(now),
             wish: None,
             handing_over: None,
+            asked_for: partition.roles.successor.map(|to| (to, now)),
             unreached_since: None,
             may_be_cut_off: false,
         };
@@ -111,10 +118,16 @@ impl Leader {
         leader
     }
 
-    /// Takes newer metadata of the same epoch.
+    /// Takes newer metadata of the same epoch, in which replicas come but do not go.
     pub fn update(&mut self, partition: &Partition, max_lag: Duration) {
         if partition.version != self.version {
             (self.version, self.wish, self.handing_over) = (partition.version, None, None);
+            self.asked_for = partition.roles.successor.map(|to| (to, Duration::ZERO));
+        }
+        for &id in &partition.replicas {
+            if Some(id) != partition.roles.leader && !self.has_follower(id) {
+                self.followers.push(Follower::new(id));
+            }
         }
         (self.min_isr, self.max_lag) = (partition.roles.min_isr.into(), max_lag);
         for follower in &mut self.followers {
@@ -139,6 +152,10 @@ impl Leader {
 
     pub fn has_follower(&self, id: BrokerId) -> bool {
         self.followers.iter().any(|follower| follower.id == id)
+    }
+
+    pub fn durable_end_of(&self, id: BrokerId) -> Option<Offset> {
+        self.followers.iter().find(|follower| follower.id == id)?.durable_end()
     }
 
     pub fn is_below_minimum(&self) -> bool {
@@ -261,7 +278,9 @@ impl Leader {
             true => f.durable_end() != Some(log.end),
             false => f.is_applying() || f.awaited_until.is_some(),
         };
-        self.handing_over.is_some() || self.may_be_cut_off || self.followers.iter().any(is_restless)
+        self.handing_over.or(self.asked_for).is_some()
+            || self.may_be_cut_off
+            || self.followers.iter().any(is_restless)
     }
 
     /// Whether progress from a follower could make [`Leader::review`] do something.
@@ -283,6 +302,12 @@ impl Leader {
             self.unreached_since.get_or_insert(now);
         }
         self.handing_over.take_if(|(_, since)| now - *since > HAND_OVER_PATIENCE);
+        if let Some((to, _)) = self.asked_for.filter(|(_, due)| now >= *due) {
+            self.hand_over(to, log, now);
+            if self.handing_over.is_some() {
+                self.asked_for = Some((to, now + HAND_OVER_REST));
+            }
+        }
         for follower in &mut self.followers {
             follower.awaited_until.take_if(|until| now >= *until || follower.in_isr);
             if follower.is_applying() && follower.session().is_some_and(is_live) {

@@ -2,7 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::metadata::{Address, Partition, Standing};
+use super::MoveOrder;
+use crate::metadata::{Address, Duty, Partition, Standing};
 use crate::{
     BrokerId, ClusterId, FeatureLevel, LeaderEpoch, PartitionId, PartitionVersion, Refusal, Slot,
     TopicId,
@@ -84,6 +85,28 @@ pub struct ConfigEntry {
     pub overridden: bool,
 }
 
+/// One of a broker's settings.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct SettingEntry {
+    pub key: String,
+    /// `None` if the broker works it out, or does without.
+    pub value: Option<String>,
+    pub source: SettingSource,
+    pub needs_restart: bool,
+}
+
+/// A later one counts over an earlier one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SettingSource {
+    Default,
+    /// The broker's file, environment or command line.
+    File,
+    /// Changed at run time, for every broker.
+    Cluster,
+    /// Changed at run time, for this one.
+    Broker,
+}
+
 /// Requests that the controller answers.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum ControlRequest {
@@ -108,6 +131,16 @@ pub enum ControlRequest {
     ElectLeaders {
         partitions: Vec<PartitionId>,
         unclean: bool,
+    },
+    Move(MoveOrder),
+    SetDuty {
+        broker: BrokerId,
+        duty: Duty,
+    },
+    /// For one broker, or for all. A value of `None` takes an earlier change back.
+    AlterSettings {
+        broker: Option<BrokerId>,
+        settings: Vec<(String, Option<String>)>,
     },
 }
 
@@ -149,6 +182,9 @@ pub struct BrokerStatus {
     pub standing: Standing,
     pub leader_count: u32,
     pub replica_count: u32,
+    pub duty: Duty,
+    /// The partitions that would take no writes without it.
+    pub dependent_count: u32,
 }
 
 /// A partition counts under every heading that fits it.
@@ -158,4 +194,5 @@ pub struct PartitionCounts {
     pub under_replicated: u32,
     pub below_minimum: u32,
     pub offline: u32,
+    pub moving: u32,
 }

@@ -3,11 +3,15 @@
 mod admin;
 mod data;
 mod group;
+mod load;
+mod moves;
 mod transaction;
 
 pub use admin::*;
 pub use data::*;
 pub use group::*;
+pub use load::*;
+pub use moves::*;
 pub use transaction::*;
 
 use crate::Refusal;
@@ -37,6 +41,12 @@ pub enum Request {
         id: String,
     },
     Transaction(Box<TransactionRequest>),
+    ListMoves,
+    /// The moves that the order would start.
+    PlanMoves(MoveOrder),
+    /// This broker's.
+    DescribeSettings,
+    DescribeLoad,
 }
 
 /// Replies about partitions list them in the order of their request.
@@ -57,6 +67,9 @@ pub enum Response {
     Groups(Vec<GroupSummary>),
     Group(GroupReply),
     Transaction(TransactionReply),
+    Moves(Vec<MoveDescription>),
+    Settings(Vec<SettingEntry>),
+    Load(Box<Load>),
     /// A change of metadata is committed, and this broker acts on it.
     Done,
 }
@@ -86,7 +99,8 @@ impl Request {
             Self::Metadata(_) | Self::ListOffsets(_) | Self::DescribeCluster => {
                 Permission::Describe
             }
-            Self::DescribeConfig { .. } => Permission::DescribeConfigs,
+            Self::ListMoves | Self::PlanMoves(_) | Self::DescribeLoad => Permission::Describe,
+            Self::DescribeConfig { .. } | Self::DescribeSettings => Permission::DescribeConfigs,
             Self::FindCoordinator { .. }
             | Self::FindTransactionCoordinator { .. }
             | Self::ListGroups => Permission::Describe,
@@ -106,9 +120,14 @@ impl Request {
             Self::Produce(_) | Self::Control(ControlRequest::InitProducer) => Permission::Write,
             Self::Control(ControlRequest::CreateTopic(_)) => Permission::Create,
             Self::Control(
-                ControlRequest::GrowTopic { .. } | ControlRequest::ElectLeaders { .. },
+                ControlRequest::GrowTopic { .. }
+                | ControlRequest::ElectLeaders { .. }
+                | ControlRequest::Move(_)
+                | ControlRequest::SetDuty { .. },
             ) => Permission::Alter,
-            Self::Control(ControlRequest::AlterTopic { .. }) => Permission::AlterConfigs,
+            Self::Control(
+                ControlRequest::AlterTopic { .. } | ControlRequest::AlterSettings { .. },
+            ) => Permission::AlterConfigs,
             Self::Trim(_) | Self::Control(ControlRequest::DeleteTopic { .. }) => Permission::Delete,
         }
     }

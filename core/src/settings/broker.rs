@@ -5,14 +5,14 @@ use std::time::Duration;
 use super::catalog::{self, MAX_SHARDS, Setting};
 use super::group::GroupSettings;
 use super::listeners::{Listener, Listeners};
+use super::live::{LiveSettings, describe_at_start};
 use super::quorum::{Quorum, Voter, controller_names};
 use super::sources::{SettingsError, Sources, Values};
-use super::topic::TopicDefaults;
 use super::transaction::TransactionSettings;
 use super::unknown;
 use super::value::items;
 use crate::metadata::{Address, Protocol};
-use crate::request::ConfigEntry;
+use crate::request::SettingEntry;
 use crate::{BrokerId, quoted};
 
 const MAX_LOG_DIRS: usize = 64;
@@ -29,6 +29,7 @@ pub struct BrokerSettings {
     /// Those of `listeners` that are not a controller's.
     pub kafka_listeners: Vec<Listener>,
     pub admin_listener: Option<Address>,
+    pub admin_hosts: Vec<String>,
     /// As listed. A broker with none is a cluster by itself.
     pub voters: Vec<Voter>,
     /// For Raft and replication. A broker that is by itself needs none.
@@ -60,17 +61,14 @@ pub struct BrokerSettings {
     pub rebalance_interval: Option<Duration>,
     pub groups: GroupSettings,
     pub transactions: TransactionSettings,
-    pub auto_create_topics: bool,
     pub disk_reserve_bytes: u64,
     pub accept_data_loss: bool,
     pub allow_ack_before_sync: bool,
     pub(crate) voter_count: usize,
-    /// Every setting that has a value.
-    pub described: Vec<ConfigEntry>,
-    pub(crate) delete_topics: bool,
-    pub(crate) default_partitions: u32,
-    pub(crate) default_replication_factor: Option<u16>,
-    pub(super) topic_defaults: TopicDefaults,
+    /// As they were at the start, unless these settings came from [`Self::under`].
+    pub live: LiveSettings,
+    /// In the catalog's order.
+    pub(super) at_start: Vec<SettingEntry>,
 }
 
 impl BrokerSettings {
@@ -122,6 +120,7 @@ impl BrokerSettings {
                 .filter(|l| !controller_names(values).contains(&l.name))
                 .collect(),
             admin_listener: listeners.admin,
+            admin_hosts: items(&values.text(catalog::ADMIN_HOSTS)).map(str::to_owned).collect(),
             voter_count: quorum.voters.len(),
             voters: quorum.voters,
             peer_listener: quorum.peer_listener,
@@ -150,16 +149,11 @@ impl BrokerSettings {
                 .then(|| Duration::from_secs(values.number(catalog::REBALANCE_INTERVAL) as u64)),
             groups: GroupSettings::read(values)?,
             transactions: TransactionSettings::read(values),
-            auto_create_topics: values.flag(catalog::AUTO_CREATE_TOPICS),
             disk_reserve_bytes: values.number(catalog::DISK_RESERVE) as u64,
             accept_data_loss: values.flag(catalog::ACCEPT_DATA_LOSS),
             allow_ack_before_sync: values.flag(catalog::ACK_BEFORE_SYNC),
-            described: describe(values),
-            delete_topics: values.flag(catalog::DELETE_TOPICS),
-            default_partitions: values.number(catalog::PARTITIONS) as u32,
-            default_replication_factor: (values.optional_number(catalog::REPLICATION_FACTOR))
-                .map(|factor| factor as u16),
-            topic_defaults: TopicDefaults::read(values),
+            live: LiveSettings::read(values),
+            at_start: describe_at_start(values),
         })
     }
 
@@ -190,7 +184,7 @@ impl BrokerSettings {
             note(catalog::FLUSH_MESSAGES, "every record is synced before its ack all the same");
         }
         let stays_alone = self.peer_listener.is_none();
-        if stays_alone && self.default_replication_factor > Some(1) {
+        if stays_alone && self.live.default_factor() > Some(1) {
             note(catalog::REPLICATION_FACTOR, "one broker cannot create such topics: set it to 1");
         }
         if stays_alone && self.transactions.topic.replication_factor > Some(1) {
@@ -219,14 +213,6 @@ impl BrokerSettings {
         }
         notices
     }
-}
-
-fn describe(values: &Values) -> Vec<ConfigEntry> {
-    let describe = |setting: &'static Setting| {
-        let (key, value) = (setting.name.to_owned(), values.get(setting)?.to_string());
-        Some(ConfigEntry { key, value, overridden: values.is_set(setting) })
-    };
-    catalog::all().filter_map(describe).collect()
 }
 
 fn log_dirs(values: &Values) -> Result<Vec<PathBuf>, SettingsError> {

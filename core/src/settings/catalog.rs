@@ -69,10 +69,16 @@ macro_rules! settings {
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
-    [NODE, NETWORK, QUORUM, FAILOVER, GROUPS, TRANSACTIONS, TOPIC_POLICY, TOPIC]
+    [NODE, NETWORK, QUORUM, FAILOVER, GROUPS, TRANSACTIONS]
         .into_iter()
         .flatten()
         .copied()
+        .chain(live())
+}
+
+/// Those that can be changed while the cluster runs.
+pub(super) fn live() -> impl Iterator<Item = &'static Setting> {
+    [HEALING, THROTTLES, TOPIC_POLICY, TOPIC].into_iter().flatten().copied()
 }
 
 settings! { NODE:
@@ -124,8 +130,10 @@ settings! { NETWORK:
     /// The addresses that clients are given. By default the bound ones, with the machine's name in
     /// place of every interface.
     NATIVE_ADVERTISED = named("native.advertised.listeners", LISTENER_LIST);
-    /// Where `/healthz` and `/readyz` are served. An empty value turns them off.
+    /// Where the console, metrics and health checks are served. An empty value turns them off.
     ADMIN_LISTENER = named("admin.listener", Kind::Text("HOST:PORT")).or("127.0.0.1:9292");
+    /// The names by which browsers may reach it, besides `localhost`, its own host and IP addresses.
+    ADMIN_HOSTS = named("admin.allowed.hosts", Kind::Text("NAME,..."));
     /// The protocol of each listener name. Every listener in use must be `PLAINTEXT`.
     PROTOCOL_MAP = named("listener.security.protocol.map", Kind::Text("NAME:PROTOCOL,..."));
     /// The largest request.
@@ -224,6 +232,27 @@ settings! { TRANSACTIONS:
     /// A transactional id is forgotten this long after its last transaction.
     TRANSACTIONAL_ID_EXPIRY = named("transactional.id.expiration.ms", between(1, INT_MAX))
         .or("604800000");
+}
+
+settings! { HEALING:
+    /// The controller starts moves by itself. `false` pauses that, and lets running moves finish.
+    AUTO_MOVE = named("auto.move.enable", Kind::Flag).or("true");
+    /// The replicas of a broker or disk that has been dead this long are rebuilt elsewhere; -1 never.
+    AUTO_REPLACE = named("auto.replace.dead.broker.ms", at_least(-1)).or("900000");
+    /// Replicas and leaders are evened out, and internal topics gain replicas, once no broker has
+    /// come or gone for this long; -1 never.
+    AUTO_BALANCE = named("auto.balance.delay.ms", at_least(-1)).or("60000");
+    /// The controller chooses no broker with a disk this full, and automatic moves copy nothing to one.
+    MAX_DISK_PERCENT = named("auto.move.max.disk.percent", between(1, 100)).or("80");
+}
+
+settings! { THROTTLES:
+    /// The bytes a second that a broker sends to replicas that moves are adding.
+    SENDING_RATE = named("leader.replication.throttled.rate", at_least(1)).or("209715200");
+    /// The bytes a second that a broker takes for such replicas.
+    RECEIVING_RATE = named("follower.replication.throttled.rate", at_least(1)).or("209715200");
+    /// Has no effect. Kafka's tool for moves sets it.
+    LOG_DIRS_RATE = named("replica.alter.log.dirs.io.max.bytes.per.second", at_least(1));
 }
 
 settings! { TOPIC_POLICY:

@@ -2,6 +2,7 @@
 //!
 //! `catalog` declares each setting once. `sources` picks the value that counts and remembers where it
 //! was written, `value` checks it, and `broker` and `topic` turn the result into plain structs.
+//! `live` has those that can be changed while the cluster runs.
 
 mod broker;
 mod catalog;
@@ -9,6 +10,7 @@ mod catalog;
 pub mod fuzz;
 mod group;
 mod listeners;
+mod live;
 #[cfg(test)]
 mod page;
 pub mod properties;
@@ -25,6 +27,8 @@ pub use broker::BrokerSettings;
 pub use catalog::MAX_SHARDS;
 pub use group::GroupSettings;
 pub use listeners::Listener;
+pub use live::LiveSettings;
+pub(crate) use live::change_settings;
 pub use quorum::Voter;
 pub use sources::{SettingsError, Sources};
 pub use topic::{Compaction, TopicSettings};

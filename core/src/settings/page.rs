@@ -35,6 +35,8 @@ fn tables() -> String {
         table("Failover", "", catalog::FAILOVER),
         table("Consumer groups", "", catalog::GROUPS),
         table("Transactions", "", catalog::TRANSACTIONS),
+        table("Self-healing", "[moves.md](moves.md) has the rules.\n\n", catalog::HEALING),
+        table("Throttles", "These can also be changed for one broker.\n\n", catalog::THROTTLES),
         table("Creating and deleting topics", "", catalog::TOPIC_POLICY),
         table(
             "Topic settings",

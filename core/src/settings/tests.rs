@@ -125,8 +125,8 @@ fn letter_case_in_values_does_not_matter() {
                  native.listeners=plaintext://:1\nprocess.roles=broker";
     let upper = "cores.pin=FALSE\nlog.message.timestamp.type=LOGAPPENDTIME\n\
                  native.listeners=PLAINTEXT://:1\nprocess.roles=Broker";
-    // `described` repeats each text as it was typed.
-    let meaning = |text| BrokerSettings { described: Vec::new(), ..resolve(&file(text)).0 };
+    // `at_start` repeats each text as it was typed.
+    let meaning = |text| BrokerSettings { at_start: Vec::new(), ..resolve(&file(text)).0 };
     assert_eq!(meaning(lower), meaning(upper));
     assert!(topic_defaults(&file(lower)).use_append_time);
 }

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use super::BrokerSettings;
 use super::catalog::{self, INERT_TOPIC_SETTINGS, Setting};
-use super::sources::Values;
 use super::unknown::near_miss;
 use super::value::{Kind, Value, items};
 use crate::request::ConfigEntry;
@@ -49,24 +48,13 @@ impl TopicSettings {
     }
 }
 
-/// By each setting's name on the broker.
-#[derive(Clone, Debug, PartialEq)]
-pub(super) struct TopicDefaults(BTreeMap<&'static str, Value>);
-
-impl TopicDefaults {
-    pub(super) fn read(values: &Values) -> Self {
-        Self(catalog::TOPIC.iter().filter_map(|s| Some((s.name, values.get(s)?))).collect())
-    }
-
-    fn under(&self, configs: &BTreeMap<String, String>, setting: &Setting) -> Option<Value> {
-        let own = setting.topic_name.and_then(|name| setting.kind.parse(configs.get(name)?).ok());
-        own.or_else(|| self.0.get(setting.name).cloned())
-    }
-}
-
 impl BrokerSettings {
     pub fn for_topic(&self, configs: &BTreeMap<String, String>) -> TopicSettings {
-        let value = |setting| self.topic_defaults.under(configs, setting);
+        let value = |setting: &Setting| {
+            let own =
+                setting.topic_name.and_then(|name| setting.kind.parse(configs.get(name)?).ok());
+            own.or_else(|| self.live.get(setting).cloned())
+        };
         let optional = |setting| value(setting)?.number();
         let number = |setting| optional(setting).expect("the setting is a number with a default");
         let text = |setting| value(setting).expect("the setting has a default").to_string();
@@ -102,7 +90,7 @@ impl BrokerSettings {
     pub fn describe_topic(&self, configs: &BTreeMap<String, String>) -> Vec<ConfigEntry> {
         let inherited = catalog::TOPIC.iter().filter_map(|setting| {
             let key = setting.topic_name.filter(|key| !configs.contains_key(*key))?;
-            let value = self.topic_defaults.0.get(setting.name)?.to_string();
+            let value = self.live.get(setting)?.to_string();
             Some(ConfigEntry { key: key.to_owned(), value, overridden: false })
         });
         let own = configs.iter().map(|(key, value)| ConfigEntry {

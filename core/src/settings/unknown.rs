@@ -72,7 +72,7 @@ fn refuse_if_unsafe_to_ignore(written: &Written, meant: Option<&str>) -> Result<
     refused.map_or(Ok(()), |(_, reason)| Err(written.error(reason)))
 }
 
-fn meant_for_broker(key: &str) -> Option<&'static str> {
+pub(super) fn meant_for_broker(key: &str) -> Option<&'static str> {
     let by_topic_name = catalog::TOPIC.iter().find(|setting| setting.topic_name == Some(key));
     let names = catalog::all().flat_map(Setting::names).map(|(name, _)| name);
     by_topic_name.map(|setting| setting.name).or_else(|| near_miss(key, names))

@@ -175,6 +175,17 @@ pub(super) const ELECT_LEADERS: Kind = fields! {
     timeout_ms: I32;
 };
 
+pub(super) const ALTER_PARTITION_REASSIGNMENTS: Kind = fields! {
+    timeout_ms: I32;
+    allow_replication_factor_change: FLAG, since(1);
+    topics: each! { name: String; partitions: each! { index: I32; replicas: Array(&I32); }; };
+};
+
+pub(super) const LIST_PARTITION_REASSIGNMENTS: Kind = fields! {
+    timeout_ms: I32;
+    topics: TOPIC_PARTITIONS;
+};
+
 pub(super) const INCREMENTAL_ALTER_CONFIGS: Kind = fields! {
     resources: each! {
         resource_type: I8;

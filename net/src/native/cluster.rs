@@ -1,6 +1,6 @@
 //! A description of the cluster, to the wire and back.
 
-use chiplog_core::metadata::{Address, Standing};
+use chiplog_core::metadata::{Address, Duty, Standing};
 use chiplog_core::request::{BrokerStatus, ClusterDescription, PartitionCounts, Quorum};
 use chiplog_core::{BrokerId, ClusterId, FeatureLevel};
 use flatbuffers::WIPOffset;
@@ -22,6 +22,7 @@ pub(super) fn put(
         under_replicated_count: cluster.partitions.under_replicated,
         below_minimum_count: cluster.partitions.below_minimum,
         offline_count: cluster.partitions.offline,
+        moving_count: cluster.partitions.moving,
     };
     wire::ClusterReply::create(b, &args)
 }
@@ -40,6 +41,8 @@ fn put_broker(b: &mut Builder, broker: &BrokerStatus) -> WIPOffset<wire::BrokerS
         },
         leader_count: broker.leader_count,
         replica_count: broker.replica_count,
+        duty: wire_duty(broker.duty),
+        dependent_count: broker.dependent_count,
     };
     wire::BrokerStatus::create(b, &args)
 }
@@ -56,6 +59,7 @@ pub(super) fn read(reply: wire::ClusterReply<'_>) -> ClusterDescription {
             under_replicated: reply.under_replicated_count(),
             below_minimum: reply.below_minimum_count(),
             offline: reply.offline_count(),
+            moving: reply.moving_count(),
         },
     }
 }
@@ -73,5 +77,19 @@ fn read_broker(table: wire::BrokerStatus<'_>) -> BrokerStatus {
         },
         leader_count: table.leader_count(),
         replica_count: table.replica_count(),
+        duty: duty(table.duty()).unwrap_or(Duty::Drained),
+        dependent_count: table.dependent_count(),
     }
+}
+
+pub(super) fn wire_duty(duty: Duty) -> wire::Duty {
+    match duty {
+        Duty::Serving => wire::Duty::Serving,
+        Duty::Drained => wire::Duty::Drained,
+        Duty::Leaving => wire::Duty::Leaving,
+    }
+}
+
+pub(super) fn duty(duty: wire::Duty) -> Option<Duty> {
+    [Duty::Serving, Duty::Drained, Duty::Leaving].into_iter().find(|it| wire_duty(*it) == duty)
 }

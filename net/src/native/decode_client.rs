@@ -11,7 +11,10 @@ use flatbuffers::{Follow, Vector};
 
 use super::fields::{Tables, brokers, partition};
 use super::frame::{self, Limits, Payload};
-use super::{ClientMessage, RecordFormat, Subscription, group_request, plain, transaction, wire};
+use super::{
+    ClientMessage, RecordFormat, Subscription, cluster, group_request, moves, plain, transaction,
+    wire,
+};
 use crate::WireError;
 
 /// Small enough that one decode cannot hold up a shard for long.
@@ -124,6 +127,14 @@ fn request_without_records(root: wire::ClientFrame<'_>) -> Result<Request> {
         Request::FindTransactionCoordinator { id: text(table.id())? }
     } else if let Some(table) = root.body_as_transaction() {
         Request::Transaction(transaction::read(table)?.into())
+    } else if root.body_as_list_moves().is_some() {
+        Request::ListMoves
+    } else if let Some(table) = root.body_as_move_replicas().filter(|it| it.dry_run()) {
+        Request::PlanMoves(moves::read_order(table)?)
+    } else if root.body_as_describe_settings().is_some() {
+        Request::DescribeSettings
+    } else if root.body_as_describe_load().is_some() {
+        Request::DescribeLoad
     } else {
         Request::Control(control(root)?)
     })
@@ -179,6 +190,15 @@ fn control(root: wire::ClientFrame<'_>) -> Result<ControlRequest> {
     } else if let Some(table) = root.body_as_elect_leaders() {
         let partitions = each_partition(table.partitions(), |id| Ok(partition(id)))?;
         ControlRequest::ElectLeaders { partitions, unclean: table.unclean() }
+    } else if let Some(table) = root.body_as_move_replicas() {
+        ControlRequest::Move(moves::read_order(table)?)
+    } else if let Some(table) = root.body_as_set_duty() {
+        let duty = cluster::duty(table.duty())
+            .ok_or(WireError::Malformed("its duty is of no known kind"))?;
+        ControlRequest::SetDuty { broker: BrokerId(table.broker()), duty }
+    } else if let Some(table) = root.body_as_alter_settings() {
+        let broker = table.broker().map(BrokerId);
+        ControlRequest::AlterSettings { broker, settings: configs(table.settings())? }
     } else if root.body_as_init_producer().is_some() {
         ControlRequest::InitProducer
     } else {
@@ -195,11 +215,12 @@ fn configs(tables: Option<Tables<'_, wire::Config<'_>>>) -> Result<Vec<(String, 
 
 fn assignment(tables: Option<Tables<'_, wire::Replicas<'_>>>) -> Result<Vec<Vec<BrokerId>>> {
     let Some(tables) = tables else { return Ok(Vec::new()) };
-    each_partition(tables, |replicas| {
-        let count = replicas.brokers().map_or(0, |ids| ids.len());
-        check_count(count, "replicas of one partition", MAX_REPLICAS)?;
-        Ok(brokers(replicas.brokers()))
-    })
+    each_partition(tables, |table| replicas(table.brokers()))
+}
+
+pub(super) fn replicas(ids: Option<Vector<'_, i32>>) -> Result<Vec<BrokerId>> {
+    check_count(ids.map_or(0, |ids| ids.len()), "replicas of one partition", MAX_REPLICAS)?;
+    Ok(brokers(ids))
 }
 
 pub(super) fn text(text: &str) -> Result<String> {

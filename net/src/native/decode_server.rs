@@ -88,6 +88,12 @@ fn response(root: wire::ServerFrame<'_>, payload: &mut Payload) -> Result<Respon
         Response::Groups(reply.groups().iter().map(group_reply::read_summary).collect())
     } else if let Some(reply) = root.body_as_transaction_reply() {
         Response::Transaction(TransactionReply::Producer(transaction::producer(reply.producer())))
+    } else if let Some(reply) = root.body_as_moves_reply() {
+        Response::Moves(super::moves::read(reply))
+    } else if let Some(reply) = root.body_as_settings_reply() {
+        Response::Settings(super::broker::read_settings(reply))
+    } else if let Some(reply) = root.body_as_load_reply() {
+        Response::Load(super::broker::read_load(reply).into())
     } else {
         Response::Group(group_reply::read(root)?)
     })

@@ -13,7 +13,9 @@ use flatbuffers::{UnionWIPOffset, WIPOffset};
 use super::fields::{Builder, Tables, put_brokers, put_each, put_text, wire_partition};
 use super::plain::Unpacker;
 use super::wire::{self, ClientBody};
-use super::{ClientMessage, RecordFormat, Subscription, group_request, transaction};
+use super::{
+    ClientMessage, RecordFormat, Subscription, cluster, group_request, moves, transaction,
+};
 
 type Body = (ClientBody, WIPOffset<UnionWIPOffset>);
 
@@ -85,6 +87,21 @@ fn put_request<'a>(
         Request::Transaction(request) => {
             (ClientBody::Transaction, transaction::put(b, request).as_union_value())
         }
+        Request::ListMoves => (
+            ClientBody::ListMoves,
+            wire::ListMoves::create(b, &wire::ListMovesArgs {}).as_union_value(),
+        ),
+        Request::PlanMoves(order) => {
+            (ClientBody::MoveReplicas, moves::put_order(b, order, true).as_union_value())
+        }
+        Request::DescribeSettings => (
+            ClientBody::DescribeSettings,
+            wire::DescribeSettings::create(b, &wire::DescribeSettingsArgs {}).as_union_value(),
+        ),
+        Request::DescribeLoad => (
+            ClientBody::DescribeLoad,
+            wire::DescribeLoad::create(b, &wire::DescribeLoadArgs {}).as_union_value(),
+        ),
         Request::Control(request) => put_control(b, request),
     }
 }
@@ -209,6 +226,18 @@ fn put_control(b: &mut Builder, request: &ControlRequest) -> Body {
             let partitions = Some(b.create_vector_from_iter(partitions));
             let args = wire::ElectLeadersArgs { partitions, unclean: *unclean };
             (ClientBody::ElectLeaders, wire::ElectLeaders::create(b, &args).as_union_value())
+        }
+        ControlRequest::Move(order) => {
+            (ClientBody::MoveReplicas, moves::put_order(b, order, false).as_union_value())
+        }
+        ControlRequest::SetDuty { broker, duty } => {
+            let args = wire::SetDutyArgs { broker: broker.0, duty: cluster::wire_duty(*duty) };
+            (ClientBody::SetDuty, wire::SetDuty::create(b, &args).as_union_value())
+        }
+        ControlRequest::AlterSettings { broker, settings } => {
+            let settings = put_each(b, settings, |b, (k, v)| put_config(b, k, v.as_deref()));
+            let args = wire::AlterSettingsArgs { broker: broker.map(|id| id.0), settings };
+            (ClientBody::AlterSettings, wire::AlterSettings::create(b, &args).as_union_value())
         }
         ControlRequest::InitProducer => {
             let table = wire::InitProducer::create(b, &wire::InitProducerArgs {});

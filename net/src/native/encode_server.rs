@@ -120,6 +120,15 @@ fn put_response<'a>(
             )
         }
         Response::Transaction(_) => unreachable!("only Kafka's protocol has the rest"),
+        Response::Moves(all) => {
+            (ServerBody::MovesReply, super::moves::put(b, all).as_union_value())
+        }
+        Response::Settings(all) => {
+            (ServerBody::SettingsReply, super::broker::put_settings(b, all).as_union_value())
+        }
+        Response::Load(load) => {
+            (ServerBody::LoadReply, super::broker::put_load(b, load).as_union_value())
+        }
         Response::Done => {
             (ServerBody::Done, wire::Done::create(b, &wire::DoneArgs {}).as_union_value())
         }

@@ -752,12 +752,196 @@ impl ::flatbuffers::SimpleToVerifyInSlice for TransactionBody {}
 pub struct TransactionBodyUnionTableOffset {}
 
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
+pub const ENUM_MIN_ORDER: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CLIENT_BODY: u8 = 21;
+pub const ENUM_MAX_ORDER: u8 = 3;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 22] = [
+pub const ENUM_VALUES_ORDER: [Order; 4] = [
+  Order::NONE,
+  Order::Assign,
+  Order::SetFactor,
+  Order::Rebalance,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Order(pub u8);
+#[allow(non_upper_case_globals)]
+impl Order {
+  pub const NONE: Self = Self(0);
+  pub const Assign: Self = Self(1);
+  pub const SetFactor: Self = Self(2);
+  pub const Rebalance: Self = Self(3);
+
+  pub const ENUM_MIN: u8 = 0;
+  pub const ENUM_MAX: u8 = 3;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::NONE,
+    Self::Assign,
+    Self::SetFactor,
+    Self::Rebalance,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::NONE => Some("NONE"),
+      Self::Assign => Some("Assign"),
+      Self::SetFactor => Some("SetFactor"),
+      Self::Rebalance => Some("Rebalance"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Order {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Order {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<u8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Order {
+    type Output = Order;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<u8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Order {
+  type Scalar = u8;
+  #[inline]
+  fn to_little_endian(self) -> u8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: u8) -> Self {
+    let b = u8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Order {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    u8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Order {}
+pub struct OrderUnionTableOffset {}
+
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_DUTY: i8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_DUTY: i8 = 2;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_DUTY: [Duty; 3] = [
+  Duty::Serving,
+  Duty::Drained,
+  Duty::Leaving,
+];
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Duty(pub i8);
+#[allow(non_upper_case_globals)]
+impl Duty {
+  pub const Serving: Self = Self(0);
+  /// It leads only what no other can, takes no new replica, and is never replaced.
+  pub const Drained: Self = Self(1);
+  /// Its replicas move away. Once it has none and has stopped, it is forgotten.
+  pub const Leaving: Self = Self(2);
+
+  pub const ENUM_MIN: i8 = 0;
+  pub const ENUM_MAX: i8 = 2;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Serving,
+    Self::Drained,
+    Self::Leaving,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Serving => Some("Serving"),
+      Self::Drained => Some("Drained"),
+      Self::Leaving => Some("Leaving"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Duty {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Duty {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<i8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Duty {
+    type Output = Duty;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<i8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Duty {
+  type Scalar = i8;
+  #[inline]
+  fn to_little_endian(self) -> i8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: i8) -> Self {
+    let b = i8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Duty {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    i8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Duty {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_CLIENT_BODY: u8 = 27;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 28] = [
   ClientBody::NONE,
   ClientBody::Metadata,
   ClientBody::Produce,
@@ -780,6 +964,12 @@ pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 22] = [
   ClientBody::Group,
   ClientBody::FindTransactionCoordinator,
   ClientBody::Transaction,
+  ClientBody::MoveReplicas,
+  ClientBody::ListMoves,
+  ClientBody::SetDuty,
+  ClientBody::DescribeSettings,
+  ClientBody::AlterSettings,
+  ClientBody::DescribeLoad,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -809,9 +999,15 @@ impl ClientBody {
   pub const Group: Self = Self(19);
   pub const FindTransactionCoordinator: Self = Self(20);
   pub const Transaction: Self = Self(21);
+  pub const MoveReplicas: Self = Self(22);
+  pub const ListMoves: Self = Self(23);
+  pub const SetDuty: Self = Self(24);
+  pub const DescribeSettings: Self = Self(25);
+  pub const AlterSettings: Self = Self(26);
+  pub const DescribeLoad: Self = Self(27);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 21;
+  pub const ENUM_MAX: u8 = 27;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Metadata,
@@ -835,6 +1031,12 @@ impl ClientBody {
     Self::Group,
     Self::FindTransactionCoordinator,
     Self::Transaction,
+    Self::MoveReplicas,
+    Self::ListMoves,
+    Self::SetDuty,
+    Self::DescribeSettings,
+    Self::AlterSettings,
+    Self::DescribeLoad,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -861,6 +1063,12 @@ impl ClientBody {
       Self::Group => Some("Group"),
       Self::FindTransactionCoordinator => Some("FindTransactionCoordinator"),
       Self::Transaction => Some("Transaction"),
+      Self::MoveReplicas => Some("MoveReplicas"),
+      Self::ListMoves => Some("ListMoves"),
+      Self::SetDuty => Some("SetDuty"),
+      Self::DescribeSettings => Some("DescribeSettings"),
+      Self::AlterSettings => Some("AlterSettings"),
+      Self::DescribeLoad => Some("DescribeLoad"),
       _ => None,
     }
   }
@@ -1010,12 +1218,197 @@ impl<'a> ::flatbuffers::Verifiable for Standing {
 
 impl ::flatbuffers::SimpleToVerifyInSlice for Standing {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MIN_SERVER_BODY: u8 = 0;
+pub const ENUM_MIN_CAUSE: i8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_SERVER_BODY: u8 = 21;
+pub const ENUM_MAX_CAUSE: i8 = 2;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 22] = [
+pub const ENUM_VALUES_CAUSE: [Cause; 3] = [
+  Cause::Automatic,
+  Cause::Assigned,
+  Cause::Planned,
+];
+
+/// Treat a number that is not listed as Automatic.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Cause(pub i8);
+#[allow(non_upper_case_globals)]
+impl Cause {
+  pub const Automatic: Self = Self(0);
+  /// An operator has named the brokers.
+  pub const Assigned: Self = Self(1);
+  /// An operator has left the choice of brokers to the controller.
+  pub const Planned: Self = Self(2);
+
+  pub const ENUM_MIN: i8 = 0;
+  pub const ENUM_MAX: i8 = 2;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Automatic,
+    Self::Assigned,
+    Self::Planned,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Automatic => Some("Automatic"),
+      Self::Assigned => Some("Assigned"),
+      Self::Planned => Some("Planned"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Cause {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Cause {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<i8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Cause {
+    type Output = Cause;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<i8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Cause {
+  type Scalar = i8;
+  #[inline]
+  fn to_little_endian(self) -> i8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: i8) -> Self {
+    let b = i8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Cause {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    i8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Cause {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_SOURCE: i8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_SOURCE: i8 = 3;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_SOURCE: [Source; 4] = [
+  Source::Builtin,
+  Source::File,
+  Source::Cluster,
+  Source::Broker,
+];
+
+/// A later one counts over an earlier one.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
+#[repr(transparent)]
+pub struct Source(pub i8);
+#[allow(non_upper_case_globals)]
+impl Source {
+  pub const Builtin: Self = Self(0);
+  /// The broker's file, environment or command line.
+  pub const File: Self = Self(1);
+  pub const Cluster: Self = Self(2);
+  pub const Broker: Self = Self(3);
+
+  pub const ENUM_MIN: i8 = 0;
+  pub const ENUM_MAX: i8 = 3;
+  pub const ENUM_VALUES: &'static [Self] = &[
+    Self::Builtin,
+    Self::File,
+    Self::Cluster,
+    Self::Broker,
+  ];
+  /// Returns the variant's name or "" if unknown.
+  pub fn variant_name(self) -> Option<&'static str> {
+    match self {
+      Self::Builtin => Some("Builtin"),
+      Self::File => Some("File"),
+      Self::Cluster => Some("Cluster"),
+      Self::Broker => Some("Broker"),
+      _ => None,
+    }
+  }
+}
+impl ::core::fmt::Debug for Source {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    if let Some(name) = self.variant_name() {
+      f.write_str(name)
+    } else {
+      f.write_fmt(format_args!("<UNKNOWN {:?}>", self.0))
+    }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for Source {
+  type Inner = Self;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    let b = unsafe { ::flatbuffers::read_scalar_at::<i8>(buf, loc) };
+    Self(b)
+  }
+}
+
+impl ::flatbuffers::Push for Source {
+    type Output = Source;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        unsafe { ::flatbuffers::emplace_scalar::<i8>(dst, self.0) };
+    }
+}
+
+impl ::flatbuffers::EndianScalar for Source {
+  type Scalar = i8;
+  #[inline]
+  fn to_little_endian(self) -> i8 {
+    self.0.to_le()
+  }
+  #[inline]
+  #[allow(clippy::wrong_self_convention)]
+  fn from_little_endian(v: i8) -> Self {
+    let b = i8::from_le(v);
+    Self(b)
+  }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Source {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    i8::run_verifier(v, pos)
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Source {}
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MIN_SERVER_BODY: u8 = 0;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+pub const ENUM_MAX_SERVER_BODY: u8 = 24;
+#[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
+#[allow(non_camel_case_types)]
+pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 25] = [
   ServerBody::NONE,
   ServerBody::Hello,
   ServerBody::Goodbye,
@@ -1038,6 +1431,9 @@ pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 22] = [
   ServerBody::GroupReply,
   ServerBody::GroupDeleted,
   ServerBody::TransactionReply,
+  ServerBody::MovesReply,
+  ServerBody::SettingsReply,
+  ServerBody::LoadReply,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -1067,9 +1463,12 @@ impl ServerBody {
   pub const GroupReply: Self = Self(19);
   pub const GroupDeleted: Self = Self(20);
   pub const TransactionReply: Self = Self(21);
+  pub const MovesReply: Self = Self(22);
+  pub const SettingsReply: Self = Self(23);
+  pub const LoadReply: Self = Self(24);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 21;
+  pub const ENUM_MAX: u8 = 24;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Hello,
@@ -1093,6 +1492,9 @@ impl ServerBody {
     Self::GroupReply,
     Self::GroupDeleted,
     Self::TransactionReply,
+    Self::MovesReply,
+    Self::SettingsReply,
+    Self::LoadReply,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -1119,6 +1521,9 @@ impl ServerBody {
       Self::GroupReply => Some("GroupReply"),
       Self::GroupDeleted => Some("GroupDeleted"),
       Self::TransactionReply => Some("TransactionReply"),
+      Self::MovesReply => Some("MovesReply"),
+      Self::SettingsReply => Some("SettingsReply"),
+      Self::LoadReply => Some("LoadReply"),
       _ => None,
     }
   }
@@ -1535,6 +1940,584 @@ impl<'a> Producer {
         &x_le as *const _ as *const u8,
         self.0[8..].as_mut_ptr(),
         ::core::mem::size_of::<<i16 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+}
+
+// struct ShardLoad, aligned to 8
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct ShardLoad(pub [u8; 48]);
+impl Default for ShardLoad { 
+  fn default() -> Self { 
+    Self([0; 48])
+  }
+}
+impl ::core::fmt::Debug for ShardLoad {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    f.debug_struct("ShardLoad")
+      .field("cpu_us", &self.cpu_us())
+      .field("leader_count", &self.leader_count())
+      .field("replica_count", &self.replica_count())
+      .field("records_in", &self.records_in())
+      .field("bytes_in", &self.bytes_in())
+      .field("bytes_copied", &self.bytes_copied())
+      .field("bytes_out", &self.bytes_out())
+      .finish()
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for ShardLoad {}
+impl<'a> ::flatbuffers::Follow<'a> for ShardLoad {
+  type Inner = &'a ShardLoad;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { <&'a ShardLoad>::follow(buf, loc) }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for &'a ShardLoad {
+  type Inner = &'a ShardLoad;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { ::flatbuffers::follow_cast_ref::<ShardLoad>(buf, loc) }
+  }
+}
+impl<'b> ::flatbuffers::Push for ShardLoad {
+    type Output = ShardLoad;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        let src = unsafe { ::core::slice::from_raw_parts(self as *const ShardLoad as *const u8, <Self as ::flatbuffers::Push>::size()) };
+        dst.copy_from_slice(src);
+    }
+    #[inline]
+    fn alignment() -> ::flatbuffers::PushAlignment {
+        ::flatbuffers::PushAlignment::new(8)
+    }
+}
+
+impl<'a> ::flatbuffers::Verifiable for ShardLoad {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.in_buffer::<Self>(pos)
+  }
+}
+
+impl<'a> ShardLoad {
+  #[allow(clippy::too_many_arguments)]
+  pub fn new(
+    cpu_us: u64,
+    leader_count: u32,
+    replica_count: u32,
+    records_in: u64,
+    bytes_in: u64,
+    bytes_copied: u64,
+    bytes_out: u64,
+  ) -> Self {
+    let mut s = Self([0; 48]);
+    s.set_cpu_us(cpu_us);
+    s.set_leader_count(leader_count);
+    s.set_replica_count(replica_count);
+    s.set_records_in(records_in);
+    s.set_bytes_in(bytes_in);
+    s.set_bytes_copied(bytes_copied);
+    s.set_bytes_out(bytes_out);
+    s
+  }
+
+  pub fn cpu_us(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[0..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_cpu_us(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[0..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn leader_count(&self) -> u32 {
+    let mut mem = ::core::mem::MaybeUninit::<<u32 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[8..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u32 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_leader_count(&mut self, x: u32) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[8..].as_mut_ptr(),
+        ::core::mem::size_of::<<u32 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn replica_count(&self) -> u32 {
+    let mut mem = ::core::mem::MaybeUninit::<<u32 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[12..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u32 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_replica_count(&mut self, x: u32) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[12..].as_mut_ptr(),
+        ::core::mem::size_of::<<u32 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  /// Appended as a leader.
+  pub fn records_in(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[16..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_records_in(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[16..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn bytes_in(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[24..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_bytes_in(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[24..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  /// Appended as a follower.
+  pub fn bytes_copied(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[32..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_bytes_copied(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[32..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  /// Written to clients' connections.
+  pub fn bytes_out(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[40..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_bytes_out(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[40..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+}
+
+// struct RefusalCount, aligned to 8
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct RefusalCount(pub [u8; 16]);
+impl Default for RefusalCount { 
+  fn default() -> Self { 
+    Self([0; 16])
+  }
+}
+impl ::core::fmt::Debug for RefusalCount {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    f.debug_struct("RefusalCount")
+      .field("error", &self.error())
+      .field("batch_count", &self.batch_count())
+      .finish()
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for RefusalCount {}
+impl<'a> ::flatbuffers::Follow<'a> for RefusalCount {
+  type Inner = &'a RefusalCount;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { <&'a RefusalCount>::follow(buf, loc) }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for &'a RefusalCount {
+  type Inner = &'a RefusalCount;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { ::flatbuffers::follow_cast_ref::<RefusalCount>(buf, loc) }
+  }
+}
+impl<'b> ::flatbuffers::Push for RefusalCount {
+    type Output = RefusalCount;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        let src = unsafe { ::core::slice::from_raw_parts(self as *const RefusalCount as *const u8, <Self as ::flatbuffers::Push>::size()) };
+        dst.copy_from_slice(src);
+    }
+    #[inline]
+    fn alignment() -> ::flatbuffers::PushAlignment {
+        ::flatbuffers::PushAlignment::new(8)
+    }
+}
+
+impl<'a> ::flatbuffers::Verifiable for RefusalCount {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.in_buffer::<Self>(pos)
+  }
+}
+
+impl<'a> RefusalCount {
+  #[allow(clippy::too_many_arguments)]
+  pub fn new(
+    error: ErrorCode,
+    batch_count: u64,
+  ) -> Self {
+    let mut s = Self([0; 16]);
+    s.set_error(error);
+    s.set_batch_count(batch_count);
+    s
+  }
+
+  pub fn error(&self) -> ErrorCode {
+    let mut mem = ::core::mem::MaybeUninit::<<ErrorCode as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[0..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<ErrorCode as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_error(&mut self, x: ErrorCode) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[0..].as_mut_ptr(),
+        ::core::mem::size_of::<<ErrorCode as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn batch_count(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[8..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_batch_count(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[8..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+}
+
+/// The pipelines to one follower.
+// struct Window, aligned to 8
+#[repr(transparent)]
+#[derive(Clone, Copy, PartialEq)]
+pub struct Window(pub [u8; 16]);
+impl Default for Window { 
+  fn default() -> Self { 
+    Self([0; 16])
+  }
+}
+impl ::core::fmt::Debug for Window {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter) -> ::core::fmt::Result {
+    f.debug_struct("Window")
+      .field("follower", &self.follower())
+      .field("pipeline_count", &self.pipeline_count())
+      .field("least_credit_bytes", &self.least_credit_bytes())
+      .finish()
+  }
+}
+
+impl ::flatbuffers::SimpleToVerifyInSlice for Window {}
+impl<'a> ::flatbuffers::Follow<'a> for Window {
+  type Inner = &'a Window;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { <&'a Window>::follow(buf, loc) }
+  }
+}
+impl<'a> ::flatbuffers::Follow<'a> for &'a Window {
+  type Inner = &'a Window;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    unsafe { ::flatbuffers::follow_cast_ref::<Window>(buf, loc) }
+  }
+}
+impl<'b> ::flatbuffers::Push for Window {
+    type Output = Window;
+    #[inline]
+    unsafe fn push(&self, dst: &mut [u8], _written_len: usize) {
+        let src = unsafe { ::core::slice::from_raw_parts(self as *const Window as *const u8, <Self as ::flatbuffers::Push>::size()) };
+        dst.copy_from_slice(src);
+    }
+    #[inline]
+    fn alignment() -> ::flatbuffers::PushAlignment {
+        ::flatbuffers::PushAlignment::new(8)
+    }
+}
+
+impl<'a> ::flatbuffers::Verifiable for Window {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.in_buffer::<Self>(pos)
+  }
+}
+
+impl<'a> Window {
+  #[allow(clippy::too_many_arguments)]
+  pub fn new(
+    follower: i32,
+    pipeline_count: u32,
+    least_credit_bytes: u64,
+  ) -> Self {
+    let mut s = Self([0; 16]);
+    s.set_follower(follower);
+    s.set_pipeline_count(pipeline_count);
+    s.set_least_credit_bytes(least_credit_bytes);
+    s
+  }
+
+  pub fn follower(&self) -> i32 {
+    let mut mem = ::core::mem::MaybeUninit::<<i32 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[0..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<i32 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_follower(&mut self, x: i32) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[0..].as_mut_ptr(),
+        ::core::mem::size_of::<<i32 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  pub fn pipeline_count(&self) -> u32 {
+    let mut mem = ::core::mem::MaybeUninit::<<u32 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[4..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u32 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_pipeline_count(&mut self, x: u32) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[4..].as_mut_ptr(),
+        ::core::mem::size_of::<<u32 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+    }
+  }
+
+  /// What the fullest may still send before it waits for the follower.
+  pub fn least_credit_bytes(&self) -> u64 {
+    let mut mem = ::core::mem::MaybeUninit::<<u64 as ::flatbuffers::EndianScalar>::Scalar>::uninit();
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    ::flatbuffers::EndianScalar::from_little_endian(unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        self.0[8..].as_ptr(),
+        mem.as_mut_ptr() as *mut u8,
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
+      );
+      mem.assume_init()
+    })
+  }
+
+  pub fn set_least_credit_bytes(&mut self, x: u64) {
+    let x_le = ::flatbuffers::EndianScalar::to_little_endian(x);
+    // Safety:
+    // Created from a valid Table for this object
+    // Which contains a valid value in this slot
+    unsafe {
+      ::core::ptr::copy_nonoverlapping(
+        &x_le as *const _ as *const u8,
+        self.0[8..].as_mut_ptr(),
+        ::core::mem::size_of::<<u64 as ::flatbuffers::EndianScalar>::Scalar>(),
       );
     }
   }
@@ -6786,6 +7769,1122 @@ impl ::core::fmt::Debug for Transaction<'_> {
       ds.finish()
   }
 }
+pub enum DestinationOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Destination<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Destination<'a> {
+  type Inner = Destination<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Destination<'a> {
+  pub const VT_TOPIC: ::flatbuffers::VOffsetT = 4;
+  pub const VT_INDEX: ::flatbuffers::VOffsetT = 6;
+  pub const VT_BROKERS: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Destination { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args DestinationArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Destination<'bldr>> {
+    let mut builder = DestinationBuilder::new(_fbb);
+    if let Some(x) = args.brokers { builder.add_brokers(x); }
+    builder.add_index(args.index);
+    if let Some(x) = args.topic { builder.add_topic(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn topic(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Destination::VT_TOPIC, None).unwrap()}
+  }
+  #[inline]
+  pub fn index(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Destination::VT_INDEX, Some(0)).unwrap()}
+  }
+  /// With the preferred leader first. None cancels the partition's move, if it has one.
+  #[inline]
+  pub fn brokers(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Destination::VT_BROKERS, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Destination<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, true)?
+     .visit_field::<u32>("index", Self::VT_INDEX, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("brokers", Self::VT_BROKERS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DestinationArgs<'a> {
+    pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub index: u32,
+    pub brokers: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+}
+impl<'a> Default for DestinationArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    DestinationArgs {
+      topic: None, // required field
+      index: 0,
+      brokers: None,
+    }
+  }
+}
+
+pub struct DestinationBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DestinationBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_topic(&mut self, topic: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Destination::VT_TOPIC, topic);
+  }
+  #[inline]
+  pub fn add_index(&mut self, index: u32) {
+    self.fbb_.push_slot::<u32>(Destination::VT_INDEX, index, 0);
+  }
+  #[inline]
+  pub fn add_brokers(&mut self, brokers: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Destination::VT_BROKERS, brokers);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DestinationBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DestinationBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Destination<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Destination::VT_TOPIC,"topic");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Destination<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Destination");
+      ds.field("topic", &self.topic());
+      ds.field("index", &self.index());
+      ds.field("brokers", &self.brokers());
+      ds.finish()
+  }
+}
+pub enum AssignOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Assign<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Assign<'a> {
+  type Inner = Assign<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Assign<'a> {
+  pub const VT_DESTINATIONS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Assign { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args AssignArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Assign<'bldr>> {
+    let mut builder = AssignBuilder::new(_fbb);
+    if let Some(x) = args.destinations { builder.add_destinations(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn destinations(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Destination<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Destination>>>>(Assign::VT_DESTINATIONS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Assign<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Destination>>>>("destinations", Self::VT_DESTINATIONS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct AssignArgs<'a> {
+    pub destinations: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Destination<'a>>>>>,
+}
+impl<'a> Default for AssignArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    AssignArgs {
+      destinations: None, // required field
+    }
+  }
+}
+
+pub struct AssignBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AssignBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_destinations(&mut self, destinations: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Destination<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Assign::VT_DESTINATIONS, destinations);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> AssignBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    AssignBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Assign<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Assign::VT_DESTINATIONS,"destinations");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Assign<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Assign");
+      ds.field("destinations", &self.destinations());
+      ds.finish()
+  }
+}
+pub enum SetFactorOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct SetFactor<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for SetFactor<'a> {
+  type Inner = SetFactor<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> SetFactor<'a> {
+  pub const VT_TOPIC: ::flatbuffers::VOffsetT = 4;
+  pub const VT_FACTOR: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    SetFactor { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SetFactorArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<SetFactor<'bldr>> {
+    let mut builder = SetFactorBuilder::new(_fbb);
+    if let Some(x) = args.topic { builder.add_topic(x); }
+    builder.add_factor(args.factor);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn topic(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(SetFactor::VT_TOPIC, None).unwrap()}
+  }
+  #[inline]
+  pub fn factor(&self) -> u16 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u16>(SetFactor::VT_FACTOR, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for SetFactor<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, true)?
+     .visit_field::<u16>("factor", Self::VT_FACTOR, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SetFactorArgs<'a> {
+    pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub factor: u16,
+}
+impl<'a> Default for SetFactorArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    SetFactorArgs {
+      topic: None, // required field
+      factor: 0,
+    }
+  }
+}
+
+pub struct SetFactorBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SetFactorBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_topic(&mut self, topic: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SetFactor::VT_TOPIC, topic);
+  }
+  #[inline]
+  pub fn add_factor(&mut self, factor: u16) {
+    self.fbb_.push_slot::<u16>(SetFactor::VT_FACTOR, factor, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SetFactorBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SetFactorBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<SetFactor<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, SetFactor::VT_TOPIC,"topic");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for SetFactor<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("SetFactor");
+      ds.field("topic", &self.topic());
+      ds.field("factor", &self.factor());
+      ds.finish()
+  }
+}
+pub enum RebalanceOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Rebalance<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Rebalance<'a> {
+  type Inner = Rebalance<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Rebalance<'a> {
+  pub const VT_MOVES_PINNED: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Rebalance { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args RebalanceArgs
+  ) -> ::flatbuffers::WIPOffset<Rebalance<'bldr>> {
+    let mut builder = RebalanceBuilder::new(_fbb);
+    builder.add_moves_pinned(args.moves_pinned);
+    builder.finish()
+  }
+
+
+  /// Also moves the partitions whose brokers an operator has named.
+  #[inline]
+  pub fn moves_pinned(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Rebalance::VT_MOVES_PINNED, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Rebalance<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<bool>("moves_pinned", Self::VT_MOVES_PINNED, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct RebalanceArgs {
+    pub moves_pinned: bool,
+}
+impl<'a> Default for RebalanceArgs {
+  #[inline]
+  fn default() -> Self {
+    RebalanceArgs {
+      moves_pinned: false,
+    }
+  }
+}
+
+pub struct RebalanceBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RebalanceBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_moves_pinned(&mut self, moves_pinned: bool) {
+    self.fbb_.push_slot::<bool>(Rebalance::VT_MOVES_PINNED, moves_pinned, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RebalanceBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    RebalanceBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Rebalance<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Rebalance<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Rebalance");
+      ds.field("moves_pinned", &self.moves_pinned());
+      ds.finish()
+  }
+}
+pub enum MoveReplicasOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Starts all of the order's moves, or none. Answered by Done.
+pub struct MoveReplicas<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for MoveReplicas<'a> {
+  type Inner = MoveReplicas<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> MoveReplicas<'a> {
+  pub const VT_ORDER_TYPE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_ORDER: ::flatbuffers::VOffsetT = 6;
+  pub const VT_DRY_RUN: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    MoveReplicas { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args MoveReplicasArgs
+  ) -> ::flatbuffers::WIPOffset<MoveReplicas<'bldr>> {
+    let mut builder = MoveReplicasBuilder::new(_fbb);
+    if let Some(x) = args.order { builder.add_order(x); }
+    builder.add_dry_run(args.dry_run);
+    builder.add_order_type(args.order_type);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn order_type(&self) -> Order {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Order>(MoveReplicas::VT_ORDER_TYPE, Some(Order::NONE)).unwrap()}
+  }
+  #[inline]
+  pub fn order(&self) -> Option<::flatbuffers::Table<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Table<'a>>>(MoveReplicas::VT_ORDER, None)}
+  }
+  /// Starts nothing, and is answered by MovesReply.
+  #[inline]
+  pub fn dry_run(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(MoveReplicas::VT_DRY_RUN, Some(false)).unwrap()}
+  }
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn order_as_assign(&self) -> Option<Assign<'a>> {
+    if self.order_type() == Order::Assign {
+      self.order().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Assign::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn order_as_set_factor(&self) -> Option<SetFactor<'a>> {
+    if self.order_type() == Order::SetFactor {
+      self.order().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { SetFactor::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn order_as_rebalance(&self) -> Option<Rebalance<'a>> {
+    if self.order_type() == Order::Rebalance {
+      self.order().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Rebalance::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for MoveReplicas<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_union::<Order, _>("order_type", Self::VT_ORDER_TYPE, "order", Self::VT_ORDER, false, |key, v, pos| {
+        match key {
+          Order::Assign => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Assign>>("Order::Assign", pos),
+          Order::SetFactor => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SetFactor>>("Order::SetFactor", pos),
+          Order::Rebalance => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Rebalance>>("Order::Rebalance", pos),
+          _ => Ok(()),
+        }
+     })?
+     .visit_field::<bool>("dry_run", Self::VT_DRY_RUN, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct MoveReplicasArgs {
+    pub order_type: Order,
+    pub order: Option<::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>>,
+    pub dry_run: bool,
+}
+impl<'a> Default for MoveReplicasArgs {
+  #[inline]
+  fn default() -> Self {
+    MoveReplicasArgs {
+      order_type: Order::NONE,
+      order: None,
+      dry_run: false,
+    }
+  }
+}
+
+pub struct MoveReplicasBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MoveReplicasBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_order_type(&mut self, order_type: Order) {
+    self.fbb_.push_slot::<Order>(MoveReplicas::VT_ORDER_TYPE, order_type, Order::NONE);
+  }
+  #[inline]
+  pub fn add_order(&mut self, order: ::flatbuffers::WIPOffset<::flatbuffers::UnionWIPOffset>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MoveReplicas::VT_ORDER, order);
+  }
+  #[inline]
+  pub fn add_dry_run(&mut self, dry_run: bool) {
+    self.fbb_.push_slot::<bool>(MoveReplicas::VT_DRY_RUN, dry_run, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MoveReplicasBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    MoveReplicasBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<MoveReplicas<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for MoveReplicas<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("MoveReplicas");
+      ds.field("order_type", &self.order_type());
+      match self.order_type() {
+        Order::Assign => {
+          if let Some(x) = self.order_as_assign() {
+            ds.field("order", &x)
+          } else {
+            ds.field("order", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Order::SetFactor => {
+          if let Some(x) = self.order_as_set_factor() {
+            ds.field("order", &x)
+          } else {
+            ds.field("order", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        Order::Rebalance => {
+          if let Some(x) = self.order_as_rebalance() {
+            ds.field("order", &x)
+          } else {
+            ds.field("order", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        _ => {
+          let x: Option<()> = None;
+          ds.field("order", &x)
+        },
+      };
+      ds.field("dry_run", &self.dry_run());
+      ds.finish()
+  }
+}
+pub enum ListMovesOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by MovesReply.
+pub struct ListMoves<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ListMoves<'a> {
+  type Inner = ListMoves<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ListMoves<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ListMoves { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args ListMovesArgs
+  ) -> ::flatbuffers::WIPOffset<ListMoves<'bldr>> {
+    let mut builder = ListMovesBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for ListMoves<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ListMovesArgs {
+}
+impl<'a> Default for ListMovesArgs {
+  #[inline]
+  fn default() -> Self {
+    ListMovesArgs {
+    }
+  }
+}
+
+pub struct ListMovesBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ListMovesBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ListMovesBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ListMovesBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ListMoves<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ListMoves<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ListMoves");
+      ds.finish()
+  }
+}
+pub enum SetDutyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by Done.
+pub struct SetDuty<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for SetDuty<'a> {
+  type Inner = SetDuty<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> SetDuty<'a> {
+  pub const VT_BROKER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_DUTY: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    SetDuty { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SetDutyArgs
+  ) -> ::flatbuffers::WIPOffset<SetDuty<'bldr>> {
+    let mut builder = SetDutyBuilder::new(_fbb);
+    builder.add_broker(args.broker);
+    builder.add_duty(args.duty);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn broker(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(SetDuty::VT_BROKER, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn duty(&self) -> Duty {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Duty>(SetDuty::VT_DUTY, Some(Duty::Serving)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for SetDuty<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i32>("broker", Self::VT_BROKER, false)?
+     .visit_field::<Duty>("duty", Self::VT_DUTY, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SetDutyArgs {
+    pub broker: i32,
+    pub duty: Duty,
+}
+impl<'a> Default for SetDutyArgs {
+  #[inline]
+  fn default() -> Self {
+    SetDutyArgs {
+      broker: 0,
+      duty: Duty::Serving,
+    }
+  }
+}
+
+pub struct SetDutyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SetDutyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_broker(&mut self, broker: i32) {
+    self.fbb_.push_slot::<i32>(SetDuty::VT_BROKER, broker, 0);
+  }
+  #[inline]
+  pub fn add_duty(&mut self, duty: Duty) {
+    self.fbb_.push_slot::<Duty>(SetDuty::VT_DUTY, duty, Duty::Serving);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SetDutyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SetDutyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<SetDuty<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for SetDuty<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("SetDuty");
+      ds.field("broker", &self.broker());
+      ds.field("duty", &self.duty());
+      ds.finish()
+  }
+}
+pub enum DescribeSettingsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Asks for this broker's settings. Answered by SettingsReply.
+pub struct DescribeSettings<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DescribeSettings<'a> {
+  type Inner = DescribeSettings<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DescribeSettings<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DescribeSettings { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args DescribeSettingsArgs
+  ) -> ::flatbuffers::WIPOffset<DescribeSettings<'bldr>> {
+    let mut builder = DescribeSettingsBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for DescribeSettings<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DescribeSettingsArgs {
+}
+impl<'a> Default for DescribeSettingsArgs {
+  #[inline]
+  fn default() -> Self {
+    DescribeSettingsArgs {
+    }
+  }
+}
+
+pub struct DescribeSettingsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DescribeSettingsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DescribeSettingsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DescribeSettingsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DescribeSettings<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DescribeSettings<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DescribeSettings");
+      ds.finish()
+  }
+}
+pub enum AlterSettingsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Changes the named settings while the cluster runs. Answered by Done.
+pub struct AlterSettings<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for AlterSettings<'a> {
+  type Inner = AlterSettings<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> AlterSettings<'a> {
+  pub const VT_BROKER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_SETTINGS: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    AlterSettings { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args AlterSettingsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<AlterSettings<'bldr>> {
+    let mut builder = AlterSettingsBuilder::new(_fbb);
+    if let Some(x) = args.settings { builder.add_settings(x); }
+    if let Some(x) = args.broker { builder.add_broker(x); }
+    builder.finish()
+  }
+
+
+  /// Absent for the whole cluster.
+  #[inline]
+  pub fn broker(&self) -> Option<i32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(AlterSettings::VT_BROKER, None)}
+  }
+  /// An absent value takes an earlier change back.
+  #[inline]
+  pub fn settings(&self) -> Option<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Config<'a>>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Config>>>>(AlterSettings::VT_SETTINGS, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for AlterSettings<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i32>("broker", Self::VT_BROKER, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Config>>>>("settings", Self::VT_SETTINGS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct AlterSettingsArgs<'a> {
+    pub broker: Option<i32>,
+    pub settings: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Config<'a>>>>>,
+}
+impl<'a> Default for AlterSettingsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    AlterSettingsArgs {
+      broker: None,
+      settings: None,
+    }
+  }
+}
+
+pub struct AlterSettingsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AlterSettingsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_broker(&mut self, broker: i32) {
+    self.fbb_.push_slot_always::<i32>(AlterSettings::VT_BROKER, broker);
+  }
+  #[inline]
+  pub fn add_settings(&mut self, settings: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Config<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AlterSettings::VT_SETTINGS, settings);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> AlterSettingsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    AlterSettingsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<AlterSettings<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for AlterSettings<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("AlterSettings");
+      ds.field("broker", &self.broker());
+      ds.field("settings", &self.settings());
+      ds.finish()
+  }
+}
+pub enum DescribeLoadOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Asks what this broker has done since it started. Answered by LoadReply.
+pub struct DescribeLoad<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DescribeLoad<'a> {
+  type Inner = DescribeLoad<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DescribeLoad<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DescribeLoad { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args DescribeLoadArgs
+  ) -> ::flatbuffers::WIPOffset<DescribeLoad<'bldr>> {
+    let mut builder = DescribeLoadBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for DescribeLoad<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DescribeLoadArgs {
+}
+impl<'a> Default for DescribeLoadArgs {
+  #[inline]
+  fn default() -> Self {
+    DescribeLoadArgs {
+    }
+  }
+}
+
+pub struct DescribeLoadBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DescribeLoadBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DescribeLoadBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DescribeLoadBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DescribeLoad<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DescribeLoad<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DescribeLoad");
+      ds.finish()
+  }
+}
 pub enum ClientFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -7160,6 +9259,96 @@ impl<'a> ClientFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_move_replicas(&self) -> Option<MoveReplicas<'a>> {
+    if self.body_type() == ClientBody::MoveReplicas {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { MoveReplicas::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_list_moves(&self) -> Option<ListMoves<'a>> {
+    if self.body_type() == ClientBody::ListMoves {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { ListMoves::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_set_duty(&self) -> Option<SetDuty<'a>> {
+    if self.body_type() == ClientBody::SetDuty {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { SetDuty::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_describe_settings(&self) -> Option<DescribeSettings<'a>> {
+    if self.body_type() == ClientBody::DescribeSettings {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { DescribeSettings::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_alter_settings(&self) -> Option<AlterSettings<'a>> {
+    if self.body_type() == ClientBody::AlterSettings {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { AlterSettings::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_describe_load(&self) -> Option<DescribeLoad<'a>> {
+    if self.body_type() == ClientBody::DescribeLoad {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { DescribeLoad::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ClientFrame<'_> {
@@ -7192,6 +9381,12 @@ impl ::flatbuffers::Verifiable for ClientFrame<'_> {
           ClientBody::Group => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Group>>("ClientBody::Group", pos),
           ClientBody::FindTransactionCoordinator => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<FindTransactionCoordinator>>("ClientBody::FindTransactionCoordinator", pos),
           ClientBody::Transaction => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Transaction>>("ClientBody::Transaction", pos),
+          ClientBody::MoveReplicas => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<MoveReplicas>>("ClientBody::MoveReplicas", pos),
+          ClientBody::ListMoves => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ListMoves>>("ClientBody::ListMoves", pos),
+          ClientBody::SetDuty => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SetDuty>>("ClientBody::SetDuty", pos),
+          ClientBody::DescribeSettings => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeSettings>>("ClientBody::DescribeSettings", pos),
+          ClientBody::AlterSettings => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<AlterSettings>>("ClientBody::AlterSettings", pos),
+          ClientBody::DescribeLoad => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeLoad>>("ClientBody::DescribeLoad", pos),
           _ => Ok(()),
         }
      })?
@@ -7395,6 +9590,48 @@ impl ::core::fmt::Debug for ClientFrame<'_> {
         },
         ClientBody::Transaction => {
           if let Some(x) = self.body_as_transaction() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::MoveReplicas => {
+          if let Some(x) = self.body_as_move_replicas() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::ListMoves => {
+          if let Some(x) = self.body_as_list_moves() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::SetDuty => {
+          if let Some(x) = self.body_as_set_duty() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::DescribeSettings => {
+          if let Some(x) = self.body_as_describe_settings() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::AlterSettings => {
+          if let Some(x) = self.body_as_alter_settings() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::DescribeLoad => {
+          if let Some(x) = self.body_as_describe_load() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -8128,7 +10365,7 @@ impl<'a> Partition<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Partition::VT_ISR, None)}
   }
-  /// Rises with every change of the leader or the ISR.
+  /// Rises with every change of the replicas, the leader or the ISR.
   #[inline]
   pub fn version(&self) -> u32 {
     // Safety:
@@ -9694,6 +11931,8 @@ impl<'a> BrokerStatus<'a> {
   pub const VT_STANDING: ::flatbuffers::VOffsetT = 14;
   pub const VT_LEADER_COUNT: ::flatbuffers::VOffsetT = 16;
   pub const VT_REPLICA_COUNT: ::flatbuffers::VOffsetT = 18;
+  pub const VT_DUTY: ::flatbuffers::VOffsetT = 20;
+  pub const VT_DEPENDENT_COUNT: ::flatbuffers::VOffsetT = 22;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -9705,6 +11944,7 @@ impl<'a> BrokerStatus<'a> {
     args: &'args BrokerStatusArgs<'args>
   ) -> ::flatbuffers::WIPOffset<BrokerStatus<'bldr>> {
     let mut builder = BrokerStatusBuilder::new(_fbb);
+    builder.add_dependent_count(args.dependent_count);
     builder.add_replica_count(args.replica_count);
     builder.add_leader_count(args.leader_count);
     if let Some(x) = args.rack { builder.add_rack(x); }
@@ -9712,6 +11952,7 @@ impl<'a> BrokerStatus<'a> {
     builder.add_id(args.id);
     builder.add_shard_count(args.shard_count);
     builder.add_port(args.port);
+    builder.add_duty(args.duty);
     builder.add_standing(args.standing);
     builder.finish()
   }
@@ -9774,6 +12015,21 @@ impl<'a> BrokerStatus<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(BrokerStatus::VT_REPLICA_COUNT, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn duty(&self) -> Duty {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Duty>(BrokerStatus::VT_DUTY, Some(Duty::Serving)).unwrap()}
+  }
+  /// The partitions that would take no writes without it.
+  #[inline]
+  pub fn dependent_count(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(BrokerStatus::VT_DEPENDENT_COUNT, Some(0)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for BrokerStatus<'_> {
@@ -9790,6 +12046,8 @@ impl ::flatbuffers::Verifiable for BrokerStatus<'_> {
      .visit_field::<Standing>("standing", Self::VT_STANDING, false)?
      .visit_field::<u32>("leader_count", Self::VT_LEADER_COUNT, false)?
      .visit_field::<u32>("replica_count", Self::VT_REPLICA_COUNT, false)?
+     .visit_field::<Duty>("duty", Self::VT_DUTY, false)?
+     .visit_field::<u32>("dependent_count", Self::VT_DEPENDENT_COUNT, false)?
      .finish();
     Ok(())
   }
@@ -9803,6 +12061,8 @@ pub struct BrokerStatusArgs<'a> {
     pub standing: Standing,
     pub leader_count: u32,
     pub replica_count: u32,
+    pub duty: Duty,
+    pub dependent_count: u32,
 }
 impl<'a> Default for BrokerStatusArgs<'a> {
   #[inline]
@@ -9816,6 +12076,8 @@ impl<'a> Default for BrokerStatusArgs<'a> {
       standing: Standing::Fenced,
       leader_count: 0,
       replica_count: 0,
+      duty: Duty::Serving,
+      dependent_count: 0,
     }
   }
 }
@@ -9858,6 +12120,14 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> BrokerStatusBuilder<'a, 'b, A
     self.fbb_.push_slot::<u32>(BrokerStatus::VT_REPLICA_COUNT, replica_count, 0);
   }
   #[inline]
+  pub fn add_duty(&mut self, duty: Duty) {
+    self.fbb_.push_slot::<Duty>(BrokerStatus::VT_DUTY, duty, Duty::Serving);
+  }
+  #[inline]
+  pub fn add_dependent_count(&mut self, dependent_count: u32) {
+    self.fbb_.push_slot::<u32>(BrokerStatus::VT_DEPENDENT_COUNT, dependent_count, 0);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> BrokerStatusBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     BrokerStatusBuilder {
@@ -9883,6 +12153,8 @@ impl ::core::fmt::Debug for BrokerStatus<'_> {
       ds.field("standing", &self.standing());
       ds.field("leader_count", &self.leader_count());
       ds.field("replica_count", &self.replica_count());
+      ds.field("duty", &self.duty());
+      ds.field("dependent_count", &self.dependent_count());
       ds.finish()
   }
 }
@@ -9911,6 +12183,7 @@ impl<'a> ClusterReply<'a> {
   pub const VT_UNDER_REPLICATED_COUNT: ::flatbuffers::VOffsetT = 16;
   pub const VT_BELOW_MINIMUM_COUNT: ::flatbuffers::VOffsetT = 18;
   pub const VT_OFFLINE_COUNT: ::flatbuffers::VOffsetT = 20;
+  pub const VT_MOVING_COUNT: ::flatbuffers::VOffsetT = 22;
 
   #[inline]
   pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
@@ -9922,6 +12195,7 @@ impl<'a> ClusterReply<'a> {
     args: &'args ClusterReplyArgs<'args>
   ) -> ::flatbuffers::WIPOffset<ClusterReply<'bldr>> {
     let mut builder = ClusterReplyBuilder::new(_fbb);
+    builder.add_moving_count(args.moving_count);
     builder.add_offline_count(args.offline_count);
     builder.add_below_minimum_count(args.below_minimum_count);
     builder.add_under_replicated_count(args.under_replicated_count);
@@ -9979,7 +12253,7 @@ impl<'a> ClusterReply<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(ClusterReply::VT_PARTITION_COUNT, Some(0)).unwrap()}
   }
-  /// Partitions with a replica that is not in the ISR.
+  /// Partitions with fewer replicas in the ISR than their replication factor.
   #[inline]
   pub fn under_replicated_count(&self) -> u32 {
     // Safety:
@@ -10003,6 +12277,13 @@ impl<'a> ClusterReply<'a> {
     // which contains a valid value in this slot
     unsafe { self._tab.get::<u32>(ClusterReply::VT_OFFLINE_COUNT, Some(0)).unwrap()}
   }
+  #[inline]
+  pub fn moving_count(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(ClusterReply::VT_MOVING_COUNT, Some(0)).unwrap()}
+  }
 }
 
 impl ::flatbuffers::Verifiable for ClusterReply<'_> {
@@ -10020,6 +12301,7 @@ impl ::flatbuffers::Verifiable for ClusterReply<'_> {
      .visit_field::<u32>("under_replicated_count", Self::VT_UNDER_REPLICATED_COUNT, false)?
      .visit_field::<u32>("below_minimum_count", Self::VT_BELOW_MINIMUM_COUNT, false)?
      .visit_field::<u32>("offline_count", Self::VT_OFFLINE_COUNT, false)?
+     .visit_field::<u32>("moving_count", Self::VT_MOVING_COUNT, false)?
      .finish();
     Ok(())
   }
@@ -10034,6 +12316,7 @@ pub struct ClusterReplyArgs<'a> {
     pub under_replicated_count: u32,
     pub below_minimum_count: u32,
     pub offline_count: u32,
+    pub moving_count: u32,
 }
 impl<'a> Default for ClusterReplyArgs<'a> {
   #[inline]
@@ -10048,6 +12331,7 @@ impl<'a> Default for ClusterReplyArgs<'a> {
       under_replicated_count: 0,
       below_minimum_count: 0,
       offline_count: 0,
+      moving_count: 0,
     }
   }
 }
@@ -10094,6 +12378,10 @@ impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ClusterReplyBuilder<'a, 'b, A
     self.fbb_.push_slot::<u32>(ClusterReply::VT_OFFLINE_COUNT, offline_count, 0);
   }
   #[inline]
+  pub fn add_moving_count(&mut self, moving_count: u32) {
+    self.fbb_.push_slot::<u32>(ClusterReply::VT_MOVING_COUNT, moving_count, 0);
+  }
+  #[inline]
   pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ClusterReplyBuilder<'a, 'b, A> {
     let start = _fbb.start_table();
     ClusterReplyBuilder {
@@ -10122,6 +12410,7 @@ impl ::core::fmt::Debug for ClusterReply<'_> {
       ds.field("under_replicated_count", &self.under_replicated_count());
       ds.field("below_minimum_count", &self.below_minimum_count());
       ds.field("offline_count", &self.offline_count());
+      ds.field("moving_count", &self.moving_count());
       ds.finish()
   }
 }
@@ -11646,6 +13935,1055 @@ impl ::core::fmt::Debug for TransactionReply<'_> {
       ds.finish()
   }
 }
+pub enum MoveOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Move<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Move<'a> {
+  type Inner = Move<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Move<'a> {
+  pub const VT_TOPIC: ::flatbuffers::VOffsetT = 4;
+  pub const VT_INDEX: ::flatbuffers::VOffsetT = 6;
+  pub const VT_ORIGIN: ::flatbuffers::VOffsetT = 8;
+  pub const VT_TARGET: ::flatbuffers::VOffsetT = 10;
+  pub const VT_CAUSE: ::flatbuffers::VOffsetT = 12;
+  pub const VT_LEADER: ::flatbuffers::VOffsetT = 14;
+  pub const VT_COPIED_BYTES: ::flatbuffers::VOffsetT = 16;
+  pub const VT_SIZE_BYTES: ::flatbuffers::VOffsetT = 18;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Move { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args MoveArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Move<'bldr>> {
+    let mut builder = MoveBuilder::new(_fbb);
+    builder.add_size_bytes(args.size_bytes);
+    if let Some(x) = args.copied_bytes { builder.add_copied_bytes(x); }
+    if let Some(x) = args.leader { builder.add_leader(x); }
+    if let Some(x) = args.target { builder.add_target(x); }
+    if let Some(x) = args.origin { builder.add_origin(x); }
+    builder.add_index(args.index);
+    if let Some(x) = args.topic { builder.add_topic(x); }
+    builder.add_cause(args.cause);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn topic(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Move::VT_TOPIC, None).unwrap()}
+  }
+  #[inline]
+  pub fn index(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Move::VT_INDEX, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn origin(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Move::VT_ORIGIN, None)}
+  }
+  /// The same as `origin`, once the move is cancelled.
+  #[inline]
+  pub fn target(&self) -> Option<::flatbuffers::Vector<'a, i32>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i32>>>(Move::VT_TARGET, None)}
+  }
+  #[inline]
+  pub fn cause(&self) -> Cause {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Cause>(Move::VT_CAUSE, Some(Cause::Automatic)).unwrap()}
+  }
+  #[inline]
+  pub fn leader(&self) -> Option<i32> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(Move::VT_LEADER, None)}
+  }
+  /// Only the leader gives these two. The first is an estimate, for the new replica that has least.
+  #[inline]
+  pub fn copied_bytes(&self) -> Option<u64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Move::VT_COPIED_BYTES, None)}
+  }
+  #[inline]
+  pub fn size_bytes(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Move::VT_SIZE_BYTES, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Move<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("topic", Self::VT_TOPIC, true)?
+     .visit_field::<u32>("index", Self::VT_INDEX, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("origin", Self::VT_ORIGIN, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i32>>>("target", Self::VT_TARGET, false)?
+     .visit_field::<Cause>("cause", Self::VT_CAUSE, false)?
+     .visit_field::<i32>("leader", Self::VT_LEADER, false)?
+     .visit_field::<u64>("copied_bytes", Self::VT_COPIED_BYTES, false)?
+     .visit_field::<u64>("size_bytes", Self::VT_SIZE_BYTES, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct MoveArgs<'a> {
+    pub topic: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub index: u32,
+    pub origin: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+    pub target: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i32>>>,
+    pub cause: Cause,
+    pub leader: Option<i32>,
+    pub copied_bytes: Option<u64>,
+    pub size_bytes: u64,
+}
+impl<'a> Default for MoveArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    MoveArgs {
+      topic: None, // required field
+      index: 0,
+      origin: None,
+      target: None,
+      cause: Cause::Automatic,
+      leader: None,
+      copied_bytes: None,
+      size_bytes: 0,
+    }
+  }
+}
+
+pub struct MoveBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MoveBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_topic(&mut self, topic: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Move::VT_TOPIC, topic);
+  }
+  #[inline]
+  pub fn add_index(&mut self, index: u32) {
+    self.fbb_.push_slot::<u32>(Move::VT_INDEX, index, 0);
+  }
+  #[inline]
+  pub fn add_origin(&mut self, origin: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Move::VT_ORIGIN, origin);
+  }
+  #[inline]
+  pub fn add_target(&mut self, target: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i32>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Move::VT_TARGET, target);
+  }
+  #[inline]
+  pub fn add_cause(&mut self, cause: Cause) {
+    self.fbb_.push_slot::<Cause>(Move::VT_CAUSE, cause, Cause::Automatic);
+  }
+  #[inline]
+  pub fn add_leader(&mut self, leader: i32) {
+    self.fbb_.push_slot_always::<i32>(Move::VT_LEADER, leader);
+  }
+  #[inline]
+  pub fn add_copied_bytes(&mut self, copied_bytes: u64) {
+    self.fbb_.push_slot_always::<u64>(Move::VT_COPIED_BYTES, copied_bytes);
+  }
+  #[inline]
+  pub fn add_size_bytes(&mut self, size_bytes: u64) {
+    self.fbb_.push_slot::<u64>(Move::VT_SIZE_BYTES, size_bytes, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MoveBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    MoveBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Move<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Move::VT_TOPIC,"topic");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Move<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Move");
+      ds.field("topic", &self.topic());
+      ds.field("index", &self.index());
+      ds.field("origin", &self.origin());
+      ds.field("target", &self.target());
+      ds.field("cause", &self.cause());
+      ds.field("leader", &self.leader());
+      ds.field("copied_bytes", &self.copied_bytes());
+      ds.field("size_bytes", &self.size_bytes());
+      ds.finish()
+  }
+}
+pub enum MovesReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct MovesReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for MovesReply<'a> {
+  type Inner = MovesReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> MovesReply<'a> {
+  pub const VT_MOVES: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    MovesReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args MovesReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<MovesReply<'bldr>> {
+    let mut builder = MovesReplyBuilder::new(_fbb);
+    if let Some(x) = args.moves { builder.add_moves(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn moves(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Move<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Move>>>>(MovesReply::VT_MOVES, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for MovesReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Move>>>>("moves", Self::VT_MOVES, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct MovesReplyArgs<'a> {
+    pub moves: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Move<'a>>>>>,
+}
+impl<'a> Default for MovesReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    MovesReplyArgs {
+      moves: None, // required field
+    }
+  }
+}
+
+pub struct MovesReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> MovesReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_moves(&mut self, moves: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Move<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(MovesReply::VT_MOVES, moves);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> MovesReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    MovesReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<MovesReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, MovesReply::VT_MOVES,"moves");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for MovesReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("MovesReply");
+      ds.field("moves", &self.moves());
+      ds.finish()
+  }
+}
+pub enum SettingOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Setting<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Setting<'a> {
+  type Inner = Setting<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Setting<'a> {
+  pub const VT_KEY: ::flatbuffers::VOffsetT = 4;
+  pub const VT_VALUE: ::flatbuffers::VOffsetT = 6;
+  pub const VT_SOURCE: ::flatbuffers::VOffsetT = 8;
+  pub const VT_NEEDS_RESTART: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Setting { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SettingArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Setting<'bldr>> {
+    let mut builder = SettingBuilder::new(_fbb);
+    if let Some(x) = args.value { builder.add_value(x); }
+    if let Some(x) = args.key { builder.add_key(x); }
+    builder.add_needs_restart(args.needs_restart);
+    builder.add_source(args.source);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn key(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Setting::VT_KEY, None).unwrap()}
+  }
+  /// Absent if the broker works it out, or does without.
+  #[inline]
+  pub fn value(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Setting::VT_VALUE, None)}
+  }
+  #[inline]
+  pub fn source(&self) -> Source {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<Source>(Setting::VT_SOURCE, Some(Source::Builtin)).unwrap()}
+  }
+  #[inline]
+  pub fn needs_restart(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Setting::VT_NEEDS_RESTART, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Setting<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("key", Self::VT_KEY, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("value", Self::VT_VALUE, false)?
+     .visit_field::<Source>("source", Self::VT_SOURCE, false)?
+     .visit_field::<bool>("needs_restart", Self::VT_NEEDS_RESTART, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SettingArgs<'a> {
+    pub key: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub value: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub source: Source,
+    pub needs_restart: bool,
+}
+impl<'a> Default for SettingArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    SettingArgs {
+      key: None, // required field
+      value: None,
+      source: Source::Builtin,
+      needs_restart: false,
+    }
+  }
+}
+
+pub struct SettingBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SettingBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_key(&mut self, key: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Setting::VT_KEY, key);
+  }
+  #[inline]
+  pub fn add_value(&mut self, value: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Setting::VT_VALUE, value);
+  }
+  #[inline]
+  pub fn add_source(&mut self, source: Source) {
+    self.fbb_.push_slot::<Source>(Setting::VT_SOURCE, source, Source::Builtin);
+  }
+  #[inline]
+  pub fn add_needs_restart(&mut self, needs_restart: bool) {
+    self.fbb_.push_slot::<bool>(Setting::VT_NEEDS_RESTART, needs_restart, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SettingBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SettingBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Setting<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Setting::VT_KEY,"key");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Setting<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Setting");
+      ds.field("key", &self.key());
+      ds.field("value", &self.value());
+      ds.field("source", &self.source());
+      ds.field("needs_restart", &self.needs_restart());
+      ds.finish()
+  }
+}
+pub enum SettingsReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct SettingsReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for SettingsReply<'a> {
+  type Inner = SettingsReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> SettingsReply<'a> {
+  pub const VT_SETTINGS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    SettingsReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SettingsReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<SettingsReply<'bldr>> {
+    let mut builder = SettingsReplyBuilder::new(_fbb);
+    if let Some(x) = args.settings { builder.add_settings(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn settings(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Setting<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Setting>>>>(SettingsReply::VT_SETTINGS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for SettingsReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Setting>>>>("settings", Self::VT_SETTINGS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SettingsReplyArgs<'a> {
+    pub settings: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Setting<'a>>>>>,
+}
+impl<'a> Default for SettingsReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    SettingsReplyArgs {
+      settings: None, // required field
+    }
+  }
+}
+
+pub struct SettingsReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SettingsReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_settings(&mut self, settings: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Setting<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(SettingsReply::VT_SETTINGS, settings);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SettingsReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SettingsReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<SettingsReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, SettingsReply::VT_SETTINGS,"settings");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for SettingsReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("SettingsReply");
+      ds.field("settings", &self.settings());
+      ds.finish()
+  }
+}
+pub enum TimingsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// The first bucket reaches to 125 microseconds, and each other twice as far. The last has no bound.
+pub struct Timings<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Timings<'a> {
+  type Inner = Timings<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Timings<'a> {
+  pub const VT_COUNTS: ::flatbuffers::VOffsetT = 4;
+  pub const VT_SUM_US: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Timings { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args TimingsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Timings<'bldr>> {
+    let mut builder = TimingsBuilder::new(_fbb);
+    builder.add_sum_us(args.sum_us);
+    if let Some(x) = args.counts { builder.add_counts(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn counts(&self) -> ::flatbuffers::Vector<'a, u64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u64>>>(Timings::VT_COUNTS, None).unwrap()}
+  }
+  #[inline]
+  pub fn sum_us(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Timings::VT_SUM_US, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Timings<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u64>>>("counts", Self::VT_COUNTS, true)?
+     .visit_field::<u64>("sum_us", Self::VT_SUM_US, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct TimingsArgs<'a> {
+    pub counts: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u64>>>,
+    pub sum_us: u64,
+}
+impl<'a> Default for TimingsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    TimingsArgs {
+      counts: None, // required field
+      sum_us: 0,
+    }
+  }
+}
+
+pub struct TimingsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> TimingsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_counts(&mut self, counts: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u64>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Timings::VT_COUNTS, counts);
+  }
+  #[inline]
+  pub fn add_sum_us(&mut self, sum_us: u64) {
+    self.fbb_.push_slot::<u64>(Timings::VT_SUM_US, sum_us, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> TimingsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    TimingsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Timings<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Timings::VT_COUNTS,"counts");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Timings<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Timings");
+      ds.field("counts", &self.counts());
+      ds.field("sum_us", &self.sum_us());
+      ds.finish()
+  }
+}
+pub enum LogDirOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct LogDir<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for LogDir<'a> {
+  type Inner = LogDir<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> LogDir<'a> {
+  pub const VT_PATH: ::flatbuffers::VOffsetT = 4;
+  pub const VT_ONLINE: ::flatbuffers::VOffsetT = 6;
+  pub const VT_USED_BYTES: ::flatbuffers::VOffsetT = 8;
+  pub const VT_FREE_BYTES: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    LogDir { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args LogDirArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<LogDir<'bldr>> {
+    let mut builder = LogDirBuilder::new(_fbb);
+    builder.add_free_bytes(args.free_bytes);
+    builder.add_used_bytes(args.used_bytes);
+    if let Some(x) = args.path { builder.add_path(x); }
+    builder.add_online(args.online);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn path(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(LogDir::VT_PATH, None).unwrap()}
+  }
+  #[inline]
+  pub fn online(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(LogDir::VT_ONLINE, Some(false)).unwrap()}
+  }
+  /// Of its whole file system.
+  #[inline]
+  pub fn used_bytes(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(LogDir::VT_USED_BYTES, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn free_bytes(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(LogDir::VT_FREE_BYTES, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for LogDir<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("path", Self::VT_PATH, true)?
+     .visit_field::<bool>("online", Self::VT_ONLINE, false)?
+     .visit_field::<u64>("used_bytes", Self::VT_USED_BYTES, false)?
+     .visit_field::<u64>("free_bytes", Self::VT_FREE_BYTES, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct LogDirArgs<'a> {
+    pub path: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub online: bool,
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+}
+impl<'a> Default for LogDirArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    LogDirArgs {
+      path: None, // required field
+      online: false,
+      used_bytes: 0,
+      free_bytes: 0,
+    }
+  }
+}
+
+pub struct LogDirBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> LogDirBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_path(&mut self, path: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(LogDir::VT_PATH, path);
+  }
+  #[inline]
+  pub fn add_online(&mut self, online: bool) {
+    self.fbb_.push_slot::<bool>(LogDir::VT_ONLINE, online, false);
+  }
+  #[inline]
+  pub fn add_used_bytes(&mut self, used_bytes: u64) {
+    self.fbb_.push_slot::<u64>(LogDir::VT_USED_BYTES, used_bytes, 0);
+  }
+  #[inline]
+  pub fn add_free_bytes(&mut self, free_bytes: u64) {
+    self.fbb_.push_slot::<u64>(LogDir::VT_FREE_BYTES, free_bytes, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> LogDirBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    LogDirBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<LogDir<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, LogDir::VT_PATH,"path");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for LogDir<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("LogDir");
+      ds.field("path", &self.path());
+      ds.field("online", &self.online());
+      ds.field("used_bytes", &self.used_bytes());
+      ds.field("free_bytes", &self.free_bytes());
+      ds.finish()
+  }
+}
+pub enum LoadReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct LoadReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for LoadReply<'a> {
+  type Inner = LoadReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> LoadReply<'a> {
+  pub const VT_SHARDS: ::flatbuffers::VOffsetT = 4;
+  pub const VT_COMMIT_LAG: ::flatbuffers::VOffsetT = 6;
+  pub const VT_SYNC_TIME: ::flatbuffers::VOffsetT = 8;
+  pub const VT_REFUSALS: ::flatbuffers::VOffsetT = 10;
+  pub const VT_ISR_SHRINKS: ::flatbuffers::VOffsetT = 12;
+  pub const VT_ISR_EXPANDS: ::flatbuffers::VOffsetT = 14;
+  pub const VT_WINDOWS: ::flatbuffers::VOffsetT = 16;
+  pub const VT_LOG_DIRS: ::flatbuffers::VOffsetT = 18;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    LoadReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args LoadReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<LoadReply<'bldr>> {
+    let mut builder = LoadReplyBuilder::new(_fbb);
+    builder.add_isr_expands(args.isr_expands);
+    builder.add_isr_shrinks(args.isr_shrinks);
+    if let Some(x) = args.log_dirs { builder.add_log_dirs(x); }
+    if let Some(x) = args.windows { builder.add_windows(x); }
+    if let Some(x) = args.refusals { builder.add_refusals(x); }
+    if let Some(x) = args.sync_time { builder.add_sync_time(x); }
+    if let Some(x) = args.commit_lag { builder.add_commit_lag(x); }
+    if let Some(x) = args.shards { builder.add_shards(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn shards(&self) -> ::flatbuffers::Vector<'a, ShardLoad> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ShardLoad>>>(LoadReply::VT_SHARDS, None).unwrap()}
+  }
+  /// From the leader's append to the commit, of each batch at acks=all.
+  #[inline]
+  pub fn commit_lag(&self) -> Timings<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Timings>>(LoadReply::VT_COMMIT_LAG, None).unwrap()}
+  }
+  /// Of each write to a journal.
+  #[inline]
+  pub fn sync_time(&self) -> Timings<'a> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Timings>>(LoadReply::VT_SYNC_TIME, None).unwrap()}
+  }
+  #[inline]
+  pub fn refusals(&self) -> ::flatbuffers::Vector<'a, RefusalCount> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, RefusalCount>>>(LoadReply::VT_REFUSALS, None).unwrap()}
+  }
+  /// Of the partitions that it led, by replica.
+  #[inline]
+  pub fn isr_shrinks(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(LoadReply::VT_ISR_SHRINKS, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn isr_expands(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(LoadReply::VT_ISR_EXPANDS, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn windows(&self) -> ::flatbuffers::Vector<'a, Window> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, Window>>>(LoadReply::VT_WINDOWS, None).unwrap()}
+  }
+  #[inline]
+  pub fn log_dirs(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<LogDir<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<LogDir>>>>(LoadReply::VT_LOG_DIRS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for LoadReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ShardLoad>>>("shards", Self::VT_SHARDS, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Timings>>("commit_lag", Self::VT_COMMIT_LAG, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Timings>>("sync_time", Self::VT_SYNC_TIME, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, RefusalCount>>>("refusals", Self::VT_REFUSALS, true)?
+     .visit_field::<u64>("isr_shrinks", Self::VT_ISR_SHRINKS, false)?
+     .visit_field::<u64>("isr_expands", Self::VT_ISR_EXPANDS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, Window>>>("windows", Self::VT_WINDOWS, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<LogDir>>>>("log_dirs", Self::VT_LOG_DIRS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct LoadReplyArgs<'a> {
+    pub shards: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ShardLoad>>>,
+    pub commit_lag: Option<::flatbuffers::WIPOffset<Timings<'a>>>,
+    pub sync_time: Option<::flatbuffers::WIPOffset<Timings<'a>>>,
+    pub refusals: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, RefusalCount>>>,
+    pub isr_shrinks: u64,
+    pub isr_expands: u64,
+    pub windows: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, Window>>>,
+    pub log_dirs: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<LogDir<'a>>>>>,
+}
+impl<'a> Default for LoadReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    LoadReplyArgs {
+      shards: None, // required field
+      commit_lag: None, // required field
+      sync_time: None, // required field
+      refusals: None, // required field
+      isr_shrinks: 0,
+      isr_expands: 0,
+      windows: None, // required field
+      log_dirs: None, // required field
+    }
+  }
+}
+
+pub struct LoadReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> LoadReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_shards(&mut self, shards: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ShardLoad>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(LoadReply::VT_SHARDS, shards);
+  }
+  #[inline]
+  pub fn add_commit_lag(&mut self, commit_lag: ::flatbuffers::WIPOffset<Timings<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Timings>>(LoadReply::VT_COMMIT_LAG, commit_lag);
+  }
+  #[inline]
+  pub fn add_sync_time(&mut self, sync_time: ::flatbuffers::WIPOffset<Timings<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Timings>>(LoadReply::VT_SYNC_TIME, sync_time);
+  }
+  #[inline]
+  pub fn add_refusals(&mut self, refusals: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , RefusalCount>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(LoadReply::VT_REFUSALS, refusals);
+  }
+  #[inline]
+  pub fn add_isr_shrinks(&mut self, isr_shrinks: u64) {
+    self.fbb_.push_slot::<u64>(LoadReply::VT_ISR_SHRINKS, isr_shrinks, 0);
+  }
+  #[inline]
+  pub fn add_isr_expands(&mut self, isr_expands: u64) {
+    self.fbb_.push_slot::<u64>(LoadReply::VT_ISR_EXPANDS, isr_expands, 0);
+  }
+  #[inline]
+  pub fn add_windows(&mut self, windows: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , Window>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(LoadReply::VT_WINDOWS, windows);
+  }
+  #[inline]
+  pub fn add_log_dirs(&mut self, log_dirs: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<LogDir<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(LoadReply::VT_LOG_DIRS, log_dirs);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> LoadReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    LoadReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<LoadReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, LoadReply::VT_SHARDS,"shards");
+    self.fbb_.required(o, LoadReply::VT_COMMIT_LAG,"commit_lag");
+    self.fbb_.required(o, LoadReply::VT_SYNC_TIME,"sync_time");
+    self.fbb_.required(o, LoadReply::VT_REFUSALS,"refusals");
+    self.fbb_.required(o, LoadReply::VT_WINDOWS,"windows");
+    self.fbb_.required(o, LoadReply::VT_LOG_DIRS,"log_dirs");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for LoadReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("LoadReply");
+      ds.field("shards", &self.shards());
+      ds.field("commit_lag", &self.commit_lag());
+      ds.field("sync_time", &self.sync_time());
+      ds.field("refusals", &self.refusals());
+      ds.field("isr_shrinks", &self.isr_shrinks());
+      ds.field("isr_expands", &self.isr_expands());
+      ds.field("windows", &self.windows());
+      ds.field("log_dirs", &self.log_dirs());
+      ds.finish()
+  }
+}
 pub enum ServerFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -12020,6 +15358,51 @@ impl<'a> ServerFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_moves_reply(&self) -> Option<MovesReply<'a>> {
+    if self.body_type() == ServerBody::MovesReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { MovesReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_settings_reply(&self) -> Option<SettingsReply<'a>> {
+    if self.body_type() == ServerBody::SettingsReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { SettingsReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_load_reply(&self) -> Option<LoadReply<'a>> {
+    if self.body_type() == ServerBody::LoadReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { LoadReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ServerFrame<'_> {
@@ -12052,6 +15435,9 @@ impl ::flatbuffers::Verifiable for ServerFrame<'_> {
           ServerBody::GroupReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GroupReply>>("ServerBody::GroupReply", pos),
           ServerBody::GroupDeleted => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<GroupDeleted>>("ServerBody::GroupDeleted", pos),
           ServerBody::TransactionReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<TransactionReply>>("ServerBody::TransactionReply", pos),
+          ServerBody::MovesReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<MovesReply>>("ServerBody::MovesReply", pos),
+          ServerBody::SettingsReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SettingsReply>>("ServerBody::SettingsReply", pos),
+          ServerBody::LoadReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<LoadReply>>("ServerBody::LoadReply", pos),
           _ => Ok(()),
         }
      })?
@@ -12255,6 +15641,27 @@ impl ::core::fmt::Debug for ServerFrame<'_> {
         },
         ServerBody::TransactionReply => {
           if let Some(x) = self.body_as_transaction_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::MovesReply => {
+          if let Some(x) = self.body_as_moves_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::SettingsReply => {
+          if let Some(x) = self.body_as_settings_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::LoadReply => {
+          if let Some(x) = self.body_as_load_reply() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")

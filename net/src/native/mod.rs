@@ -3,6 +3,7 @@
 //! Decoding verifies the FlatBuffer, holds every count and string to a limit, and hands record
 //! batches on as slices of the frame. It does not look inside those batches.
 
+mod broker;
 mod cluster;
 mod decode_client;
 mod decode_server;
@@ -16,6 +17,7 @@ mod generated;
 mod group_reply;
 mod group_request;
 mod message;
+mod moves;
 mod plain;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod samples;

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 use chiplog_core::batch::{BatchBuilder, Compression, Header};
-use chiplog_core::metadata::Standing;
+use chiplog_core::metadata::{Cause, Duty, Move, Standing};
 use chiplog_core::request::*;
 use chiplog_core::*;
 
@@ -155,6 +155,17 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         ControlRequest::DeleteTopic { topic: topic() },
         ControlRequest::InitProducer,
         ControlRequest::ElectLeaders { partitions: vec![partition], unclean: true },
+        ControlRequest::Move(MoveOrder::Assign(vec![Destination {
+            topic: topic(),
+            index: number,
+            brokers: vec![BrokerId(2)],
+        }])),
+        ControlRequest::Move(MoveOrder::SetFactor { topic: topic(), factor: 3 }),
+        ControlRequest::SetDuty { broker: BrokerId(2), duty: Duty::Leaving },
+        ControlRequest::AlterSettings {
+            broker: Some(BrokerId(0)),
+            settings: vec![(topic(), None)],
+        },
     ];
     let (member, (named, committed)) = (member(text, number), group_offset(text, number));
     let beat = Beat {
@@ -210,6 +221,10 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         Request::DescribeCluster,
         Request::FindCoordinator { group: topic() },
         Request::ListGroups,
+        Request::ListMoves,
+        Request::PlanMoves(MoveOrder::Rebalance { moves_pinned: true }),
+        Request::DescribeSettings,
+        Request::DescribeLoad,
         Request::FindTransactionCoordinator { id: topic() },
         ask(TransactionAction::Init { timeout, known: None }),
         ask(TransactionAction::Init { timeout, known: Some(producer) }),
@@ -272,6 +287,8 @@ pub(crate) fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Ser
         standing,
         leader_count: 1,
         replica_count: number,
+        duty: Duty::Drained,
+        dependent_count: 5,
     };
     let cluster = ClusterDescription {
         id: metadata.cluster_id,
@@ -283,11 +300,26 @@ pub(crate) fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Ser
             under_replicated: 3,
             below_minimum: 2,
             offline: 1,
+            moving: 4,
         },
     };
     let of_groups = group_replies(text, number, &refusal).map(Response::Group);
     let responses = [
         Response::Cluster(cluster),
+        Response::Moves(vec![MoveDescription {
+            topic: text.into(),
+            index: number,
+            course: Move { from: vec![broker], to: vec![BrokerId(3)], cause: Cause::Planned },
+            leader: Some(broker),
+            copying: Some(Copying { copied_bytes: 0, size_bytes: 9 }),
+        }]),
+        Response::Settings(vec![SettingEntry {
+            key: "k".into(),
+            value: Some(text.into()),
+            source: SettingSource::Cluster,
+            needs_restart: true,
+        }]),
+        Response::Load(load(text).into()),
         Response::Refused(refusal.clone()),
         Response::Metadata(metadata),
         Response::Produce(both(
@@ -324,4 +356,31 @@ pub(crate) fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Ser
     ];
     let responses = responses.into_iter().chain(of_groups);
     responses.map(|each| reply(each, RecordFormat::Batches)).chain(others).collect()
+}
+
+fn load(text: &str) -> Load {
+    let shard = ShardLoad {
+        cpu_us: 1,
+        leader_count: 2,
+        replica_count: 3,
+        records_in: 4,
+        bytes_in: 5,
+        bytes_copied: 6,
+        bytes_out: 7,
+    };
+    Load {
+        shards: vec![shard],
+        commit_lag: Timings { counts: std::array::from_fn(|bucket| bucket as u64), sum_us: 8 },
+        sync_time: Timings::default(),
+        refusals: vec![(ErrorCode::DiskFull, 9)],
+        isr_shrinks: 10,
+        isr_expands: 11,
+        windows: vec![Window { follower: BrokerId(2), pipeline_count: 12, least_credit_bytes: 13 }],
+        log_dirs: vec![LogDirUse {
+            path: text.into(),
+            is_online: true,
+            used_bytes: 14,
+            free_bytes: 15,
+        }],
+    }
 }

@@ -33,7 +33,16 @@ pub enum Open {
 #[derive(Clone, Copy, Debug)]
 pub struct Capacity {
     pub total_bytes: u64,
+    /// With what is kept for root, these two make the total.
+    pub used_bytes: u64,
     pub free_bytes: u64,
+}
+
+impl Capacity {
+    /// As `df` has it.
+    pub fn used_percent(&self) -> u8 {
+        (100 * self.used_bytes).div_ceil((self.used_bytes + self.free_bytes).max(1)) as u8
+    }
 }
 
 pub trait Disk: 'static {

@@ -98,6 +98,7 @@ impl Disk for UringDisk {
         let stats = blocking(path, |path| Ok(rustix::fs::statvfs(path)?)).await?;
         Ok(Capacity {
             total_bytes: stats.f_blocks * stats.f_frsize,
+            used_bytes: (stats.f_blocks - stats.f_bfree) * stats.f_frsize,
             free_bytes: stats.f_bavail * stats.f_frsize,
         })
     }

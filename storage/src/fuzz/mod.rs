@@ -95,7 +95,7 @@ fn lay_out(sim: &Sim, path: &Path, salt: Salt, framing: Framing, input: &[u8]) {
 
 fn log_name() -> LogName {
     let partition = PartitionId { topic: TopicId([1; 16]), index: 0 };
-    LogName { partition, topic: "t".into(), slot: Slot(0) }
+    LogName { partition, topic: "t".into(), slot: Slot(0), joined: Default::default() }
 }
 
 /// One record, whose time and sequence are its offset.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use chiplog_core::{Offset, PartitionId, Slot};
+use chiplog_core::{Offset, PartitionId, PartitionVersion, Slot};
 use serde::{Deserialize, Serialize};
 
 use super::{LogState, Segment};
@@ -13,6 +13,8 @@ pub struct LogName {
     pub topic: String,
     /// Decides the log's shard when the number of cores changes.
     pub slot: Slot,
+    /// Tells it from the log of an earlier replica on this broker.
+    pub joined: PartitionVersion,
 }
 
 /// The name of its directory.

@@ -244,7 +244,8 @@ impl Disk for SimDisk {
 
     async fn capacity(&self, path: &Path) -> io::Result<Capacity> {
         self.call(CallKind::FreeBytes, path).await?;
-        Ok(Capacity { total_bytes: self.0.capacity_bytes.get(), free_bytes: self.free() })
+        let (total_bytes, free_bytes) = (self.0.capacity_bytes.get(), self.free());
+        Ok(Capacity { total_bytes, used_bytes: total_bytes - free_bytes, free_bytes })
     }
 }
 

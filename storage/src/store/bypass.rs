@@ -3,6 +3,8 @@
 //! The segment is written and synced first. Then one small entry takes the place of the whole run
 //! in the log's staged changes, and joins a later group. Only this log waits meanwhile.
 
+use std::ops::{Range, RangeInclusive};
+
 use bytes::Bytes;
 use chiplog_core::batch::HEADER_BYTES;
 
@@ -17,6 +19,10 @@ use crate::{Platform, Priority, Result};
 
 /// So that the first acks of a long run do not wait for its last bytes.
 const MAX_RUN_BYTES: usize = 4 << 20;
+/// A write into reserved space takes less CPU time than one that lengthens its file.
+const RESERVE_STEP_BYTES: RangeInclusive<u64> = 1 << 20..=16 << 20;
+/// With less room than this, no partition takes more than it needs.
+const ROOM_TO_RESERVE_BYTES: u64 = 1 << 30;
 
 /// The appends at the front of a log's staged changes.
 #[derive(Default)]
@@ -64,6 +70,12 @@ impl<P: Platform> Store<P> {
             (appends, segment.plan_flush(Extent::Records { up_to: last.position }))
         });
         if let Some(flush) = flush {
+            if let Some(length) =
+                length_to_reserve(flush.position..flush.position + flush.bytes.len())
+                && self.state.borrow().space.has_headroom(ROOM_TO_RESERVE_BYTES)
+            {
+                locked.open_to_write(flush.file, flush.position).await?.allocate(length).await?;
+            }
             locked.write(&flush, LARGE_WRITE_BYTES).await?;
         }
         locked.sync().await?;
@@ -80,6 +92,13 @@ impl<P: Platform> Store<P> {
         self.state.borrow_mut().staged_bytes -= (run_bytes - placed_bytes) as u64;
         Ok(())
     }
+}
+
+/// A file grows in steps of at most half its size. Sealing it, or a stop, cuts the rest off.
+fn length_to_reserve(write: Range<u64>) -> Option<u64> {
+    let step = (1 << (write.end / 2).checked_ilog2()?).min(*RESERVE_STEP_BYTES.end());
+    let takes_a_step = RESERVE_STEP_BYTES.contains(&step) && write.start / step < write.end / step;
+    takes_a_step.then(|| (write.end / step + 1) * step)
 }
 
 /// The entry that stands for `run`, which is at least a block long.

@@ -25,7 +25,9 @@ impl<P: Platform> Store<P> {
                 self.checkpoint_due.notify();
                 self.wait_for(|_| self.journal.fits(&group.frame)).await?;
             }
+            let began = self.platform.now();
             self.journal.write(group.frame).await?;
+            self.sync_times.borrow_mut().record(self.platform.now() - began);
 
             let mut state = self.state.borrow_mut();
             if state.is_stopped() {

@@ -36,7 +36,7 @@ use std::rc::Rc;
 use bytes::Bytes;
 use chiplog_core::batch::BatchHeader;
 use chiplog_core::replica::{Admission, Bounds, EpochTable, ProducerTable, TransactionTable};
-use chiplog_core::request::{Milestone, ProducerDescription};
+use chiplog_core::request::{Milestone, ProducerDescription, Timings};
 use chiplog_core::{ErrorCode, Offset, ProducerId, Refusal, Timestamp};
 
 pub use compact::Compacting;
@@ -106,6 +106,7 @@ pub struct Shared<P: Platform> {
     open_files: RefCell<OpenFiles<P::Disk>>,
     indexes: RefCell<LoadedIndexes>,
     reads_ahead: RefCell<ReadsAhead>,
+    sync_times: RefCell<Timings>,
     bypasses: Slots,
     disk_reads: Slots,
     compactions: Slots,
@@ -151,6 +152,11 @@ impl<P: Platform> Store<P> {
 
     pub fn log_dir(&self) -> &Path {
         &self.log_dir
+    }
+
+    /// Of its journal's writes.
+    pub fn sync_times(&self) -> Timings {
+        self.sync_times.borrow().clone()
     }
 
     pub fn logs(&self) -> Vec<(LogId, LogName)> {

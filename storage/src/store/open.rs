@@ -69,6 +69,7 @@ impl<P: Platform> Store<P> {
             open_files: RefCell::new(OpenFiles::new(options.open_files)),
             indexes: RefCell::new(LoadedIndexes::new()),
             reads_ahead: RefCell::default(),
+            sync_times: Default::default(),
             bypasses: Slots::new(BYPASSES_IN_FLIGHT),
             disk_reads: Slots::new(READ_BYTES_IN_FLIGHT),
             compactions: Slots::new(1),

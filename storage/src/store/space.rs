@@ -1,6 +1,9 @@
 //! Whether there is room for another append: in the journal, in memory and on the disk.
 
+use std::pin::pin;
 use std::time::Duration;
+
+use futures::future::select;
 
 use super::Store;
 use super::state::State;
@@ -11,11 +14,17 @@ use crate::{Error, Platform, Result};
 /// How soon a write that found no space is tried again.
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(100);
 const TICK: Duration = Duration::from_millis(200);
+/// Between ticks, while nothing is written.
+const REST: Duration = Duration::from_millis(800);
+/// Others may fill the disk, or empty it.
+const MEASURE_EVERY: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
 pub(super) struct Space {
     /// What appends may still take. Measured each tick, and counted down in between.
     headroom_bytes: u64,
+    used_percent: u8,
+    measured_at: Duration,
     /// The measurement is out of date.
     pub(super) is_stale: bool,
     refusing: bool,
@@ -65,6 +74,12 @@ impl<P: Platform> Store<P> {
         let space = &mut self.state.borrow_mut().space;
         space.is_stale = true;
         space.headroom_bytes == 0 || space.ran_out()
+    }
+
+    /// Of its file system. `None` once the store has stopped.
+    pub fn disk_percent(&self) -> Option<u8> {
+        let state = self.state.borrow();
+        (!state.is_stopped()).then_some(state.space.used_percent)
     }
 
     pub fn has_room_now(&self) -> bool {
@@ -128,10 +143,12 @@ impl<P: Platform> Store<P> {
     pub(super) async fn measure_space(&self) -> Result<()> {
         self.state.borrow_mut().space.is_stale = false;
         let capacity = self.platform.disk().capacity(&self.log_dir).await;
-        let free = capacity.doing("measure the free space of", &self.log_dir)?.free_bytes;
+        let capacity = capacity.doing("measure the free space of", &self.log_dir)?;
         let mut state = self.state.borrow_mut();
+        (state.space.used_percent, state.space.measured_at) =
+            (capacity.used_percent(), self.platform.now());
         let promised = self.options.reserve_bytes + state.flushable_bytes;
-        let headroom_bytes = free.saturating_sub(promised);
+        let headroom_bytes = capacity.free_bytes.saturating_sub(promised);
         let is_full = headroom_bytes == 0;
         if !std::mem::replace(&mut state.space.has_warned, is_full) && is_full {
             tracing::warn!("{}", Error::DiskFull { path: self.log_dir.clone() });
@@ -144,6 +161,12 @@ impl<P: Platform> Store<P> {
     pub(super) async fn keep_time(self) {
         let mut last_head = self.journal.head();
         while !self.state.borrow().is_stopped() {
+            let is_astir = || {
+                let state = self.state.borrow();
+                let has_work = state.staged_bytes > 0 || state.last_group_unconfirmed;
+                has_work || state.space.is_stale || state.space.refusing || state.is_stopped()
+            };
+            select(pin!(self.staged.until_true(is_astir)), pin!(self.platform.sleep(REST))).await;
             self.platform.sleep(TICK).await;
             self.reads_ahead.borrow_mut().expire(self.platform.now());
             let measure = {
@@ -158,7 +181,8 @@ impl<P: Platform> Store<P> {
                 if self.is_checkpoint_due(&state) {
                     self.checkpoint_due.notify();
                 }
-                state.space.is_stale || state.space.refusing
+                let is_old = self.platform.now() >= state.space.measured_at + MEASURE_EVERY;
+                state.space.is_stale || state.space.refusing || is_old
             };
             if measure && let Err(error) = self.measure_space().await {
                 self.fail(error);

@@ -201,6 +201,20 @@ fn s9_neither_a_files_length_nor_zeros_say_where_the_log_ends() {
 }
 
 #[test]
+fn s9_space_that_is_reserved_ahead_is_no_part_of_the_log_and_goes_at_a_stop() {
+    let log = Fixture::new(1);
+    log.sim.disk().set_capacity(4 << 30);
+    let log = log.after_clean_stop();
+    let batches = Vec::from_iter((0..25).map(|_| log.try_append(&[0], &[7; 100_000]).unwrap()));
+    assert_eq!(log.sim.disk().contents(&segment_path(0)).unwrap().len(), 3 << 20);
+
+    let log = log.after_power_cut();
+    assert_eq!(log.read_all().unwrap(), batches);
+    log.close();
+    assert_eq!(log.sim.disk().contents(&segment_path(0)).unwrap(), batches.concat());
+}
+
+#[test]
 fn s9_the_journal_has_its_full_length_from_the_start_and_is_written_through() {
     let log = Fixture::new(1);
     assert_eq!(log.sim.disk().contents(Path::new(JOURNAL)).unwrap().len() as u64, JOURNAL_BYTES);

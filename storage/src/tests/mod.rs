@@ -65,7 +65,7 @@ async fn open_all(
 
 fn name(index: u32) -> LogName {
     let partition = PartitionId { topic: TopicId([1; 16]), index };
-    LogName { partition, topic: "events".into(), slot: Slot(index) }
+    LogName { partition, topic: "events".into(), slot: Slot(index), joined: Default::default() }
 }
 
 fn segment_path(base: i64) -> PathBuf {

@@ -103,3 +103,26 @@ def elect_leaders(probe: Probe) -> None:
     if probe.version >= 1:
         ask("an unclean election", topic, 0, election_type=1)
         ask("an unknown kind of election", topic, 0, election_type=9)
+
+
+def alter_reassignments(probe: Probe) -> None:
+    topic = probe.create_topic("moved")
+
+    def ask(case: str, name: str, index: int, replicas: list[int] | None) -> None:
+        topics = [{"name": name, "partitions": [{"partition_index": index, "replicas": replicas}]}]
+        probe.ask(case, topics=topics, timeout_ms=TIMEOUT_MS)
+
+    ask("where it is", topic, 0, [1])
+    ask("an unknown broker", topic, 0, [2])
+    ask("a broker twice", topic, 0, [1, 1])
+    ask("no broker", topic, 0, [])
+    ask("nothing to cancel", topic, 0, None)
+    ask("an unknown partition", topic, 1, [1])
+    ask("an unknown topic", probe.name("unknown"), 0, [1])
+
+
+def list_reassignments(probe: Probe) -> None:
+    names = (probe.create_topic("resting"), probe.name("unknown"))
+    topics = [{"name": name, "partition_indexes": [0, 1]} for name in names]
+    probe.ask("some partitions", topics=topics, timeout_ms=TIMEOUT_MS)
+    probe.ask("every partition", topics=None, timeout_ms=TIMEOUT_MS)

@@ -159,12 +159,12 @@ BY_REASON = {
         Rule("DescribeConfigs", "synonyms", r".*\.synonyms\[log\..*", ABSENT),
     ],
     (
-        "A broker's settings come only from its file: they are read-only, and the cluster has no "
-        "defaults of its own."
+        "Fewer of a broker's settings can be changed at run time, and only the throttles for one "
+        "broker alone. The cluster has no defaults until some are set."
     ): [
-        Rule("DescribeConfigs", "a broker", r".*\.read_only", "True"),
+        Rule("DescribeConfigs", "a broker", r".*\.read_only", "True|False"),
         Rule("DescribeConfigs", "the cluster's defaults", r".*\[min.insync.replicas\]", ABSENT),
-        Rule("(Incremental)?AlterConfigs", "a broker's setting", r".*\.error_code", "42"),
+        Rule("(Incremental)?AlterConfigs", "a broker's setting", r".*\.error_code", "40"),
     ],
     (
         "An unknown operation on a setting is `INVALID_CONFIG`, and so is deleting a setting that"

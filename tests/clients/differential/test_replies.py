@@ -41,6 +41,8 @@ SCRIPTS = {
     "DescribeCluster": cluster.describe_cluster,
     "DescribeAcls": cluster.describe_acls,
     "ElectLeaders": cluster.elect_leaders,
+    "AlterPartitionReassignments": cluster.alter_reassignments,
+    "ListPartitionReassignments": cluster.list_reassignments,
     "CreateTopics": topics.create_topics,
     "CreatePartitions": topics.create_partitions,
     "DeleteTopics": topics.delete_topics,

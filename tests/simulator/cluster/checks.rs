@@ -13,11 +13,13 @@ impl Cluster {
     /// Waits until every replica is in sync, has committed all, and can be read. Returns each one's
     /// start and batches. The starts may differ, since a trim can fail after some have made it.
     async fn settled_batches(&self, id: PartitionId) -> Vec<(Offset, Vec<Bytes>)> {
-        let replicas = self.partition(id).replicas;
+        let replicas = || self.partition(id).replicas;
         let logs =
-            || -> Option<Vec<_>> { replicas.iter().map(|it| self.bounds(it.0, id)).collect() };
+            || -> Option<Vec<_>> { replicas().iter().map(|it| self.bounds(it.0, id)).collect() };
         let is_level = || {
-            let logs = logs().filter(|_| self.isr(id).len() == replicas.len());
+            let is_whole =
+                self.isr(id).len() == replicas().len() && self.partition(id).moving.is_none();
+            let logs = logs().filter(|_| is_whole);
             logs.is_some_and(|logs| {
                 logs.iter().all(|log| (log.high_watermark, log.end) == (logs[0].end, logs[0].end))
             })
@@ -31,7 +33,7 @@ impl Cluster {
                 self.until("all replicas are level and in sync", is_level).await;
                 let before = logs();
                 let all: Option<_> =
-                    join_all(replicas.iter().map(read)).await.into_iter().collect();
+                    join_all(replicas().iter().map(read)).await.into_iter().collect();
                 match all.filter(|_| logs() == before) {
                     Some(all) => return all,
                     None => self.sleep_ms(200).await,
@@ -57,9 +59,9 @@ impl Cluster {
 
     /// Waits until the replicas have settled on one start, and compares them byte for byte.
     pub async fn assert_converges(&self, id: PartitionId) {
+        self.settled_batches(id).await;
         let replicas = self.partition(id).replicas;
         let start = |replica: &BrokerId| self.bounds(replica.0, id).map(|log| log.start);
-        self.settled_batches(id).await;
         self.until("they start alike", || {
             replicas.iter().all(|it| start(it) == start(&replicas[0]))
         })

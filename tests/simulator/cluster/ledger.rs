@@ -88,7 +88,10 @@ impl<'a> Ledger<'a> {
         }
         for &partition in &self.ids {
             for replica in cluster.partition(partition).replicas {
-                let all = cluster.seen_at_rest_on(&|| Some(replica.0), partition).await;
+                let has_moved = || !cluster.partition(partition).replicas.contains(&replica);
+                let broker =
+                    || if has_moved() { cluster.leader(partition) } else { Some(replica.0) };
+                let all = cluster.seen_at_rest_on(&broker, partition).await;
                 for (id, numbers) in WRITERS.iter().zip(&committed) {
                     let own = all.iter().filter_map(|text| text.strip_prefix(id)?.parse().ok());
                     assert_eq!(&own.collect::<Vec<i64>>(), numbers, "{id} on {replica}");

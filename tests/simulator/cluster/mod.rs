@@ -8,6 +8,7 @@ pub mod harness;
 mod isr;
 pub mod ledger;
 mod load;
+mod moves;
 mod pipelines;
 mod producers;
 mod readers;

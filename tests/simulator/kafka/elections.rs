@@ -24,7 +24,7 @@ async fn elect(cluster: &Cluster, through: i32, kind: i8, partitions: Option<&[i
 fn a_preferred_election_through_any_broker_loses_nothing_even_at_acks_1() {
     on_three(&[], async |cluster, p| {
         assert_eq!(elect(cluster, 3, PREFERRED, Some(&[0, 1])).await, [84, 3]);
-        assert_eq!(elect(cluster, 3, PREFERRED, None).await, []);
+        assert_eq!(elect(cluster, 3, PREFERRED, None).await, [0i16; 0]);
         cluster.stop(1).await;
         cluster.await_isr(p, &[2, 3]).await;
         assert_eq!(elect(cluster, 3, PREFERRED, None).await, [80]);

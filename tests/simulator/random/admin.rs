@@ -1,10 +1,13 @@
-//! An operator who trims a partition, and one who deletes a topic and makes it again.
+//! An operator who trims a partition, one who deletes a topic and makes it again, and one who
+//! moves replicas.
 
-use chiplog_core::Offset;
-use chiplog_core::request::{ControlRequest, Request, Response, TrimPartition};
+use chiplog_core::request::{
+    ControlRequest, Destination, MoveOrder, Request, Response, TrimPartition,
+};
+use chiplog_core::{BrokerId, Offset};
 use futures::future::join;
 
-use super::plan::TopicPlan;
+use super::plan::{Stakes, TopicPlan};
 use super::run::{Run, Subject};
 use crate::cluster::harness::topic_request;
 
@@ -56,4 +59,18 @@ pub async fn delete_and_create(run: &Run<'_>, topic: &TopicPlan) {
         }
         tracing::info!("{} has been deleted, and is made again", topic.name);
     }
+}
+
+/// For about half of all partitions, those of the coordinators too.
+pub fn any_moves(run: &Run<'_>) -> ControlRequest {
+    let (view, mut destinations) = (run.cluster.quorum.view(), Vec::new());
+    let least = if run.plan.stakes == Stakes::OneCopy { 2 } else { 1 };
+    for (id, _) in view.partitions_by_id().filter(|_| run.one_in(2)) {
+        let mut brokers = Vec::from_iter(run.cluster.ids().map(BrokerId));
+        brokers.sort_by_cached_key(|_| run.below(1000));
+        brokers.truncate(run.any(&[0, least, 2, 3, 3]));
+        let topic = view.topic(id.topic).unwrap().name.clone();
+        destinations.push(Destination { topic, index: id.index, brokers });
+    }
+    ControlRequest::Move(MoveOrder::Assign(destinations))
 }

@@ -24,6 +24,8 @@ const BRANCHES: &[(&str, &str)] = &[
     ("a failed log directory", "Input/output error"),
     ("a damaged segment is mended", "mended a segment"),
     ("a damaged journal is copied again", "dropped a damaged journal's end"),
+    ("a move ends", "FinishMoves"),
+    ("a dead broker is replaced", "cause: Automatic"),
     ("a transaction commits", "transaction x1: Ok"),
     ("a topic made again", "is made again"),
 ];

@@ -8,10 +8,12 @@ use std::time::Duration;
 use chiplog_broker::node::sim::{Fate, SimBroker};
 use chiplog_broker::runtime::sim::Connection;
 use chiplog_core::BrokerId;
+use chiplog_core::metadata::Duty;
 use chiplog_core::request::{ControlRequest, Request};
 use chiplog_storage::Platform;
 use futures::future::select;
 
+use super::admin;
 use super::disks::FaultyDisk;
 use super::plan::Stakes;
 use super::run::Run;
@@ -55,6 +57,10 @@ strikes! {
     /// Commands to the controller are lost, unanswered or late.
     MangleCommands,
     ElectPreferred,
+    /// Or cancels their moves.
+    MoveReplicas,
+    /// Or resumes.
+    Drain,
     StepClock,
     StallDisk,
     FillDisk,
@@ -176,6 +182,16 @@ impl<'a> Nemesis<'a> {
             Strike::FailOver => cluster.quorum.fail_over(Duration::from_millis(run.below(2000))),
             Strike::WithholdMetadata => cluster.quorum.withhold_metadata(BrokerId(id), true),
             Strike::MangleCommands => self.mangle_commands(),
+            Strike::MoveReplicas => _ = run.call(id, Request::Control(admin::any_moves(run))).await,
+            Strike::Drain => {
+                let (broker, duty) =
+                    (BrokerId(id), run.any(&[Duty::Drained, Duty::Drained, Duty::Serving]));
+                run.call(
+                    run.any_broker(),
+                    Request::Control(ControlRequest::SetDuty { broker, duty }),
+                )
+                .await;
+            }
             Strike::ElectPreferred => {
                 let partitions = run.live_subjects().iter().map(|subject| subject.id).collect();
                 let unclean = run.plan.stakes == Stakes::AnyCopies && run.one_in(2);

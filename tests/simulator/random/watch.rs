@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chiplog_broker::node::sim::SimBroker;
 use chiplog_core::metadata::{EpochStep, Partition, Record, Session, View};
 use chiplog_core::replica::Bounds;
-use chiplog_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
+use chiplog_core::{BrokerId, LeaderEpoch, Offset, PartitionId, PartitionVersion};
 
 use super::run::Run;
 use crate::cluster::harness::Cluster;
@@ -19,7 +19,7 @@ struct Known {
     /// The highest that any replica has called committed, and the epoch of the record before it.
     committed: (Offset, Option<LeaderEpoch>),
     leaders: BTreeMap<LeaderEpoch, Session>,
-    high_watermarks: BTreeMap<Session, Offset>,
+    high_watermarks: BTreeMap<(Session, Option<PartitionVersion>), Offset>,
 }
 
 #[derive(Default)]
@@ -133,7 +133,8 @@ impl Known {
 
     fn check_commits(&mut self, seen: &Seen, may_start_over: bool) -> Verdict {
         let own = seen.log.high_watermark;
-        let before = self.high_watermarks.insert(seen.broker.session(), own);
+        let before =
+            self.high_watermarks.insert((seen.broker.session(), seen.broker.joined(seen.id)), own);
         require(before <= Some(own) || may_start_over, "has lowered its high watermark")?;
         if own > self.committed.0 {
             require(self.agrees_with(seen), "has committed another history")?;
@@ -173,6 +174,9 @@ impl Seen {
 
 /// Names the step of each election that the controller gives no warning for.
 fn log_roles(before: &View, record: &Record) {
+    if let Record::StartMove { .. } | Record::FinishMoves { .. } = record {
+        tracing::debug!("{record:?}");
+    }
     let Record::ChangeRoles { topic, indexes, roles, step } = record else { return };
     let topic = before.topic(*topic).unwrap();
     for index in indexes {

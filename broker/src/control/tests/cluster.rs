@@ -94,7 +94,7 @@ impl Cluster {
 impl Node {
     fn enter(&self) {
         self.control.join(&self.directories).unwrap();
-        self.control.register(LastStop::Unclean, Vec::new).unwrap();
+        self.control.register(LastStop::Unclean, Default::default).unwrap();
     }
 
     fn standing_of(&self, id: i32) -> Standing {

@@ -53,7 +53,7 @@ impl Node {
         wait(store.inject(disk_full, false));
         let control = Control::spawn(prepared, Shutdown::default())?;
         control.join(&directories)?;
-        control.register(last_stop, Vec::new)?;
+        control.register(last_stop, Default::default)?;
         Ok(Self { control, store, directories })
     }
 

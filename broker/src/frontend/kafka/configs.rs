@@ -1,8 +1,12 @@
 //! DescribeConfigs, AlterConfigs and IncrementalAlterConfigs.
 
+use std::collections::BTreeMap;
+
 use chiplog_core::metadata::Topic;
-use chiplog_core::quoted;
-use chiplog_core::request::{ConfigEntry, ControlRequest, Permission, Request, Response};
+use chiplog_core::request::{
+    ConfigEntry, ControlRequest, Permission, Request, Response, SettingSource,
+};
+use chiplog_core::{BrokerId, quoted};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
@@ -24,6 +28,8 @@ const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 // Where a value comes from. Tools show only those of the source that they were asked about.
 const SET_ON_TOPIC: i8 = 1;
+const SET_ON_BROKER: i8 = 2;
+const SET_ON_CLUSTER: i8 = 3;
 const SET_IN_FILE: i8 = 4;
 const DEFAULT: i8 = 5;
 // What to do with one.
@@ -32,7 +38,8 @@ const DELETE: i8 = 1;
 const APPEND: i8 = 2;
 const SUBTRACT: i8 = 3;
 const MIN_ISR: &str = "min.insync.replicas";
-const LISTS: [&str; 3] = [
+const LISTS: [&str; 4] = [
+    "log.cleanup.policy",
     "cleanup.policy",
     "leader.replication.throttled.replicas",
     "follower.replication.throttled.replicas",
@@ -47,6 +54,23 @@ pub(super) fn topic_source(entry: &ConfigEntry) -> i8 {
     if entry.overridden { SET_ON_TOPIC } else { DEFAULT }
 }
 
+struct Entry {
+    key: String,
+    value: String,
+    source: i8,
+    is_read_only: bool,
+}
+
+/// An empty name stands for the whole cluster.
+fn scope(name: &str) -> Result<Option<BrokerId>, Failure> {
+    let id = || {
+        name.parse()
+            .map(BrokerId)
+            .map_err(|_| invalid(format!("{} is no broker's id", quoted(name))))
+    };
+    (!name.is_empty()).then(id).transpose()
+}
+
 fn invalid(message: impl Into<String>) -> Failure {
     Failure::new(ResponseError::InvalidRequest, message)
 }
@@ -55,14 +79,23 @@ impl<E: Env> Connection<E> {
     /// Its default depends on the topic's replicas. Kafka's topic tool throws if it is left out.
     pub(super) fn add_min_isr(&self, topic: &Topic, entries: &mut Vec<ConfigEntry>) {
         if let Err(place) = entries.binary_search_by_key(&MIN_ISR, |entry| &entry.key) {
-            let settings = self.shard.node.settings.for_topic(&topic.configs);
-            let value = settings.min_isr(topic.partitions[0].replicas.len()).to_string();
+            let settings = self.shard.settings().for_topic(&topic.configs);
+            let value = settings.min_isr(topic.partitions[0].origin().len()).to_string();
             entries.insert(place, ConfigEntry { key: MIN_ISR.into(), value, overridden: false });
         }
     }
 
-    /// Each with its source.
-    async fn entries(&self, kind: i8, name: &str) -> Result<Vec<(i8, ConfigEntry)>, Failure> {
+    /// What has been set on the topic, or changed for the broker or the cluster.
+    fn overrides(&self, (kind, name): (i8, &str)) -> BTreeMap<String, String> {
+        let view = self.view();
+        let found = match kind {
+            TOPIC => view.topic_named(name).map(|topic| &topic.configs),
+            _ => scope(name).ok().and_then(|scope| view.settings.get(&scope)),
+        };
+        found.cloned().unwrap_or_default()
+    }
+
+    async fn entries(&self, kind: i8, name: &str) -> Result<Vec<Entry>, Failure> {
         let settings = &self.shard.node.settings;
         match kind {
             TOPIC => match self.ask(Request::DescribeConfig { topic: name.to_owned() }).await {
@@ -70,18 +103,44 @@ impl<E: Env> Connection<E> {
                     if let Some(topic) = self.view().topic_named(name) {
                         self.add_min_isr(topic, &mut entries);
                     }
-                    Ok(entries.into_iter().map(|entry| (topic_source(&entry), entry)).collect())
+                    let entry = |it: ConfigEntry| Entry {
+                        source: topic_source(&it),
+                        key: it.key,
+                        value: it.value,
+                        is_read_only: false,
+                    };
+                    Ok(entries.into_iter().map(entry).collect())
                 }
                 refused => Err(refusal_in(refused)),
             },
-            // The defaults that have been set for the whole cluster while it runs.
-            BROKER if name.is_empty() => Ok(Vec::new()),
+            BROKER if name.is_empty() => {
+                self.caller.authorize(Permission::DescribeConfigs)?;
+                let entry = |(key, value)| Entry {
+                    key,
+                    value,
+                    source: SET_ON_CLUSTER,
+                    is_read_only: false,
+                };
+                Ok(self.overrides((kind, name)).into_iter().map(entry).collect())
+            }
             BROKER if name.parse() == Ok(settings.node_id.0) => {
                 self.caller.authorize(Permission::DescribeConfigs)?;
-                let with_source = |entry: &ConfigEntry| {
-                    (if entry.overridden { SET_IN_FILE } else { DEFAULT }, entry.clone())
-                };
-                Ok(settings.described.iter().map(with_source).collect())
+                let entries =
+                    settings.describe(&self.view().settings).into_iter().filter_map(|it| {
+                        let source = match it.source {
+                            SettingSource::Default => DEFAULT,
+                            SettingSource::File => SET_IN_FILE,
+                            SettingSource::Cluster => SET_ON_CLUSTER,
+                            SettingSource::Broker => SET_ON_BROKER,
+                        };
+                        Some(Entry {
+                            key: it.key,
+                            value: it.value?,
+                            source,
+                            is_read_only: it.needs_restart,
+                        })
+                    });
+                Ok(entries.collect())
             }
             BROKER => {
                 Err(invalid(format!("this is broker {}, not {}", settings.node_id, quoted(name))))
@@ -109,16 +168,14 @@ impl<E: Env> Connection<E> {
             (result.error_code, result.error_message) = code_and_message(&entries);
             let keys: FxHashSet<_> =
                 resource.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
-            let is_asked = |(_, entry): &(i8, ConfigEntry)| {
-                keys.is_empty() || keys.contains(entry.key.as_str())
-            };
-            let describe = |(source, entry): (i8, ConfigEntry)| {
-                let (name, value) = (text(&entry.key), Some(text(&entry.value)));
+            let is_asked = |entry: &Entry| keys.is_empty() || keys.contains(entry.key.as_str());
+            let describe = |Entry { key, value, source, is_read_only }| {
+                let (name, value) = (text(&key), Some(text(&value)));
                 let synonym = DescribeConfigsSynonym::default()
                     .with_name(name.clone())
                     .with_value(value.clone());
                 (DescribeConfigsResourceResult::default().with_name(name).with_value(value))
-                    .with_read_only(resource.resource_type == BROKER)
+                    .with_read_only(is_read_only)
                     .with_config_source(source)
                     .with_synonyms(Vec::from_iter(
                         request.include_synonyms.then(|| synonym.with_source(source)),
@@ -138,12 +195,13 @@ impl<E: Env> Connection<E> {
         validate_only: bool,
     ) -> Result<(), Failure> {
         let configs = configs?;
-        if kind != TOPIC {
-            return Err(invalid("only a topic's settings can be changed while the cluster runs"));
-        }
         let repeats = Repeats::among(configs.iter().map(|(key, _)| key));
         configs.iter().try_for_each(|(key, _)| repeats.check(&key))?;
-        let request = ControlRequest::AlterTopic { topic: name.to_owned(), configs };
+        let request = match kind {
+            TOPIC => ControlRequest::AlterTopic { topic: name.to_owned(), configs },
+            BROKER => ControlRequest::AlterSettings { broker: scope(name)?, settings: configs },
+            _ => return Err(invalid("only topics and brokers have settings")),
+        };
         self.change(request, validate_only).await
     }
 
@@ -161,10 +219,9 @@ impl<E: Env> Connection<E> {
                     let value = config.value.as_ref().ok_or_else(|| no_value(&config.name))?;
                     configs.push((config.name.to_string(), Some(value.to_string())));
                 }
-                let view = self.view();
-                let set_now = view.topic_named(name).into_iter().flat_map(|it| it.configs.keys());
+                let set_now = self.overrides(named).into_keys();
                 let is_named = |key: &str| resource.configs.iter().any(|it| &*it.name == key);
-                configs.extend(set_now.filter(|key| !is_named(key)).map(|key| (key.clone(), None)));
+                configs.extend(set_now.filter(|key| !is_named(key)).map(|key| (key, None)));
                 Ok(configs)
             });
             let mut result = alter_configs_response::AlterConfigsResourceResponse::default();
@@ -182,9 +239,7 @@ impl<E: Env> Connection<E> {
         let named = request.resources.iter().map(|it| (it.resource_type, &*it.resource_name));
         let (repeats, mut results) = (Repeats::among(named.clone()), Vec::new());
         for (resource, named @ (kind, name)) in request.resources.iter().zip(named) {
-            let now = (self.view().topic_named(name))
-                .map(|topic| self.shard.node.settings.describe_topic(&topic.configs))
-                .unwrap_or_default();
+            let now = self.entries(kind, name).await.unwrap_or_default();
             let keys = Repeats::among(resource.configs.iter().map(|config| &config.name));
             let change = |config: &AlterableConfig| {
                 // First, since each repeat of an append would make another long value.
@@ -207,7 +262,7 @@ fn no_value(key: &str) -> Failure {
     invalid(format!("{} has no value", quoted(key)))
 }
 
-fn changed_value(config: &AlterableConfig, now: &[ConfigEntry]) -> Result<Option<String>, Failure> {
+fn changed_value(config: &AlterableConfig, now: &[Entry]) -> Result<Option<String>, Failure> {
     let key = config.name.as_str();
     match (config.config_operation, config.value.as_deref()) {
         (DELETE, _) => Ok(None),

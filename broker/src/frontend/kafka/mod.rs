@@ -13,6 +13,7 @@ mod gaps;
 mod groups;
 mod interest;
 mod log_dirs;
+mod moves;
 mod offsets;
 mod partitions;
 mod produce;
@@ -200,6 +201,8 @@ impl<E: Env> Connection<E> {
                 turn.reply(self.change_configs(request).await)
             }
             Body::DescribeLogDirs(request) => turn.reply(self.log_dirs(request).await),
+            Body::AlterPartitionReassignments(request) => turn.reply(self.reassign(request).await),
+            Body::ListPartitionReassignments(request) => turn.reply(self.reassignments(request)),
             Body::ElectLeaders(request) => turn.reply(self.elect_leaders(request).await),
         }
     }

@@ -97,7 +97,7 @@ impl<E: Env> Connection<E> {
     }
 
     fn add_details(&self, topic: &Topic, result: &mut CreatableTopicResult) {
-        let mut entries = self.shard.node.settings.describe_topic(&topic.configs);
+        let mut entries = self.shard.settings().describe_topic(&topic.configs);
         self.add_min_isr(topic, &mut entries);
         let configs = entries.into_iter().map(|entry| {
             let config = CreatableTopicConfigs::default().with_config_source(topic_source(&entry));

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use chiplog_core::{BrokerId, LeaderEpoch, Offset, PartitionId};
+use chiplog_core::{BrokerId, LeaderEpoch, Offset, PartitionId, PartitionVersion};
 
 use super::SimBroker;
 use crate::runtime::sim::Host;
@@ -15,6 +15,13 @@ impl SimBroker {
 
     pub fn has_offline_directory(&self) -> bool {
         self.shards.iter().any(|shard| shard.log_sizes().contains(&None))
+    }
+
+    /// Tells its replica from an earlier one on this broker.
+    pub fn joined(&self, id: PartitionId) -> Option<PartitionVersion> {
+        let replica = self.held(id)?;
+        let mut logs = replica.store.logs().into_iter();
+        logs.find(|(log, _)| *log == replica.log).map(|(_, name)| name.joined)
     }
 
     /// The latest that it has heard of.

@@ -135,8 +135,8 @@ impl SimBroker {
 
     async fn send_heartbeats(self) {
         loop {
-            let stuck_shards = self.node.stuck_shards();
-            self.quorum.beat(&self.host, Heartbeat { session: self.session(), stuck_shards });
+            let health = self.node.health();
+            self.quorum.beat(&self.host, Heartbeat { session: self.session(), health });
             self.host.sleep(self.node.settings.heartbeat_interval).await;
         }
     }

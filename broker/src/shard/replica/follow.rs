@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chiplog_core::batch::{BatchError, BatchHeader};
 use chiplog_core::controller::LogReport;
-use chiplog_core::metadata::Partition;
+use chiplog_core::metadata::{Cause, Partition};
 use chiplog_core::replica::{Divergence, EpochTable, ProducerTable, Tip};
 use chiplog_core::{BrokerId, Offset};
 use chiplog_net::pipeline::{Report, Run, StreamId, Subscription, Traffic, Update};
@@ -37,6 +37,8 @@ enum Setback {
          stays out of the ISR: copy its log directory before you wipe it"
     )]
     WouldLose(Offset),
+    #[error("its disk has reached auto.move.max.disk.percent")]
+    NoRoomToMove,
 }
 
 pub(super) struct Following<E: Env> {
@@ -86,7 +88,7 @@ impl<E: Env> Replica<E> {
             wanted_start: log.start,
             is_trimming: false,
         })));
-        self.subscribe(shard, Traffic::Live);
+        self.subscribe(shard, self.first_traffic(shard));
     }
 
     fn following(&self) -> Option<RefMut<'_, Following<E>>> {
@@ -95,6 +97,22 @@ impl<E: Env> Replica<E> {
             _ => None,
         });
         following.ok()
+    }
+
+    fn is_arriving(&self, shard: &Shard<E>) -> bool {
+        self.topic.borrow().partition(self.id).is_arriving(shard.node.settings.node_id)
+    }
+
+    fn first_traffic(&self, shard: &Shard<E>) -> Traffic {
+        if self.is_arriving(shard) { Traffic::Moving } else { Traffic::Live }
+    }
+
+    fn lacks_room_to_move(&self, shard: &Shard<E>) -> bool {
+        let cause = self.topic.borrow().partition(self.id).moving.as_ref().map(|it| it.cause);
+        let is_too_full = |percent| shard.settings().live.is_too_full_for_moves(percent);
+        cause == Some(Cause::Automatic)
+            && self.is_arriving(shard)
+            && self.store.disk_percent().is_some_and(is_too_full)
     }
 
     /// Voids the last stream, and starts another from the log's end.
@@ -159,6 +177,9 @@ impl<E: Env> Replica<E> {
             Update::Restart { offset, start, producers } => {
                 self.restart(shard, offset, start, producers)
             }
+            Update::MoveTo(Traffic::CatchUp) if self.is_arriving(shard) => {
+                return self.subscribe(shard, Traffic::Moving);
+            }
             Update::MoveTo(traffic) => return self.subscribe(shard, traffic),
             Update::Failed(cause) => Err(Setback::Leader(cause)),
         };
@@ -184,6 +205,8 @@ impl<E: Env> Replica<E> {
         self.learn(shard, start, high_watermark);
         if batches.is_empty() {
             return Ok(());
+        } else if self.lacks_room_to_move(shard) {
+            return Err(Setback::NoRoomToMove);
         }
         while !batches.is_empty() {
             let in_isr = self.following().is_some_and(|following| following.in_isr);
@@ -207,6 +230,7 @@ impl<E: Env> Replica<E> {
             let batch;
             (batch, batches) = batches.split_at(header.size_bytes);
             self.store.append(self.log, Bytes::copy_from_slice(batch), self.rolling())?;
+            self.meters.bytes_copied.add(batch.len());
         }
         if high_watermark > from {
             self.learn(shard, start, high_watermark);
@@ -344,9 +368,13 @@ impl<E: Env> Replica<E> {
 
     pub(super) fn review_as_follower(self: &Rc<Self>, shard: &Rc<Shard<E>>) {
         let Some(mut following) = self.following() else { return };
-        if following.retry_at.take_if(|at| *at <= shard.env.now()).is_some() {
+        if following
+            .retry_at
+            .take_if(|at| *at <= shard.env.now() && !self.lacks_room_to_move(shard))
+            .is_some()
+        {
             drop(following);
-            self.subscribe(shard, Traffic::Live);
+            self.subscribe(shard, self.first_traffic(shard));
         } else if following.retry_at.is_some() {
             self.put_on_agenda();
         }

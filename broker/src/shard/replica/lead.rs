@@ -1,16 +1,16 @@
 //! The leader of one partition: it gives batches their offsets, has them shipped, and tells
 //! producers and consumers when the high watermark has passed them. `Leader` in `core` has the rules.
 
-use std::cell::RefMut;
+use std::cell::{LazyCell, RefMut};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 use std::time::Duration;
 
-use chiplog_core::batch::ValidBatch;
+use chiplog_core::batch::{BatchHeader, ValidBatch};
 use chiplog_core::controller::Proposal;
-use chiplog_core::metadata::{Partition, Session};
+use chiplog_core::metadata::{Duty, Partition, Session};
 use chiplog_core::replica::{Admission, Bounds, Leader, Progress};
-use chiplog_core::request::{Acks, Milestone, Produced, ProducerRef};
+use chiplog_core::request::{Acks, Copying, Milestone, Produced, ProducerRef};
 use chiplog_core::{BrokerId, ErrorCode, LeaderEpoch, Offset, Refusal};
 use chiplog_net::pipeline::StreamId;
 
@@ -32,6 +32,7 @@ pub(crate) struct Write {
 
 struct Waiter {
     end: Offset,
+    since: Duration,
     deadline: Duration,
     produced: Produced,
     answer: Answer<Produced>,
@@ -42,8 +43,10 @@ struct Waiter {
 struct Waiters(VecDeque<Waiter>);
 
 impl Waiters {
-    fn answer_up_to(&mut self, end: Offset) {
+    /// `note` is told since when each has waited.
+    fn answer_up_to(&mut self, end: Offset, mut note: impl FnMut(Duration)) {
         while let Some(waiter) = self.0.pop_front_if(|waiter| waiter.end <= end) {
+            note(waiter.since);
             waiter.answer.give(Ok(waiter.produced));
         }
         if self.0.is_empty() {
@@ -140,7 +143,7 @@ impl<E: Env> Replica<E> {
             Err(refusal) => return answer.give(Err(refusal)),
         };
         let (end, deadline) = (produced.base_offset + record_count, now + patience);
-        self.add_waiter(&mut leading, Waiter { end, deadline, produced, answer }, acks);
+        self.add_waiter(&mut leading, Waiter { end, since: now, deadline, produced, answer }, acks);
     }
 
     /// Gives `answer` once all that has been appended is committed.
@@ -149,8 +152,9 @@ impl<E: Env> Replica<E> {
             return answer.give(Err(self.not_leader()));
         };
         let produced = Produced { base_offset: end, append_time: None, start_offset: None };
-        let deadline = shard.env.now() + COMMIT_PATIENCE;
-        self.add_waiter(&mut leading, Waiter { end, deadline, produced, answer }, Acks::All);
+        let since = shard.env.now();
+        let deadline = since + COMMIT_PATIENCE;
+        self.add_waiter(&mut leading, Waiter { end, since, deadline, produced, answer }, Acks::All);
     }
 
     pub(crate) fn has_open_transaction(&self, producer: ProducerRef) -> bool {
@@ -201,8 +205,11 @@ impl<E: Env> Replica<E> {
         let base_offset = log.end;
         let use_append_time = self.topic.borrow().settings.use_append_time;
         let append_time = use_append_time.then(|| shard.env.wall_clock());
+        let BatchHeader { record_count, size_bytes, .. } = *batch.header();
         let placed = batch.place(base_offset, self.epoch.get(), append_time);
         self.store.append(self.log, placed, self.rolling())?;
+        self.meters.records_in.add(record_count as usize);
+        self.meters.bytes_in.add(size_bytes);
         leading.rules.note_append(base_offset, now);
         leading.tell_followers(News::Records);
         Ok(Produced { base_offset, append_time, start_offset })
@@ -212,8 +219,11 @@ impl<E: Env> Replica<E> {
     pub(super) fn commit(&self, leading: &mut Leading<E>, log: Bounds) {
         let Leading { rules, for_sync, for_commit, .. } = leading;
         let high_watermark = rules.commit(log);
-        for_sync.answer_up_to(log.durable_end);
-        for_commit.answer_up_to(high_watermark);
+        for_sync.answer_up_to(log.durable_end, |_| {});
+        let now = LazyCell::new(|| self.meters.env.now());
+        for_commit.answer_up_to(high_watermark, |since| {
+            self.meters.commit_lag.borrow_mut().record(*now - since)
+        });
         if rules.is_below_minimum() {
             let refusal = || rules.too_few_replicas(ErrorCode::NotEnoughReplicasAfterAppend);
             for_commit.fail_all(refusal);
@@ -244,8 +254,11 @@ impl<E: Env> Replica<E> {
     }
 
     pub(in crate::shard) fn hand_over_to_preferred(&self, shard: &Shard<E>) {
-        let preferred = self.topic.borrow().partition(self.id).replicas[0];
-        self.hand_over(shard, preferred);
+        let topic = self.topic.borrow().clone();
+        let Partition { replicas, moving, .. } = topic.partition(self.id);
+        if moving.is_none() && shard.topics.borrow().latest.duty(replicas[0]) == Duty::Serving {
+            self.hand_over(shard, replicas[0]);
+        }
     }
 
     pub(super) fn hand_over(&self, shard: &Shard<E>, to: BrokerId) {
@@ -253,6 +266,19 @@ impl<E: Env> Replica<E> {
             leading.rules.hand_over(to, log, shard.env.now());
         }
         self.review_as_leader(shard);
+    }
+
+    /// How far its move has come, if it has one and leads.
+    pub(in crate::shard) fn copying(&self) -> Option<Copying> {
+        let (topic, log) = (self.topic.borrow(), self.bounds().ok()?);
+        let partition = topic.partition(self.id);
+        let (course, leading) = (partition.moving.as_ref()?, self.leading()?);
+        let arriving = course.to.iter().filter(|id| partition.is_arriving(**id));
+        let least = arriving.map(|id| leading.rules.durable_end_of(*id).unwrap_or_default()).min();
+        let lacking = log.end - least.unwrap_or(log.end).clamp(log.start, log.end);
+        let share = 1.0 - lacking as f64 / (log.end - log.start).max(1) as f64;
+        let size_bytes = self.store.size_bytes(self.log).ok()?;
+        Some(Copying { copied_bytes: (size_bytes as f64 * share) as u64, size_bytes })
     }
 
     pub(super) fn give_way(&self, unreadable: Offset, is_trusted: impl Fn(BrokerId) -> bool) {

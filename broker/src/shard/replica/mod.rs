@@ -29,6 +29,7 @@ use self::mend::Health;
 use self::read::Watchers;
 use super::Shard;
 use super::metadata::LocalTopic;
+use super::meters::Meters;
 use super::upkeep::Agenda;
 use crate::runtime::Env;
 
@@ -61,16 +62,16 @@ pub(crate) struct Replica<E: Env> {
     is_mending: Cell<bool>,
     watchers: Watchers,
     agenda: Rc<Agenda>,
+    meters: Rc<Meters<E>>,
     pub(super) on_agenda: Cell<bool>,
 }
 
 impl<E: Env> Replica<E> {
     pub(super) fn new(
+        shard: &Shard<E>,
         id: PartitionId,
-        store: Store<E>,
-        log: LogId,
+        (store, log): (Store<E>, LogId),
         topic: Rc<LocalTopic>,
-        agenda: Rc<Agenda>,
     ) -> Self {
         let (topic, role) = (RefCell::new(topic), RefCell::new(Role::Idle));
         let (epoch, being_cut, has_warned, watchers, on_agenda) = Default::default();
@@ -89,7 +90,8 @@ impl<E: Env> Replica<E> {
             health: Cell::default(),
             is_mending: Cell::default(),
             watchers,
-            agenda,
+            agenda: shard.agenda.clone(),
+            meters: shard.meters.clone(),
             on_agenda,
         }
     }
@@ -101,6 +103,14 @@ impl<E: Env> Replica<E> {
         if self.epoch.replace(partition.leader_epoch) != partition.leader_epoch {
             self.resign(Role::Idle, &self.not_leader());
             self.has_warned.set(false);
+        }
+        if partition.roles.leader == Some(shard.node.settings.node_id) {
+            let (was, is) = (&before.partition(self.id).roles.isr, &partition.roles.isr);
+            let stays = |id: &&_| partition.replicas.contains(id);
+            self.meters
+                .isr_shrinks
+                .add(was.iter().filter(stays).filter(|id| !is.contains(id)).count());
+            self.meters.isr_expands.add(is.iter().filter(|id| !was.contains(id)).count());
         }
         if self.damage_news(shard.node.settings.node_id).is_some() {
             self.agenda.petition(self.id);
@@ -129,11 +139,6 @@ impl<E: Env> Replica<E> {
             self.announce_marks();
         }
         self.advance();
-        if let Some(to) = partition.roles.successor
-            && before.partition(self.id).version != partition.version
-        {
-            self.hand_over(shard, to);
-        }
         self.review(shard);
     }
 

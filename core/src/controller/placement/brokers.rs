@@ -6,7 +6,7 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BinaryHeap};
 
-use crate::metadata::View;
+use crate::metadata::{Duty, View};
 
 /// A follower's cost is one number, because it is worked out for every broker and every replica.
 /// Each of these outweighs any sum of those below it.
@@ -37,12 +37,15 @@ impl BrokerLoads {
     pub(super) fn idle(view: &View) -> Self {
         // A rack is known by its first broker, and a broker with no rack is one by itself.
         let mut racks = BTreeMap::new();
-        let brokers = view.brokers.values().enumerate().map(|(index, broker)| Candidate {
-            rack: broker.profile.rack.as_ref().map_or(index, |r| *racks.entry(r).or_insert(index)),
-            is_live: broker.is_live(),
-            topic_leaders: 0,
-            leaders: 0,
-            cost: if broker.is_live() { 0 } else { IS_DOWN },
+        let brokers = view.brokers.values().enumerate().map(|(index, broker)| {
+            let cost = match view.duty(broker.profile.id) {
+                Duty::Serving if broker.is_live() => 0,
+                Duty::Serving | Duty::Drained => IS_DOWN,
+                Duty::Leaving => IS_CHOSEN,
+            };
+            let rack =
+                broker.profile.rack.as_ref().map_or(index, |r| *racks.entry(r).or_insert(index));
+            Candidate { rack, is_live: cost == 0, topic_leaders: 0, leaders: 0, cost }
         });
         let count = view.brokers.len();
         Self { brokers: brokers.collect(), heirs: vec![vec![0; count]; count], partition_count: 0 }

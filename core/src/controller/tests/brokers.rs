@@ -59,7 +59,7 @@ fn c3_a_process_that_was_replaced_is_refused_whatever_it_says() {
     for command in late {
         assert_eq!(cluster.decide(command).unwrap_err().code, ErrorCode::StaleBrokerEpoch);
     }
-    let heartbeat = Heartbeat { session, stuck_shards: vec![] };
+    let heartbeat = Heartbeat { session, health: Health::default() };
     let heard = cluster.controller.hear(&cluster.view, heartbeat, cluster.elapsed);
     assert_eq!(heard.unwrap_err().code, ErrorCode::StaleBrokerEpoch);
 }

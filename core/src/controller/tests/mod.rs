@@ -2,11 +2,14 @@
 
 mod brokers;
 mod elections;
+mod healing;
 mod liveness;
 mod mending;
+mod moves;
 mod placement;
 mod producer_ids;
 mod proposals;
+mod settings;
 mod topics;
 mod walk;
 
@@ -25,8 +28,8 @@ struct Cluster {
     next_id: u128,
     now: Timestamp,
     elapsed: Duration,
-    /// The brokers that send heartbeats, with their stuck shards.
-    beating: BTreeMap<i32, Vec<u16>>,
+    /// The brokers that send heartbeats, with what those say.
+    beating: BTreeMap<i32, Health>,
     /// What replicas report of themselves.
     syncs: bool,
     warnings: Vec<String>,
@@ -89,7 +92,7 @@ impl Cluster {
         decision.records.iter().for_each(|record| self.view.apply(record.clone()));
         self.warnings.extend(decision.warnings.iter().cloned());
         if let Answer::Registered(session) = decision.answer {
-            self.beating.insert(session.broker.0, Vec::new());
+            self.beating.insert(session.broker.0, Health::default());
         }
         self.controller.complete(decision)
     }
@@ -226,8 +229,8 @@ impl Cluster {
     fn pass(&mut self, duration: Duration) {
         for _ in 0..duration.div_duration_f64(TICK).round() as u32 {
             self.elapsed += TICK;
-            for (id, stuck_shards) in self.beating.clone() {
-                let heartbeat = Heartbeat { session: self.session(id), stuck_shards };
+            for (id, health) in self.beating.clone() {
+                let heartbeat = Heartbeat { session: self.session(id), health };
                 self.controller.hear(&self.view, heartbeat, self.elapsed).unwrap();
             }
             let decision = self.controller.tick(&self.view, self.elapsed);
@@ -246,7 +249,8 @@ impl Cluster {
 
     /// The same process is heard again.
     fn resume(&mut self, id: i32, stuck_shards: &[u16]) {
-        self.beating.insert(id, stuck_shards.to_vec());
+        self.beating
+            .insert(id, Health { stuck_shards: stuck_shards.to_vec(), ..Health::default() });
         self.pass(TICK);
     }
 

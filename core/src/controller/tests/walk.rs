@@ -43,7 +43,10 @@ impl Walk {
         let id = self.rng.random_range(1..=self.logs.len() as i32);
         match self.rng.random_range(0..24) {
             0..=1 => self.cluster.silence(&[id]),
-            2 => drop(self.cluster.beating.insert(id, vec![0; self.rng.random_range(0..2)])),
+            2 => {
+                let stuck_shards = vec![0; self.rng.random_range(0..2)];
+                self.cluster.beating.insert(id, Health { stuck_shards, ..Health::default() });
+            }
             3..=5 => self.wait(),
             6..=8 => self.restart(id),
             9 if self.rng.random_bool(0.5) => self.cluster.cut_power(),

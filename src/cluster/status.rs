@@ -1,40 +1,21 @@
-//! `chiplog cluster`
+//! `chiplog cluster status`
 
-use chiplog_client::{BrokerInfo, ClusterInfo, TopicInfo};
+use chiplog_client::{BrokerInfo, Client, ClusterInfo, TopicInfo};
 use serde_json::{Value, json};
 
-use crate::client_options::{ClientOptions, block_on};
 use crate::failure::Failure;
 use crate::output;
 
 /// A wiped broker has as many damaged replicas as it has replicas.
 const MAX_DAMAGED_LINES: usize = 10;
 
-#[derive(clap::Args)]
-pub(crate) struct Args {
-    #[command(subcommand)]
-    action: Action,
-    #[command(flatten)]
-    client: ClientOptions,
-}
-
-#[derive(clap::Subcommand)]
-enum Action {
-    /// Print the controller, the brokers, and how many partitions are in trouble
-    Status,
-}
-
-pub(crate) fn run(Args { action: Action::Status, client }: Args) -> Result<(), Failure> {
-    let settings = client.settings()?;
-    block_on(async {
-        let connected = settings.connect().await?;
-        let cluster = connected.describe_cluster().await?;
-        let damaged = damaged_partitions(&connected.list_topics().await?);
-        Ok(match client.json {
-            true => output::line(to_json(&cluster, damaged)),
-            false => print(&cluster, &damaged),
-        }?)
-    })
+pub(super) async fn run(client: &Client, json: bool) -> Result<(), Failure> {
+    let cluster = client.describe_cluster().await?;
+    let damaged = damaged_partitions(&client.list_topics().await?);
+    Ok(match json {
+        true => output::line(to_json(&cluster, damaged)),
+        false => print(&cluster, &damaged),
+    }?)
 }
 
 fn damaged_partitions(topics: &[TopicInfo]) -> Vec<Value> {
@@ -72,6 +53,8 @@ fn broker_json(cluster: &ClusterInfo, broker: &BrokerInfo) -> Value {
         "voter": cluster.voters.contains(&broker.id),
         "leaders": broker.leaders,
         "replicas": broker.replicas,
+        "duty": broker.duty.to_string(),
+        "safe_to_stop": cluster.reasons_not_to_stop(broker).is_empty(),
     })
 }
 
@@ -87,6 +70,7 @@ fn to_json(cluster: &ClusterInfo, damaged: Vec<Value>) -> Value {
             "under_replicated": cluster.under_replicated,
             "below_minimum": cluster.below_minimum,
             "offline": cluster.offline,
+            "moving": cluster.moving,
         },
         "damaged": damaged,
         "notes": notes(cluster),
@@ -110,12 +94,17 @@ fn print(cluster: &ClusterInfo, damaged: &[Value]) -> std::io::Result<()> {
         ("VOTER", "voter"),
         ("LEADERS", "leaders"),
         ("REPLICAS", "replicas"),
+        ("DUTY", "duty"),
+        ("SAFE-TO-STOP", "safe_to_stop"),
     ];
     output::fields(columns, cluster.brokers.iter().map(|broker| broker_json(cluster, broker)))?;
     output::line(format_args!(
         "partitions: {partitions} in all, {under_replicated} under-replicated, {below_minimum} \
          below their minimum, {offline} offline"
     ))?;
+    if cluster.moving > 0 {
+        output::line(format_args!("moving: {}, which `cluster moves` lists", cluster.moving))?;
+    }
     for partition in damaged.iter().take(MAX_DAMAGED_LINES) {
         let [topic, index, brokers] =
             ["topic", "partition", "brokers"].map(|field| output::cell(&partition[field]));

@@ -1,0 +1,1 @@
+//! This crate is internal. Its API may change in any release.
