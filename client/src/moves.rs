@@ -67,7 +67,7 @@ pub struct MoveInfo {
 pub enum Duty {
     /// The usual.
     Serving,
-    /// It leads only what no other can, takes no new replica, and is never replaced.
+    /// It leads only what no other can, is avoided for new replicas, and is never replaced.
     Drained,
     /// Its replicas move away. Once it has none and has stopped, the cluster forgets it.
     Leaving,

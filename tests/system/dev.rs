@@ -94,12 +94,17 @@ fn a_dev_cluster_outlives_a_broker_shows_the_damage_and_keeps_its_data() {
     dev.signal_broker(1, Signal::KILL);
     dev.run("produce safe", "after\n");
     wait_until("the death is reported", || dev.host.log().contains("broker 1 has ended"));
-    let counts = json!({ "total": 3, "under_replicated": 2, "below_minimum": 1, "offline": 1 });
-    wait_until("the status shows it", || dev.json("cluster status")["partitions"] == counts);
-    let status = dev.json("cluster status");
+    let counts =
+        json!({ "total": 3, "under_replicated": 2, "below_minimum": 1, "offline": 1, "moving": 0 });
+    let mut status = json!(null);
+    wait_until("the status shows it", || {
+        status = dev.json("cluster status");
+        status["partitions"] == counts && status["controller"].is_number()
+    });
     let dead = json!({
         "id": 1, "address": dev.ports[0].address(), "rack": "a", "shards": 1,
         "state": "fenced", "voter": true, "leaders": 0, "replicas": 2,
+        "duty": "serving", "safe_to_stop": true,
     });
     assert_eq!((&status["brokers"][0], &status["voters"]), (&dead, &json!([1, 2, 3])));
     assert!(dev.run("cluster status", "").contains("1 offline"));

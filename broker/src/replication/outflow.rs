@@ -63,7 +63,7 @@ impl Frame {
 
 pub(super) struct State<E: Env> {
     follower: Session,
-    traffic: Traffic,
+    pub(super) traffic: Traffic,
     pub(super) streams: FxHashMap<StreamId, Stream<E>>,
     for_marks: VecDeque<StreamId>,
     for_records: VecDeque<StreamId>,

@@ -230,6 +230,11 @@ impl<E: Env> Pipeline<E> {
                 return Ok(());
             }
         };
+        // It must not join the ISR while a throttled pipeline has yet to tell it to leave.
+        let is_throttled = self.outflow.state.borrow().traffic == Traffic::Moving;
+        let limit =
+            replica.bounds().ok().filter(|_| is_throttled).map(|log| log.high_watermark + -1);
+        let durable_end = limit.map_or(durable_end, |limit| durable_end.min(limit));
         replica.note_progress(
             &self.shard,
             self.follower,

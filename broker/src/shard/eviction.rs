@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use chiplog_core::metadata::{Partition, View};
 use chiplog_core::replica::EpochTable;
-use chiplog_core::{PartitionId, PartitionVersion};
+use chiplog_core::{LeaderEpoch, PartitionId, PartitionVersion};
 use chiplog_storage::{Disposal, Error, Priority, Store};
 use futures::{StreamExt, stream};
 use rustc_hash::FxHashMap;
@@ -57,19 +57,24 @@ impl<E: Env> Shard<E> {
         self.evicted.until_true(is_free).await;
     }
 
-    /// A removal takes a new epoch. Without one, the metadata is from before this log.
+    /// A removal takes a new epoch. Without one, the metadata is from before this log. A log that
+    /// may have records which the others have lost is kept too.
     pub(super) fn begin_eviction(
         &self,
         id: PartitionId,
         partition: &Partition,
         (joined, location): (PartitionVersion, Location),
+        is_precious: bool,
     ) -> Eviction {
         self.partitions.borrow_mut().being_evicted.insert(id);
         let last_epoch = self.store_at(location).with_epochs(location.1, EpochTable::latest);
-        let is_recorded = partition.version > joined
-            && partition.leader_epoch.0 > 0
-            && last_epoch.is_ok_and(|last| last < Some(partition.leader_epoch));
-        (id, location, if is_recorded { Disposal::Delete } else { Disposal::SetAside })
+        let is_spare = |last: Option<LeaderEpoch>| {
+            let has_missed_a_loss = last.is_some() && partition.lossy_epoch > last;
+            last.unwrap_or_default() < partition.leader_epoch && !has_missed_a_loss
+        };
+        let may_delete =
+            partition.version > joined && last_epoch.is_ok_and(is_spare) && !is_precious;
+        (id, location, if may_delete { Disposal::Delete } else { Disposal::SetAside })
     }
 
     /// Afterwards it opens a new replica of each that this broker has been given again.

@@ -145,10 +145,13 @@ impl<E: Env> Shard<E> {
             }
             let joined = partition.joined(self.node.settings.node_id);
             let (replica, logs) = self.partitions.borrow_mut().take_outdated(id, joined);
+            let is_precious = replica.as_ref().is_some_and(|it| it.has_what_others_lack.get());
             if let Some(replica) = replica {
                 replica.end(&Refusal::new(ErrorCode::NotLeaderOrFollower, "the replica has moved"));
             }
-            evictions.extend(logs.into_iter().map(|log| self.begin_eviction(id, partition, log)));
+            evictions.extend(
+                logs.into_iter().map(|log| self.begin_eviction(id, partition, log, is_precious)),
+            );
             self.update_replica(id, local, at_start);
             self.env.yield_if_needed().await;
         }

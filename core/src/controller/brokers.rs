@@ -73,8 +73,8 @@ impl Controller {
         let after = view.after(&decision.records);
         let mut review = Review::new(self, &after);
         review.everything(|draft| {
-            if duty == Duty::Serving {
-                draft.take_back(id);
+            if duty == Duty::Serving && draft.partition.replicas[0] == id {
+                draft.elect(false);
             }
         });
         review.add_to(&mut decision);

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::metadata::{Broker, Cause, Partition, Topic, View};
+use crate::metadata::{Broker, Cause, Duty, Partition, Topic, View};
 use crate::{BrokerId, PartitionId, Slot};
 
 /// Of the emptiest brokers, for each replica. It bounds the work in a large cluster.
@@ -14,7 +14,7 @@ const MAX_ROUNDS: usize = 4;
 
 pub(super) type Plan = BTreeMap<PartitionId, Vec<BrokerId>>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Fitness {
     /// Only such a broker gets replicas.
     Taking,
@@ -95,6 +95,10 @@ impl<'a> Layout<'a> {
         layout
     }
 
+    pub(super) fn lower_allowance(&mut self, by: usize) {
+        self.allowance = self.allowance.saturating_sub(by);
+    }
+
     pub(super) fn into_plan(self) -> Plan {
         self.plan
     }
@@ -114,8 +118,9 @@ impl<'a> Layout<'a> {
             let is_automatic =
                 partition.moving.as_ref().is_some_and(|it| it.cause == Cause::Automatic);
             let must_go = |id: BrokerId| match layout.hosts[&id].fitness {
-                Fitness::Taking | Fitness::Resting => false,
-                Fitness::Full => is_automatic && partition.is_arriving(id),
+                Fitness::Taking => false,
+                Fitness::Resting if layout.view.duty(id) == Duty::Serving => false,
+                Fitness::Full | Fitness::Resting => is_automatic && partition.is_arriving(id),
                 Fitness::DeadDisk => replaces_the_dead && !partition.roles.isr.contains(&id),
                 Fitness::Dead => replaces_the_dead,
                 Fitness::Leaving => true,
@@ -249,6 +254,8 @@ impl<'a> Layout<'a> {
         replicas: &[BrokerId],
         minds_shards: bool,
     ) -> Option<(BrokerId, BrokerId)> {
+        let in_rack =
+            |host: &Host| replicas.iter().filter(|id| self.hosts[id].rack == host.rack).count();
         let taker_for = |&from: &BrokerId| {
             let giver = &self.hosts[&from];
             let emptier =
@@ -256,7 +263,7 @@ impl<'a> Layout<'a> {
             let to = emptier.take(MAX_TRIED).map(|(_, id)| *id).find(|to| {
                 let taker = &self.hosts[to];
                 !replicas.contains(to)
-                    && (taker.rack == giver.rack || !self.shares_rack(*to, replicas))
+                    && (taker.rack == giver.rack || in_rack(taker) < in_rack(giver))
                     && giver.replicas.should_give(&taker.replicas, slot, minds_shards)
             });
             Some((from, to?))

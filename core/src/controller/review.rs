@@ -122,17 +122,8 @@ impl Draft<'_> {
             && !self.roles.mending.contains(&preferred)
             && self.is_serving(preferred)
         {
-            // Even if it has been asked before: a leader that has failed rests until the next version.
+            // Even if it has been asked before: a leader tries once for each version.
             (self.successor, self.must_change) = (Some(preferred), true);
-        }
-    }
-
-    /// For a broker that serves again.
-    pub(super) fn take_back(&mut self, id: BrokerId) {
-        if self.roles.leader == Some(id) {
-            self.must_change = self.roles.successor.is_some();
-        } else if self.partition.replicas[0] == id {
-            self.elect(false);
         }
     }
 
@@ -227,8 +218,6 @@ impl Draft<'_> {
         let (target, roles) = (self.partition.target(), &mut self.roles);
         roles.min_isr = settings.min_isr(target.len());
         roles.set_isr(target.iter().copied().filter(|id| roles.isr.contains(id)).collect());
-        roles.damaged.retain(|id| target.contains(id));
-        roles.mending.retain(|id| target.contains(id));
         if target.len() < self.partition.replicas.len() {
             self.step = self.step.max(EpochStep::Next);
         }
@@ -247,8 +236,12 @@ impl Draft<'_> {
 
     fn election(&self, settings: &TopicSettings) -> Election<'_> {
         let Partition { replicas, leader_epoch, .. } = self.partition;
-        let mut live: Vec<_> =
-            replicas.iter().copied().filter(|id| self.broker(*id).is_some()).collect();
+        // One that a move is adding may have next to nothing, and would end the move by leading.
+        let may_stand = |id: &BrokerId| {
+            self.partition.origin().contains(id) || self.roles.is_member(*id) || self.is_forced
+        };
+        let standing = replicas.iter().copied().filter(may_stand);
+        let mut live: Vec<_> = standing.filter(|id| self.broker(*id).is_some()).collect();
         live.sort_by_key(|id| {
             let is_mending = self.roles.mending.contains(id);
             (self.is_stuck(*id), !self.is_healthy(*id), is_mending, !self.is_serving(*id))
@@ -276,14 +269,15 @@ pub(super) struct Review<'a> {
     view: &'a View,
     changes: BTreeMap<(TopicId, Roles, EpochStep), Vec<u32>>,
     finished_moves: BTreeMap<TopicId, Vec<u32>>,
+    with_abandoned: BTreeMap<TopicId, Vec<u32>>,
     risks: BTreeMap<(&'a str, &'static str), Vec<u32>>,
     settings: BTreeMap<TopicId, TopicSettings>,
 }
 
 impl<'a> Review<'a> {
     pub(super) fn new(controller: &'a Controller, view: &'a View) -> Self {
-        let (changes, finished_moves, risks, settings) = Default::default();
-        Self { controller, view, changes, finished_moves, risks, settings }
+        let (changes, finished_moves, with_abandoned, risks, settings) = Default::default();
+        Self { controller, view, changes, finished_moves, with_abandoned, risks, settings }
     }
 
     pub(super) fn everything(&mut self, mut edit: impl FnMut(&mut Draft<'_>)) {
@@ -325,12 +319,19 @@ impl<'a> Review<'a> {
         if has_arrived && leader_stays && heir.is_none() {
             draft.finish_move(settings);
             self.finished_moves.entry(id.topic).or_default().push(id.index);
+        } else if draft.roles.leader.is_some()
+            && partition.replicas.iter().any(|id| partition.is_abandoned(*id, &draft.roles))
+        {
+            draft.step = draft.step.max(EpochStep::Next);
+            self.with_abandoned.entry(id.topic).or_default().push(id.index);
         }
-        draft.must_change |= heir.is_some() && heir != partition.roles.successor;
+        let asked = partition.roles.successor.filter(|_| partition.roles.must_hand_over);
+        draft.must_change |= heir != asked;
         if let Some(risk) = draft.risk {
             self.risks.entry((&topic.name, risk)).or_default().push(id.index);
         }
         if draft.must_change || draft.step != EpochStep::Same || draft.roles != partition.roles {
+            draft.roles.must_hand_over = heir.is_some();
             draft.roles.successor =
                 heir.or(draft.successor.filter(|_| draft.step == EpochStep::Same));
             self.changes.entry((id.topic, draft.roles, draft.step)).or_default().push(id.index);
@@ -343,6 +344,8 @@ impl<'a> Review<'a> {
         decision.records.extend(self.changes.into_iter().map(record));
         let finish = |(topic, indexes)| Record::FinishMoves { topic, indexes };
         decision.records.extend(self.finished_moves.into_iter().map(finish));
+        let drop = |(topic, indexes)| Record::DropAbandoned { topic, indexes };
+        decision.records.extend(self.with_abandoned.into_iter().map(drop));
         decision.warnings.extend(self.risks.into_iter().map(|((topic, risk), indexes)| {
             format!(
                 "{} partition(s) of {topic}, from {topic}-{} on, got a leader that may lack \

@@ -18,7 +18,11 @@ use crate::transaction::TRANSACTIONS_TOPIC;
 
 const ROUND_EVERY: Duration = Duration::from_secs(1);
 /// More would only share the throttle, and each keep its old replica for longer.
-const MAX_AUTOMATIC_MOVES: usize = 200;
+const MAX_AUTOMATIC_MOVES: usize = 400;
+/// So that balancing never holds up the rebuilding of a replica.
+const KEPT_FOR_VACATING: usize = 200;
+/// A copy that is given up makes room again, and would otherwise be begun again at once.
+const SHUN_FILLED_FOR: Duration = Duration::from_secs(3600);
 /// However often the metadata changes, a large cluster is not planned more often than this.
 const REST_PER_PARTITION: Duration = Duration::from_micros(100);
 
@@ -32,8 +36,10 @@ struct Situation {
 #[derive(Debug, Default)]
 pub(super) struct Steward {
     next_round: Duration,
-    /// Since when each broker has been down, or has had a failed disk.
-    troubles: BTreeMap<BrokerId, Duration>,
+    /// Since when each broker has been down, or has been up with a failed disk.
+    troubles: BTreeMap<(BrokerId, Fitness), Duration>,
+    /// When each broker's disk last reached its limit.
+    filled: BTreeMap<BrokerId, Duration>,
     /// The brokers that serve, and since when it has been just those.
     crew: (Vec<BrokerId>, Duration),
     situation: Situation,
@@ -87,11 +93,19 @@ impl Controller {
         for (&id, broker) in &view.brokers {
             let mut own = self.fitness(view, broker);
             if own == Fitness::Resting && view.duty(id) == Duty::Serving {
-                let since = self.steward.troubles.get(&id).copied().unwrap_or(now);
-                troubles.insert(id, since);
+                let trouble = if broker.is_live() { Fitness::DeadDisk } else { Fitness::Dead };
+                let since = self.steward.troubles.get(&(id, trouble)).copied().unwrap_or(now);
+                troubles.insert((id, trouble), since);
                 if settings.replace_after().is_some_and(|delay| now - since >= delay) {
-                    own = if broker.is_live() { Fitness::DeadDisk } else { Fitness::Dead };
+                    own = trouble;
                 }
+            }
+            let is_shunned =
+                self.steward.filled.get(&id).is_some_and(|at| now - *at < SHUN_FILLED_FOR);
+            match (self.steward.situation.fitness.get(&id), own) {
+                (Some(Fitness::Taking), Fitness::Full) => _ = self.steward.filled.insert(id, now),
+                (_, Fitness::Taking) if is_shunned => own = Fitness::Full,
+                _ => {}
             }
             crew.extend(matches!(own, Fitness::Taking | Fitness::Full).then_some(id));
             fitness.insert(id, own);
@@ -120,6 +134,7 @@ impl Controller {
         let may_balance = *may_balance && layout.count_racks_in_use(absent) == 0;
         layout.vacate(gone_racks <= 1);
         if may_balance {
+            layout.lower_allowance(KEPT_FOR_VACATING);
             let settings = &self.settings;
             for (name, own) in [
                 (OFFSETS_TOPIC, &settings.groups.topic),

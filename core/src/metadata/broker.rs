@@ -55,7 +55,7 @@ pub enum Standing {
 pub enum Duty {
     #[default]
     Serving,
-    /// It leads only what no other can, takes no new replica, and is never replaced.
+    /// It leads only what no other can, is avoided for new replicas, and is never replaced.
     Drained,
     /// Its replicas move away. Once it has none and has stopped, it is forgotten.
     Leaving,

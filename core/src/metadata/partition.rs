@@ -58,6 +58,8 @@ pub struct Roles {
     pub mending: Vec<BrokerId>,
     /// The leader is asked to hand over to this one. It chooses the moment, so that nothing is lost.
     pub successor: Option<BrokerId>,
+    /// It is to try again until it has. An operator's election is tried once.
+    pub must_hand_over: bool,
 }
 
 /// What a change of roles does to the leader epoch.
@@ -125,6 +127,7 @@ impl Partition {
     pub(crate) fn start_move(&mut self, to: Vec<BrokerId>, cause: Cause) {
         let from = self.origin().to_vec();
         self.version.0 += 1;
+        self.is_pinned |= cause == Cause::Assigned && to != from;
         for id in &to {
             if !self.replicas.contains(id) {
                 self.replicas.push(*id);
@@ -134,11 +137,26 @@ impl Partition {
         self.moving = Some(Box::new(Move { from, to, cause }));
     }
 
+    /// Whether an earlier course of its move added that replica, which nothing needs any more.
+    pub(crate) fn is_abandoned(&self, id: BrokerId, roles: &Roles) -> bool {
+        !self.origin().contains(&id) && !self.target().contains(&id) && !roles.is_member(id)
+    }
+
+    pub(crate) fn drop_abandoned(&mut self) {
+        let kept = self.replicas.iter().copied().filter(|id| !self.is_abandoned(*id, &self.roles));
+        self.set_replicas(kept.collect());
+    }
+
     pub(crate) fn finish_move(&mut self) {
-        let Some(Move { from, to, cause }) = self.moving.take().map(|it| *it) else { return };
-        self.is_pinned |= cause == Cause::Assigned && to != from;
-        self.joined.retain(|(id, _)| to.contains(id));
-        self.replicas = to;
+        self.set_replicas(self.target().to_vec());
+        self.moving = None;
+    }
+
+    fn set_replicas(&mut self, replicas: Vec<BrokerId>) {
+        self.joined.retain(|(id, _)| replicas.contains(id));
+        self.roles.damaged.retain(|id| replicas.contains(id));
+        self.roles.mending.retain(|id| replicas.contains(id));
+        self.replicas = replicas;
     }
 
     pub(crate) fn change(&mut self, roles: Roles, step: EpochStep) {

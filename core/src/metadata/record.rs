@@ -47,10 +47,16 @@ pub enum Record {
         topic: TopicId,
         indexes: Vec<u32>,
     },
+    /// Each loses the replicas that only an earlier course of its move wanted, unless they are members.
+    DropAbandoned {
+        topic: TopicId,
+        indexes: Vec<u32>,
+    },
     SetDuty {
         broker: BrokerId,
         duty: Duty,
     },
+    /// Its duty stays, so that a restart does not put it back in service.
     ForgetBroker(BrokerId),
     /// All that are changed for that broker, or for the whole cluster.
     SetSettings {

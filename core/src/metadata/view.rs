@@ -132,10 +132,12 @@ impl View {
             Record::FinishMoves { topic, indexes } => {
                 self.change_each(topic, &indexes, Partition::finish_move);
             }
+            Record::DropAbandoned { topic, indexes } => {
+                self.change_each(topic, &indexes, Partition::drop_abandoned);
+            }
             Record::SetDuty { broker, duty } => _ = self.duties.insert(broker, duty),
             Record::ForgetBroker(id) => {
                 self.brokers.remove(&id);
-                self.duties.remove(&id);
                 self.settings.remove(&Some(id));
             }
             Record::SetSettings { broker, settings } => _ = self.settings.insert(broker, settings),

@@ -93,6 +93,7 @@ pub struct Leader {
     handing_over: Option<(BrokerId, Duration)>,
     /// The successor that the controller wants, and when to try that next.
     asked_for: Option<(BrokerId, Duration)>,
+    must_hand_over: bool,
     /// Since when no follower has been connected.
     unreached_since: Option<Duration>,
     /// Below the minimum, while a follower that could take over is live.
@@ -111,6 +112,7 @@ impl Leader {
             wish: None,
             handing_over: None,
             asked_for: partition.roles.successor.map(|to| (to, now)),
+            must_hand_over: false,
             unreached_since: None,
             may_be_cut_off: false,
         };
@@ -124,6 +126,7 @@ impl Leader {
             (self.version, self.wish, self.handing_over) = (partition.version, None, None);
             self.asked_for = partition.roles.successor.map(|to| (to, Duration::ZERO));
         }
+        self.must_hand_over = partition.roles.must_hand_over;
         for &id in &partition.replicas {
             if Some(id) != partition.roles.leader && !self.has_follower(id) {
                 self.followers.push(Follower::new(id));
@@ -304,9 +307,8 @@ impl Leader {
         self.handing_over.take_if(|(_, since)| now - *since > HAND_OVER_PATIENCE);
         if let Some((to, _)) = self.asked_for.filter(|(_, due)| now >= *due) {
             self.hand_over(to, log, now);
-            if self.handing_over.is_some() {
-                self.asked_for = Some((to, now + HAND_OVER_REST));
-            }
+            let rest = if self.handing_over.is_some() { HAND_OVER_REST } else { Duration::ZERO };
+            self.asked_for = self.must_hand_over.then_some((to, now + rest));
         }
         for follower in &mut self.followers {
             follower.awaited_until.take_if(|until| now >= *until || follower.in_isr);

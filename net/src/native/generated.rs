@@ -863,7 +863,7 @@ pub struct Duty(pub i8);
 #[allow(non_upper_case_globals)]
 impl Duty {
   pub const Serving: Self = Self(0);
-  /// It leads only what no other can, takes no new replica, and is never replaced.
+  /// It leads only what no other can, is avoided for new replicas, and is never replaced.
   pub const Drained: Self = Self(1);
   /// Its replicas move away. Once it has none and has stopped, it is forgotten.
   pub const Leaving: Self = Self(2);

@@ -21,8 +21,6 @@ use crate::{Platform, Priority, Result};
 const MAX_RUN_BYTES: usize = 4 << 20;
 /// A write into reserved space takes less CPU time than one that lengthens its file.
 const RESERVE_STEP_BYTES: RangeInclusive<u64> = 1 << 20..=16 << 20;
-/// With less room than this, no partition takes more than it needs.
-const ROOM_TO_RESERVE_BYTES: u64 = 1 << 30;
 
 /// The appends at the front of a log's staged changes.
 #[derive(Default)]
@@ -72,7 +70,7 @@ impl<P: Platform> Store<P> {
         if let Some(flush) = flush {
             if let Some(length) =
                 length_to_reserve(flush.position..flush.position + flush.bytes.len())
-                && self.state.borrow().space.has_headroom(ROOM_TO_RESERVE_BYTES)
+                && self.state.borrow_mut().space.take_spare(length - flush.position)
             {
                 locked.open_to_write(flush.file, flush.position).await?.allocate(length).await?;
             }

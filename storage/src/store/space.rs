@@ -14,6 +14,7 @@ use crate::{Error, Platform, Result};
 /// How soon a write that found no space is tried again.
 pub(super) const RETRY_AFTER: Duration = Duration::from_millis(100);
 const TICK: Duration = Duration::from_millis(200);
+const NEVER_SPARE_BYTES: u64 = 1 << 30;
 /// Between ticks, while nothing is written.
 const REST: Duration = Duration::from_millis(800);
 /// Others may fill the disk, or empty it.
@@ -43,6 +44,13 @@ impl Space {
             self.headroom_bytes -= bytes;
         }
         !self.refusing
+    }
+
+    /// For what can do without. It is refused long before the disk is full.
+    pub(super) fn take_spare(&mut self, bytes: u64) -> bool {
+        let has_spare = self.has_headroom(bytes + NEVER_SPARE_BYTES);
+        self.headroom_bytes -= if has_spare { bytes } else { 0 };
+        has_spare
     }
 
     pub(super) fn has_headroom(&self, bytes: u64) -> bool {

@@ -205,7 +205,14 @@ fn s9_space_that_is_reserved_ahead_is_no_part_of_the_log_and_goes_at_a_stop() {
     let log = Fixture::new(1);
     log.sim.disk().set_capacity(4 << 30);
     let log = log.after_clean_stop();
-    let batches = Vec::from_iter((0..25).map(|_| log.try_append(&[0], &[7; 100_000]).unwrap()));
+    let append = |_| {
+        let batch = batch(log.end(), &[0], &[7; 100_000], None);
+        log.sim.run(log.store.room());
+        log.store.append(log.id, batch.clone(), Rolling { max_bytes: 1 << 30, ..ROLLING }).unwrap();
+        log.sim.run(log.store.settle(log.id)).unwrap();
+        batch
+    };
+    let batches = Vec::from_iter((0..25).map(append));
     assert_eq!(log.sim.disk().contents(&segment_path(0)).unwrap().len(), 3 << 20);
 
     let log = log.after_power_cut();

@@ -150,7 +150,7 @@ fn a_move_keeps_to_either_throttle_tells_its_progress_and_frees_the_old_disk() {
             cluster
                 .until("the old copy is gone", || cluster.disk_bytes(3) < before - 11_000_000)
                 .await;
-            assert_eq!(cluster.settled_values(id).await.len(), 48);
+            assert_eq!(cluster.settled_logs(id).await[2].1.len(), 48);
         });
     }
 }
@@ -171,7 +171,7 @@ fn a_cancelled_move_leaves_the_old_replicas_and_a_new_rate_counts_at_once() {
         cluster.sleep_ms(1000).await;
         cluster.set(RECEIVING, "100000000").await;
         cluster.within_ms(1000, cluster.await_move(id)).await.unwrap();
-        assert_eq!(cluster.settled_values(id).await.len(), 5);
+        assert_eq!(cluster.settled_logs(id).await[2].1.len(), 5);
     });
 }
 
@@ -186,7 +186,7 @@ fn a_dead_brokers_replica_is_rebuilt_on_a_disk_that_has_room() {
         let before = cluster.disk_bytes(3);
         cluster.start(3).await;
         cluster.until("the old copy is gone", || cluster.disk_bytes(3) < before - 3_000_000).await;
-        assert_eq!(cluster.settled_values(id).await.len(), 16);
+        assert_eq!(cluster.settled_logs(id).await[2].1.len(), 16);
     });
 }
 

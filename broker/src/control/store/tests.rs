@@ -126,7 +126,7 @@ async fn s2_a_failed_sync_is_never_retried_into_a_success() {
 fn the_stored_format_has_not_changed() {
     use chiplog_core::metadata::*;
     use chiplog_core::{
-        BrokerEpoch, BrokerId, ClusterId, DirectoryId, FeatureLevel, Slot, TopicId,
+        BrokerEpoch, BrokerId, ClusterId, DirectoryId, FeatureLevel, PartitionId, Slot, TopicId,
     };
 
     let (id, topic) = (BrokerId(1), TopicId([2; 16]));
@@ -165,6 +165,16 @@ fn the_stored_format_has_not_changed() {
         Record::SetFeatureLevel(feature_level),
         Record::SetStanding { broker: id, standing: Standing::Stopped },
         Record::ChangeRoles { topic, indexes: vec![0], roles, step: EpochStep::Lossy },
+        Record::FinishMoves { topic, indexes: vec![18] },
+        Record::StartMove {
+            partition: PartitionId { topic, index: 0 },
+            to: vec![BrokerId(19)],
+            cause: Cause::Planned,
+        },
+        Record::DropAbandoned { topic, indexes: vec![20] },
+        Record::SetDuty { broker: id, duty: Duty::Drained },
+        Record::ForgetBroker(BrokerId(21)),
+        Record::SetSettings { broker: Some(id), settings: [("k".into(), "v".into())].into() },
     ];
     let mut state = State::default();
     let payload = openraft::EntryPayload::Normal(Change(records.into()));

@@ -239,7 +239,12 @@ impl<E: Env> Connection<E> {
         let named = request.resources.iter().map(|it| (it.resource_type, &*it.resource_name));
         let (repeats, mut results) = (Repeats::among(named.clone()), Vec::new());
         for (resource, named @ (kind, name)) in request.resources.iter().zip(named) {
-            let now = self.entries(kind, name).await.unwrap_or_default();
+            // A list that the cluster has not changed is as this broker has it.
+            let own = self.shard.node.settings.node_id.to_string();
+            let now = self
+                .entries(kind, if kind == BROKER { &own } else { name })
+                .await
+                .unwrap_or_default();
             let keys = Repeats::among(resource.configs.iter().map(|config| &config.name));
             let change = |config: &AlterableConfig| {
                 // First, since each repeat of an append would make another long value.

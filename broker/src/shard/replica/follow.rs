@@ -138,8 +138,11 @@ impl<E: Env> Replica<E> {
     }
 
     pub(crate) fn report(&self, stream: StreamId) -> Option<Report> {
-        let (start, durable_end) =
-            (self.following()?.durable_start, self.bounds().ok()?.durable_end);
+        let following = self.following()?;
+        // Even where a topic does not wait for syncs, a replica joins only with what is on disk:
+        // the others may be deleted on its word.
+        let log = if following.in_isr { self.bounds() } else { self.store.bounds(self.log) };
+        let (start, durable_end) = (following.durable_start, log.ok()?.durable_end);
         let compacted_to = self.store.compacted_to(self.log).ok()?;
         Some(Report { stream, start, durable_end, compacted_to })
     }
@@ -285,6 +288,7 @@ impl<E: Env> Replica<E> {
         if !(Offset(0)..log.end).contains(&end) {
             return Err(Setback::Misfit);
         } else if end < log.high_watermark && lossy_epoch <= committed_in {
+            self.has_what_others_lack.set(true);
             return Err(Setback::WouldLose(end));
         } else if end < log.high_watermark {
             let (name, lost) = (self.name(), log.high_watermark - end);

@@ -53,6 +53,8 @@ pub(crate) struct Replica<E: Env> {
     being_cut: Cell<bool>,
     /// That it cannot follow, in this epoch.
     has_warned: Cell<bool>,
+    /// It has found committed records missing from its leader.
+    pub(super) has_what_others_lack: Cell<bool>,
     compacted_everywhere: Cell<Offset>,
     /// As the leader of this epoch last said.
     leader_compacts: Cell<bool>,
@@ -84,6 +86,7 @@ impl<E: Env> Replica<E> {
             role,
             being_cut,
             has_warned,
+            has_what_others_lack: Cell::default(),
             compacted_everywhere: Cell::default(),
             leader_compacts: Cell::default(),
             ageing: RefCell::default(),

@@ -186,4 +186,38 @@ fn a_leaving_broker_is_emptied_even_while_paused_and_is_forgotten_once_it_stops(
     cluster.fence(&[4]);
     cluster.work_for(Duration::from_secs(2));
     assert_eq!(cluster.replica_counts(), [65; 3]);
+
+    cluster.change_setting("auto.move.enable", None).unwrap();
+    cluster.add_broker('d');
+    cluster.work_for(LONG);
+    assert_eq!(cluster.replica_counts(), [65, 65, 65, 0]);
+}
+
+#[test]
+fn copies_to_a_broker_that_fills_or_is_drained_are_given_up_and_not_begun_again() {
+    let cases: [fn(&mut Cluster); 2] = [
+        |it| it.beating.get_mut(&4).unwrap().disk_percent = 80,
+        |it| _ = it.set_duty(4, Duty::Drained).unwrap(),
+    ];
+    for hinder in cases {
+        let mut cluster = Cluster::in_racks("abc");
+        cluster.add_broker('d');
+        cluster.pass(Duration::from_secs(6));
+        assert_eq!(cluster.replica_counts()[3], 45);
+        hinder(&mut cluster);
+        cluster.pass(Duration::from_secs(2));
+        cluster.resume(4, &[]);
+        cluster.work_for(LONG);
+        assert_eq!(cluster.replica_counts(), [60, 60, 60, 0]);
+    }
+}
+
+#[test]
+fn a_broker_with_a_long_dead_disk_has_the_whole_delay_once_it_goes_down() {
+    let mut cluster = Cluster::in_racks("abcd");
+    cluster.beating.get_mut(&4).unwrap().has_failed_disk = true;
+    cluster.work_for(LONG);
+    cluster.fence(&[4]);
+    cluster.work_for(Duration::from_secs(8));
+    assert_eq!(cluster.replica_counts(), [45; 4]);
 }

@@ -160,3 +160,31 @@ fn a_drained_broker_leads_only_if_no_other_can_even_after_a_restart() {
     cluster.set_duty(1, Duty::Serving).unwrap();
     assert_eq!((cluster.leader(), cluster.roles().successor), (Some(2), Some(BrokerId(1))));
 }
+
+#[test]
+fn r10_a_replica_that_is_still_copying_wins_no_unclean_election() {
+    let mut cluster = Cluster::new(2, &[("unclean.leader.election.enable", "true")]);
+    cluster.create(CreateTopic { assignment: assignment(&[&[1]]), ..topic("t", 1) }).unwrap();
+    cluster.move_to(&[2]).unwrap();
+    cluster.fence(&[1]);
+    for _ in 0..2 {
+        cluster.report(2, (0, 1));
+        cluster.pass(PATIENCE);
+    }
+    assert_eq!((cluster.leader(), cluster.replicas()), (None, vec![1, 2]));
+}
+
+#[test]
+fn r10_a_change_of_course_drops_a_new_replica_at_once_unless_it_is_in_sync() {
+    let mut cluster = Cluster::with_spares();
+    cluster.move_to(&[1, 2, 4]).unwrap();
+    cluster.move_to(&[1, 2, 5]).unwrap();
+    assert_eq!(
+        (cluster.replicas(), cluster.partition().leader_epoch),
+        (vec![1, 2, 3, 5], LeaderEpoch(1))
+    );
+    cluster.move_to(&[1, 4, 5]).unwrap();
+    cluster.admit(&[5]);
+    cluster.move_to(&[1, 2, 4]).unwrap();
+    assert_eq!(cluster.replicas(), [1, 2, 3, 5, 4]);
+}
