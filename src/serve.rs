@@ -4,6 +4,7 @@ use std::thread;
 use chiplog_broker::Error;
 use chiplog_broker::control::Shutdown;
 use chiplog_broker::node::Broker;
+use chiplog_core::settings::BrokerSettings;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::failure::Failure;
@@ -40,10 +41,21 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         .name("signals".to_owned())
         .spawn(move || runtime.block_on(await_signal))?;
 
-    let broker = match Broker::start(settings, Default::default(), shutdown.clone()) {
+    let console = chiplog_console::routes(console_config(&settings));
+    let broker = match Broker::start(settings, console, shutdown.clone()) {
         Err(Error::Interrupted) => return Ok(()),
         started => started?,
     };
     let verdict = shutdown.wait_blocking();
     Ok(verdict.and(broker.stop())?)
+}
+
+fn console_config(settings: &BrokerSettings) -> chiplog_console::Config {
+    let native = settings.native_listeners.first().map(|listener| &listener.bind);
+    let own_host = settings.admin_listener.iter().map(|address| &address.host);
+    chiplog_console::Config {
+        node_id: settings.node_id.0,
+        native_listener: native.map(|address| (address.host.clone(), address.port)),
+        allowed_hosts: own_host.chain(&settings.admin_hosts).cloned().collect(),
+    }
 }
