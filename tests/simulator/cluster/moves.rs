@@ -138,12 +138,11 @@ fn a_move_keeps_to_either_throttle_tells_its_progress_and_frees_the_old_disk() {
             cluster.set(throttle, "1000000").await;
             let (began, before) = (cluster.sim.now(), cluster.disk_bytes(3));
             cluster.move_to(&[1, 2, 4]).await;
-            cluster.sleep_ms(3000).await;
+            while cluster.progress(1).await.copied_bytes < 3_000_000 {
+                cluster.sleep_ms(100).await;
+            }
             let Copying { copied_bytes, size_bytes } = cluster.progress(1).await;
-            assert!(
-                size_bytes > 12_000_000 && (1_000_000..9_000_000).contains(&copied_bytes),
-                "{copied_bytes}"
-            );
+            assert!(size_bytes > 12_000_000 && copied_bytes < 9_000_000, "{copied_bytes}");
             cluster.await_move(id).await;
             let took_ms = (cluster.sim.now() - began).as_millis();
             assert!((least_ms..14_000).contains(&took_ms), "{took_ms} ms");

@@ -175,7 +175,7 @@ fn s10_a_snapshot_that_finds_no_room_is_put_off_and_loses_nothing() {
     let root = TempDir::new().unwrap();
     let node = Node::start(&root);
     node.call(create("kept", 1)).unwrap();
-    wait(node.store.make_room(&[], 20 << 20)).unwrap();
+    wait(node.store.make_room(&[], 24 << 20)).unwrap();
     wait(node.store.inject(true, false));
     for _ in 0..8 {
         node.call(create("large", 100_000)).unwrap();
