@@ -44,7 +44,10 @@ def test_reassign_partitions_throttles_lists_cancels_and_verifies(cluster, kafka
 def test_configs_changes_a_default_of_the_cluster_and_refuses_one_that_needs_a_restart(
     cluster, kafka
 ):
-    configs, key = "configs --entity-type brokers --entity-default", "log.cleaner.min.cleanable.ratio"
+    configs, key = (
+        "configs --entity-type brokers --entity-default",
+        "log.cleaner.min.cleanable.ratio",
+    )
 
     def wait_until_it_is(expected):
         def is_everywhere():

@@ -59,7 +59,7 @@ FINAL_READS: dict[str, Role] = {
     "native-final": (NATIVE, {}),
 }
 COPIERS: dict[str, Role] = {
-    "kafka-copier": (CONFLUENT, {"settings": QUICK_RETRIES}),
+    "kafka-copier": (CONFLUENT, {"settings": QUICK_RETRIES, "stuck_s": 5}),
     "native-copier": (NATIVE, {}),
 }
 REPLICAS = {node: f"replica-{node}" for node in NODES}

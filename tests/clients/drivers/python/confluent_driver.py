@@ -1,6 +1,7 @@
 """Drives librdkafka through confluent-kafka."""
 
 import random
+import signal
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -145,7 +146,13 @@ def copy(options: Json, message: Message, consumer: Consumer, producer: Producer
     producer.produce(options["output"], key=message.key(), value=message.value())
     try:
         offsets = [TopicPartition(topic, partition, offset + 1)]
-        producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+        # librdkafka never sends this request, nor heeds its time limit, once it has dropped the
+        # broker that it takes for the group's coordinator. The alarm ends such a worker.
+        signal.alarm(options.get("stuck_s", 0))
+        try:
+            producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata())
+        finally:
+            signal.alarm(0)
         producer.flush()
         time.sleep(options.get("open_ms", 0) / 1000)
         if random.random() >= options["aborts"]:
