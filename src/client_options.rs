@@ -94,6 +94,9 @@ impl ClientSettings {
         if let Some(age) = self.metadata_max_age {
             builder = builder.metadata_max_age(age);
         }
+        if let Some(id) = &self.client_id {
+            builder = builder.client_id(id);
+        }
         builder.rack(self.rack.clone().unwrap_or_default()).isolation(self.isolation)
     }
 

@@ -41,7 +41,7 @@ enum Command {
     /// How `dev` starts each of its brokers
     #[command(hide = true)]
     DevBroker(dev::BrokerArgs),
-    /// Show the cluster's health
+    /// Show the cluster's health, and change it while it runs
     Cluster(cluster::Args),
     /// Create, list, describe, alter, trim and delete topics
     Topic(topic::Args),

@@ -17,6 +17,7 @@ pub mod node;
 mod replication;
 pub mod runtime;
 mod shard;
+mod throttle;
 mod transactions;
 
 pub use error::Error;

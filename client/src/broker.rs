@@ -192,7 +192,7 @@ impl Client {
         })
     }
 
-    async fn ask_broker(&self, id: i32, request: Request) -> Result<Response> {
+    pub(crate) async fn ask_broker(&self, id: i32, request: Request) -> Result<Response> {
         let response = self.retry_read(|| self.call_any(Request::DescribeCluster)).await?;
         let Response::Cluster(cluster) = response else { return Err(Error::unexpected_reply()) };
         match cluster.brokers.into_iter().find(|it| it.id.0 == id).and_then(|it| it.address) {

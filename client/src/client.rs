@@ -45,6 +45,7 @@ pub struct ClientBuilder {
     pub(crate) metadata_max_age: Duration,
     pub(crate) rack: Option<String>,
     pub(crate) isolation: Isolation,
+    pub(crate) client_id: Option<String>,
 }
 
 impl ClientBuilder {
@@ -68,6 +69,11 @@ impl ClientBuilder {
     /// [`Isolation::Uncommitted`].
     pub fn isolation(self, isolation: Isolation) -> Self {
         Self { isolation, ..self }
+    }
+
+    /// The name that quotas go by. The default is the empty one.
+    pub fn client_id(self, id: impl Into<String>) -> Self {
+        Self { client_id: Some(id.into()), ..self }
     }
 
     /// Tries each bootstrap address, and fails if none is a Chiplog broker.
@@ -102,6 +108,7 @@ impl Client {
             metadata_max_age: Duration::from_secs(30),
             rack: None,
             isolation: Isolation::Uncommitted,
+            client_id: None,
         }
     }
 
@@ -155,7 +162,7 @@ impl Client {
         let timeout = self.settings().request_timeout;
         let mut connection = match self.take_idle(address) {
             Some(connection) => connection,
-            None => Connection::open(address, None, timeout).await?,
+            None => Connection::open(address, None, self.settings()).await?,
         };
         let response = tokio::time::timeout(timeout, connection.call(request)).await;
         let response = response.map_err(|_| no_reply(address, timeout))??;

@@ -16,7 +16,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
-use crate::{Error, ErrorKind, Result};
+use crate::{ClientBuilder, Error, ErrorKind, Result};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HELLO_BYTES: usize = 64 << 10;
@@ -54,17 +54,21 @@ impl Connection {
     pub(crate) async fn open(
         address: &Address,
         shard: Option<u16>,
-        timeout: Duration,
+        settings: &ClientBuilder,
     ) -> Result<Self> {
-        let timeout = timeout.min(CONNECT_TIMEOUT);
-        let opened = tokio::time::timeout(timeout, Self::greet(address, shard)).await;
+        let timeout = settings.request_timeout.min(CONNECT_TIMEOUT);
+        let opened = tokio::time::timeout(timeout, Self::greet(address, shard, settings)).await;
         opened.unwrap_or_else(|_| {
             let message = format!("no Chiplog broker answered at {address} within {timeout:?}");
             Err(Error::new(ErrorKind::Connection, message))
         })
     }
 
-    async fn greet(address: &Address, shard: Option<u16>) -> Result<Self> {
+    async fn greet(
+        address: &Address,
+        shard: Option<u16>,
+        settings: &ClientBuilder,
+    ) -> Result<Self> {
         let socket = TcpStream::connect((address.host.as_str(), address.port)).await;
         let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
         let socket = socket.map_err(|error| cannot_connect(address, &error))?;
@@ -86,6 +90,10 @@ impl Connection {
         match reader.next().await {
             Ok(ServerMessage::Hello(hello)) => {
                 reader.max_frame_bytes = MAX_FRAME_BYTES;
+                // It leaves with the first request.
+                if let Some(client_id) = settings.client_id.clone() {
+                    writer.push(&ClientMessage::Introduce { client_id });
+                }
                 let max_request_bytes = hello.max_frame_bytes as usize;
                 Ok(Self {
                     reader,

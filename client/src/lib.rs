@@ -38,6 +38,7 @@ mod moves;
 mod network;
 mod offsets;
 mod producer;
+mod quotas;
 mod record;
 mod refresh;
 mod routing;
@@ -57,9 +58,10 @@ pub use group::{
     Assignor, Commits, Event, GroupConsumer, GroupConsumerBuilder, GroupInfo, GroupListing,
     MemberInfo, PartitionLag, TopicPartition,
 };
-pub use moves::{Duty, MoveInfo, Moves};
+pub use moves::{Duty, MoveInfo, Moves, Placement};
 pub use offsets::Position;
 pub use producer::{Delivery, Producer, ProducerBuilder, Receipt, TransactionalProducer};
+pub use quotas::{Quota, QuotaScope};
 pub use record::{ConsumedRecord, Record};
 
 type Result<T> = std::result::Result<T, Error>;

@@ -61,6 +61,18 @@ pub struct MoveInfo {
     pub progress: Option<(u64, u64)>,
 }
 
+/// Where one broker keeps its replica of a partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Placement {
+    /// One of its `log.dirs`.
+    pub log_dir: String,
+    /// The one that it is moving to.
+    pub next_log_dir: Option<String>,
+    /// The bytes copied there, and the replica's size.
+    pub progress: Option<(u64, u64)>,
+}
+
 /// What an operator wants of a broker. It outlasts the broker's restarts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
@@ -133,7 +145,7 @@ impl Client {
             }
         }
         for each in &mut moves {
-            each.copying = each.copying.or(told.remove(&(each.topic.clone(), each.index)));
+            each.copying = each.copying.or_else(|| told.remove(&(each.topic.clone(), each.index)));
         }
         Ok(moves.into_iter().map(move_info).collect())
     }
@@ -143,6 +155,45 @@ impl Client {
             Response::Moves(moves) => Ok(moves),
             _ => Err(Error::unexpected_reply()),
         }
+    }
+
+    /// Starts to move that broker's replica to one of its `log.dirs`. Naming the one that it is in
+    /// cancels a move.
+    pub async fn move_to_log_dir(
+        &self,
+        broker: i32,
+        partition: &TopicPartition,
+        log_dir: &str,
+    ) -> Result<Placement> {
+        self.place(broker, partition, Some(log_dir.to_owned())).await
+    }
+
+    /// Fails, with the cause, if that replica's last move between log directories has.
+    pub async fn placement(&self, broker: i32, partition: &TopicPartition) -> Result<Placement> {
+        self.place(broker, partition, None).await
+    }
+
+    async fn place(
+        &self,
+        broker: i32,
+        TopicPartition { topic, partition: index, .. }: &TopicPartition,
+        log_dir: Option<String>,
+    ) -> Result<Placement> {
+        let found = self.retry_read(|| self.locate(topic, false)).await?.topic;
+        let partition = PartitionId { topic: found.id, index: *index };
+        let response = self.ask_broker(broker, Request::Place { partition, log_dir }).await?;
+        let Response::Placement(placement) = response else {
+            return Err(Error::unexpected_reply());
+        };
+        let (next_log_dir, copying) = placement.moving.unzip();
+        let progress = copying.map(|it| (it.copied_bytes, it.size_bytes));
+        Ok(Placement { log_dir: placement.log_dir, next_log_dir, progress })
+    }
+
+    /// Gives a broker a vote on the metadata, or takes it away. [`Self::describe_cluster`] shows
+    /// when that is done.
+    pub async fn set_voter(&self, broker: i32, votes: bool) -> Result<()> {
+        self.change(ControlRequest::SetVoter { broker: BrokerId(broker), votes }).await
     }
 
     /// Returns without waiting for leadership or replicas to move.

@@ -17,7 +17,7 @@ use tokio::task::JoinHandle;
 use crate::connection::{Connection, Greeting, Reader, Writer, no_reply, request_message};
 use crate::contacts::Whom;
 use crate::routing::{Route, RouteId};
-use crate::{Client, Error, Result, clock};
+use crate::{Client, ClientBuilder, Error, Result, clock};
 
 pub(crate) enum Event {
     Greeted(Greeting),
@@ -173,7 +173,7 @@ impl Network {
             id,
             serial: self.next_serial,
             route,
-            timeout: self.client.settings().request_timeout,
+            settings: self.client.settings().clone(),
             probe_outbox: self.probes.then(|| outbox.clone()),
             reports: self.reports.clone(),
         };
@@ -191,14 +191,14 @@ struct LinkDriver {
     id: RouteId,
     serial: u64,
     route: Route,
-    timeout: Duration,
+    settings: ClientBuilder,
     probe_outbox: Option<UnboundedSender<ClientMessage>>,
     reports: UnboundedSender<Report>,
 }
 
 impl LinkDriver {
     async fn run(self, messages: UnboundedReceiver<ClientMessage>) {
-        let opened = Connection::open(&self.route.address, Some(self.route.shard), self.timeout);
+        let opened = Connection::open(&self.route.address, Some(self.route.shard), &self.settings);
         let (error, had_opened) = match opened.await {
             Err(error) => (error, false),
             Ok(Connection { reader, writer, greeting }) => {
@@ -217,7 +217,8 @@ impl LinkDriver {
 
     async fn read(&self, mut reader: Reader) -> Result<Infallible> {
         // A standing tick, since setting a timer for each message would cost more than the message.
-        let mut tick = tokio::time::interval((self.timeout / 3).max(Duration::from_millis(1)));
+        let timeout = self.settings.request_timeout;
+        let mut tick = tokio::time::interval((timeout / 3).max(Duration::from_millis(1)));
         tick.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
         let mut silent_ticks = 0;
         loop {
@@ -231,7 +232,7 @@ impl LinkDriver {
                     silent_ticks += 1;
                     match silent_ticks {
                         2 => self.probe(),
-                        5 => return Err(no_reply(&self.route.address, self.timeout)),
+                        5 => return Err(no_reply(&self.route.address, timeout)),
                         _ => {}
                     }
                 }

@@ -72,6 +72,7 @@ error_codes! {
     TransactionCoordinatorFenced = 52,
     /// The log directory is offline. A write may or may not have been stored.
     StorageError = 56,
+    LogDirNotFound = 57,
     NonEmptyGroup = 68,
     GroupIdNotFound = 69,
     /// The client's metadata is older than the broker's.

@@ -3,7 +3,10 @@
 mod config;
 mod duty;
 mod moves;
+mod quota;
+mod recover;
 mod status;
+mod voter;
 
 use crate::client_options::{ClientOptions, block_on};
 use crate::failure::Failure;
@@ -30,7 +33,7 @@ enum Action {
     Decommission(duty::Args),
     /// Even out replicas and leaders
     Rebalance(moves::Rebalance),
-    /// Move a partition to the brokers that you name
+    /// Move a partition to the brokers that you name, or a replica to another disk
     Move(moves::Move),
     /// Print the moves that are under way, or cancel them
     Moves(moves::List),
@@ -41,9 +44,19 @@ enum Action {
     },
     /// Print the brokers' settings, or change them while the cluster runs
     Config(config::Args),
+    /// Print the limits on clients' bytes a second, or change one
+    Quota(quota::Args),
+    /// Give a broker a vote on the metadata, or take it away
+    #[command(subcommand)]
+    Voter(voter::Action),
+    /// Make a stopped broker the only voter, when most voters are gone for good
+    Recover(recover::Args),
 }
 
 pub(crate) fn run(Args { action, client }: Args) -> Result<(), Failure> {
+    if let Action::Recover(args) = action {
+        return recover::run(args, client.json);
+    }
     let (settings, json) = (client.settings()?, client.json);
     block_on(async {
         let client = &settings.connect().await?;
@@ -58,6 +71,9 @@ pub(crate) fn run(Args { action, client }: Args) -> Result<(), Failure> {
             Action::Moves(args) => moves::list(client, args, json).await,
             Action::Elect { topic } => moves::elect(client, topic.as_deref(), json).await,
             Action::Config(args) => config::run(client, args, json).await,
+            Action::Quota(args) => quota::run(client, args, json).await,
+            Action::Voter(action) => voter::run(client, action, json).await,
+            Action::Recover(_) => unreachable!("it needs no connection"),
         }
     })
 }

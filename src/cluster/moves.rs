@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
 use bytesize::ByteSize;
-use chiplog_client::{Client, MoveInfo, Moves, TopicPartition};
+use chiplog_client::{Client, MoveInfo, Moves, Placement, TopicPartition};
 use serde_json::{Value, json};
 
 use crate::failure::Failure;
@@ -38,8 +38,14 @@ pub(crate) struct Move {
     topic: String,
     partition: u32,
     /// Its brokers, preferred leader first, as in 1:2:3
-    #[arg(long, value_name = "IDS", required = true, value_delimiter = ':')]
+    #[arg(long, value_name = "IDS", required_unless_present = "log_dir", value_delimiter = ':')]
     to: Vec<i32>,
+    /// Instead, move one broker's replica to this one of its log.dirs
+    #[arg(long, value_name = "PATH", requires = "broker", conflicts_with_all = ["to", "dry_run"])]
+    log_dir: Option<String>,
+    /// That broker
+    #[arg(long, value_name = "ID", requires = "log_dir")]
+    broker: Option<i32>,
     #[command(flatten)]
     manner: Manner,
 }
@@ -150,8 +156,27 @@ pub(super) async fn rebalance(client: &Client, args: Rebalance, json: bool) -> R
 }
 
 pub(super) async fn move_one(client: &Client, args: Move, json: bool) -> Result<(), Failure> {
-    let order = Moves::to([(TopicPartition::new(args.topic, args.partition), args.to)]);
-    carry_out(client, order, args.manner, json).await
+    let partition = TopicPartition::new(args.topic, args.partition);
+    let Some((broker, log_dir)) = args.broker.zip(args.log_dir) else {
+        return carry_out(client, Moves::to([(partition, args.to)]), args.manner, json).await;
+    };
+    let mut placement = client.move_to_log_dir(broker, &partition, &log_dir).await?;
+    let wanted = placement.next_log_dir.clone().unwrap_or(placement.log_dir.clone());
+    let mut progress = Progress::default();
+    while let Some((copied, size)) = placement.progress.filter(|_| !args.manner.no_wait) {
+        progress.show(format!("{} of {} copied", ByteSize(copied), ByteSize(size))).await;
+        placement = client.placement(broker, &partition).await?;
+    }
+    let Placement { log_dir, next_log_dir, .. } = placement;
+    output::line(match &next_log_dir {
+        _ if json => json!({ "log_dir": log_dir, "next_log_dir": next_log_dir }).to_string(),
+        Some(next) => format!("the replica is moving to {next:?}"),
+        None => format!("the replica is in {log_dir:?}"),
+    })?;
+    let is_as_wanted = next_log_dir.unwrap_or(log_dir) == wanted;
+    is_as_wanted
+        .then_some(())
+        .ok_or_else(|| Failure::new("a restart or another order has ended the move"))
 }
 
 pub(super) async fn list(client: &Client, args: List, json: bool) -> Result<(), Failure> {

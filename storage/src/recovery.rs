@@ -106,7 +106,7 @@ impl Recovered {
     fn apply(&mut self, entry: &Entry) -> std::result::Result<bool, &'static str> {
         let log = match (self.logs.entry(entry.log), &entry.change) {
             (Occupied(log), _) => log.into_mut(),
-            (Vacant(place), Change::Create { name, mark }) => {
+            (Vacant(place), Change::Create { name, mark } | Change::CreateCopy { name, mark }) => {
                 let log = LogState::new(name.clone(), *mark);
                 log.check()?;
                 let next_log =

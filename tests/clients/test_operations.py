@@ -61,3 +61,20 @@ def test_configs_changes_a_default_of_the_cluster_and_refuses_one_that_needs_a_r
     kafka(f"{configs} --alter --delete-config {key}")
     wait_until_it_is(None)
     assert "needs a restart" in kafka(f"{configs} --alter --add-config cores=2", status=1)
+
+
+def test_configs_sets_lists_and_removes_a_quota(cluster, kafka, name):
+    configs = f"configs --entity-type clients --entity-name {name}"
+
+    def wait_until_it_is(expected):
+        def rates(node):
+            shown = cluster.chiplog("cluster", "quota", "--client", name, "--json", via=node)
+            return [each["producer_byte_rate"] for each in json.loads(shown)]
+
+        wait_for("the quota", lambda: all(rates(node) == expected for node in cluster.brokers))
+
+    kafka(f"{configs} --alter --add-config producer_byte_rate=1024")
+    wait_until_it_is([1024])
+    assert "producer_byte_rate=1024" in kafka(f"{configs} --describe")
+    kafka(f"{configs} --alter --delete-config producer_byte_rate")
+    wait_until_it_is([])

@@ -20,3 +20,4 @@ mod repair;
 mod replication;
 mod settings;
 mod transactions;
+mod voters;

@@ -172,3 +172,46 @@ async fn a_brokers_load_counts_what_it_took_and_refused() {
     assert!(!load.sync_time.sum.is_zero() && load.log_dirs[0].free_bytes > 0);
     assert_eq!(load.refusals, [("InvalidRecord".to_owned(), 1)]);
 }
+
+#[test]
+fn a_replica_moves_to_another_disk_and_is_found_there_after_a_crash() {
+    let mut broker = Broker::new(2);
+    let (first, second) = (broker.data_dir(), broker.dir.path().join("second"));
+    broker.set("log.dirs", format!("{},{}", first.display(), second.display())).start();
+    let input = format!("{}\n", "x".repeat(999)).repeat(5000);
+    succeed(&broker, "topic create t --config segment.bytes=1048576", b"");
+    succeed(&broker, "produce t", input.as_bytes());
+    let order = "cluster move t 0 --broker 1 --log-dir";
+    fail(&broker.bootstrap(), &format!("{order} /elsewhere"), b"", 1, "log.dirs");
+    broker.run(
+        &[&order.split(' ').collect::<Vec<_>>()[..], &[second.to_str().unwrap()]].concat(),
+        b"",
+    );
+    assert!(second.join("t-0").exists() && !first.join("t-0").exists());
+    broker.kill();
+    broker.start();
+    assert_eq!(succeed(&broker, "consume t --until-end", b""), input.as_bytes());
+}
+
+#[tokio::test]
+async fn quotas_outlast_a_restart_and_one_address_gets_only_its_share_of_connections() {
+    let mut broker = Broker::started(1);
+    succeed(&broker, "cluster quota --client-default producer_byte_rate=1000", b"");
+    fail(
+        &broker.bootstrap(),
+        "cluster quota --client a request_percentage=5",
+        b"",
+        1,
+        "is no quota",
+    );
+    broker.kill();
+    broker.set("max.connections.per.ip", 1).start();
+    let client = Client::connect(&broker.bootstrap()).await.unwrap();
+    let quotas = client.list_quotas().await.unwrap();
+    assert_eq!(
+        (&quotas[0].scope.client_id, quotas[0].producer_byte_rate),
+        (&Some(None), Some(1000))
+    );
+    assert!(Client::connect(&broker.bootstrap()).await.is_err());
+    assert!(broker.log().contains("from 127.0.0.1 beyond 1"));
+}

@@ -141,7 +141,7 @@ fn c2_a_wiped_voter_elects_nobody_until_it_has_caught_up() {
     cluster.brokers.iter().for_each(|broker| wait_for_topic(broker, "on-a-and-b"));
     cluster[a].stop();
     assert_topics_spread(&cluster, "on-b-and-c");
-    assert_eq!(count(&cluster, "node 2 has caught up, and is a voter again"), 1);
+    assert_eq!(count(&cluster, "node 2 has caught up, and is a voter"), 1);
     assert_eq!(count(&cluster, "formed the new cluster"), 1);
 }
 

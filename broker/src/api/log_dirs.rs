@@ -1,17 +1,18 @@
-//! What this broker's log directories hold.
+//! What this broker's log directories hold, and moves between them.
 
-use std::path::PathBuf;
+use std::path::{PathBuf, absolute};
 
-use chiplog_core::PartitionId;
+use chiplog_core::request::Placement;
+use chiplog_core::{ErrorCode, PartitionId, Refusal, quoted};
 use chiplog_storage::disk::{Capacity, Disk};
 
 use crate::runtime::Env;
-use crate::shard::Shard;
+use crate::shard::{LogSize, Shard};
 
 pub(crate) struct LogDir {
     pub(crate) path: PathBuf,
     /// With the size of each replica, in order. `None` if the directory is offline on any shard.
-    pub(crate) contents: Option<(Capacity, Vec<(PartitionId, u64)>)>,
+    pub(crate) contents: Option<(Capacity, Vec<LogSize>)>,
 }
 
 pub(crate) async fn log_dirs<E: Env>(shard: &Shard<E>) -> Vec<LogDir> {
@@ -27,4 +28,21 @@ pub(crate) async fn log_dirs<E: Env>(shard: &Shard<E>) -> Vec<LogDir> {
         dirs.push(LogDir { path: path.clone(), contents });
     }
     dirs
+}
+
+pub(super) async fn place<E: Env>(
+    shard: &Shard<E>,
+    id: PartitionId,
+    log_dir: Option<String>,
+) -> Result<Placement, Refusal> {
+    let dirs = &shard.node.settings.log_dirs;
+    let find = |wanted: String| {
+        let place = dirs.iter().position(|dir| absolute(dir).ok() == absolute(&wanted).ok());
+        let message =
+            || format!("{} is not one of the broker's log.dirs: {dirs:?}", quoted(&wanted));
+        place.ok_or_else(|| Refusal::new(ErrorCode::LogDirNotFound, message()))
+    };
+    let (wanted, (_, owner)) = (log_dir.map(find).transpose()?, shard.locate(id)?);
+    let call = shard.node.router.call(owner, async move |owner| owner.place(id, wanted));
+    call.await.expect("a shard outlives its callers")
 }

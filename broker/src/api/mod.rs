@@ -19,9 +19,7 @@ use std::time::Duration;
 use chiplog_core::Refusal;
 use chiplog_core::controller::Command;
 use chiplog_core::metadata::{Address, Broker, Protocol};
-use chiplog_core::request::{
-    ControlRequest, GroupAction, Permission, Principal, Request, Response,
-};
+use chiplog_core::request::{GroupAction, Permission, Principal, Request, Response};
 use chiplog_storage::{Priority, Slots};
 
 pub(crate) use answers::{Answer, Answers};
@@ -32,7 +30,7 @@ pub(crate) use metadata::{METADATA_ITEM_BYTES, delete_by_id, rehearse};
 pub(crate) use offsets::{EpochLookup, epoch_ends};
 pub(crate) use producers::{abort_by_force, describe_producers};
 
-use crate::frontend::Reader;
+use crate::frontend::{Quota, Reader};
 use crate::runtime::Env;
 use crate::shard::Shard;
 
@@ -61,6 +59,7 @@ pub(crate) struct Caller {
     host: String,
     open_requests: Slots,
     pub(crate) reader: Rc<Reader>,
+    pub(crate) quota: Quota,
 }
 
 impl Caller {
@@ -72,6 +71,7 @@ impl Caller {
             host: format!("/{peer}"),
             open_requests: Slots::new(OPEN_REQUESTS),
             reader: Rc::default(),
+            quota: Quota::of_user("ANONYMOUS"),
         }
     }
 
@@ -175,9 +175,10 @@ pub(crate) async fn answer<E: Env>(
             Response::Settings(shard.node.settings.describe(&shard.topics.borrow().view.settings))
         }
         Request::DescribeLoad => Response::Load(load::describe(shard).await.into()),
-        Request::Control(ControlRequest::SetDuty { broker, duty }) => {
-            moves::set_duty(shard, broker, duty).await
-        }
+        Request::Place { partition, log_dir } => log_dirs::place(shard, partition, log_dir)
+            .await
+            .map_or_else(Response::Refused, Response::Placement),
+        Request::DescribeQuotas => Response::Quotas(shard.topics.borrow().view.quotas.list()),
         Request::Control(request) => metadata::command(shard, Command::Client(request)).await,
     }
 }

@@ -1,9 +1,8 @@
-//! Moves that are under way or would be started, and brokers' duties.
+//! Moves that are under way or would be started.
 
-use chiplog_core::controller::Command;
-use chiplog_core::metadata::{Duty, Move, Record, View};
-use chiplog_core::request::{ControlRequest, MoveDescription, MoveOrder, Response};
-use chiplog_core::{BrokerId, ErrorCode, PartitionId, Refusal};
+use chiplog_core::metadata::{Move, Record, View};
+use chiplog_core::request::{ControlRequest, MoveDescription, MoveOrder};
+use chiplog_core::{PartitionId, Refusal};
 use rustc_hash::FxHashMap;
 
 use super::{Caller, metadata};
@@ -40,14 +39,4 @@ pub(super) fn plan<E: Env>(
         describe(view, partition, Move { from, to, cause })
     });
     Ok(moves.collect())
-}
-
-pub(super) async fn set_duty<E: Env>(shard: &Shard<E>, broker: BrokerId, duty: Duty) -> Response {
-    if duty == Duty::Leaving && shard.node.quorum.borrow().voters.contains(&broker) {
-        let message = format!(
-            "broker {broker} is a voter, and cannot be decommissioned: replace its machine under the same node.id"
-        );
-        return Response::Refused(Refusal::new(ErrorCode::PolicyViolation, message));
-    }
-    metadata::command(shard, Command::Client(ControlRequest::SetDuty { broker, duty })).await
 }

@@ -31,6 +31,7 @@ const PROMOTION_TIMEOUT: Duration = Duration::from_secs(5);
 pub(super) fn check_voters(
     settings: &BrokerSettings,
     stored: &BTreeSet<MemberId>,
+    have_changed: bool,
 ) -> Result<(), Error> {
     let stored: BTreeSet<_> = stored.iter().map(|voter| voter.node).collect();
     let own = BTreeSet::from([settings.node_id]);
@@ -46,6 +47,14 @@ pub(super) fn check_voters(
         return Ok(());
     }
     let ids: Vec<_> = stored.iter().map(BrokerId::to_string).collect();
+    if have_changed && (!settings.voters.is_empty() || stored == own) {
+        tracing::warn!(
+            "the voters are now [{}]: list them in controller.quorum.voters, which a node with \
+             empty log directories goes by",
+            ids.join(", ")
+        );
+        return Ok(());
+    }
     Err(Error::Quorum(format!(
         "the log directories belong to a cluster whose voters are [{}], and the settings list \
          others: list those in controller.quorum.voters, or name empty directories in log.dirs",
@@ -126,7 +135,7 @@ impl Start {
     /// An address alone does not say whether it is this node's or that of a cluster to join.
     async fn check_lone_voter_is_listed(&mut self) {
         let member = self.member.clone();
-        while member.voters().len() == 1 {
+        while member.voters().len() == 1 && !member.store.have_voters_changed() {
             let problem = match survey(&member).await.pop() {
                 Some(Ok(other)) if other.member != member.id => format!("it is {}", other.member),
                 Some(Err(problem)) => problem,

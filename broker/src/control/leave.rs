@@ -35,7 +35,8 @@ pub(super) async fn leave(member: Arc<Member>, session: Session) -> Result<(), S
 pub(super) async fn pass_on_leadership(member: &Member) {
     let view = member.view();
     let is_live = |id: &MemberId| view.brokers.get(&id.node).is_some_and(|known| known.is_live());
-    let candidates = member.voters().into_iter().filter(|id| *id != member.id).filter(is_live);
+    let is_wanted = |id: &MemberId| *id != member.id && view.voters.contains(&id.node);
+    let candidates = member.voters().into_iter().filter(is_wanted).filter(is_live);
     // Only a leader has these.
     let Some(progress) = member.metrics(|metrics| metrics.replication.clone()) else { return };
     let Some(successor) = candidates.max_by_key(|id| progress.get(id).copied()) else { return };

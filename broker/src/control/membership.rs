@@ -1,7 +1,7 @@
 //! The controller's changes to Raft's membership.
 //!
-//! Every newcomer is a learner. It takes a voter's place only once it has registered under that
-//! voter's node id and has caught up, so whoever is refused a registration displaces no one.
+//! The metadata says which node ids should vote. Every newcomer is a learner, and gets its id's vote
+//! only once it has registered and caught up, so whoever is refused a registration displaces no one.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::MutexGuard;
@@ -14,6 +14,7 @@ use openraft::{ChangeMembers, LogIdOptionExt};
 use tokio::time::{Instant, sleep};
 
 use super::commit::refusal;
+use super::leave::pass_on_leadership;
 use super::member::Member;
 use super::office::Office;
 use super::peer::{Joining, Presence, control_address};
@@ -61,18 +62,27 @@ impl Office {
         loop {
             member.until_metrics(has_company).await;
             sleep(TICK).await;
-            let view = member.view();
-            let next = |metrics: &Metrics| {
-                let voters = due_voters(metrics, &view).map(ChangeMembers::ReplaceAllVoters);
-                voters.or_else(|| self.abandoned(metrics, &view).map(ChangeMembers::RemoveNodes))
-            };
-            let Some(change) = member.metrics(next) else { continue };
-            let before = member.voters();
-            if member.store.make_room(&[], 0).await.is_ok()
-                && member.raft.change_membership(change, false).await.is_ok()
+            let (view, before) = (member.view(), member.voters());
+            if !view.voters.contains(&member.id.node) {
+                // Raft would let it lead on as a learner.
+                pass_on_leadership(member).await;
+            }
+            let due = member.metrics(|metrics| due_voters(metrics, &view));
+            let due = due.filter(|voters| voters.contains(&member.id) || is_joint(member));
+            let stays_as_learner = due.as_ref().is_some_and(|voters| voters.len() < before.len());
+            let abandoned = || member.metrics(|metrics| self.abandoned(metrics, &view));
+            let change = (due.map(ChangeMembers::ReplaceAllVoters))
+                .or_else(|| abandoned().map(ChangeMembers::RemoveNodes));
+            if let Some(change) = change
+                && member.store.make_room(&[], 0).await.is_ok()
+                && member.raft.change_membership(change, stays_as_learner).await.is_ok()
             {
-                for voter in member.voters().difference(&before) {
-                    tracing::info!("node {} has caught up, and is a voter again", voter.node);
+                let after = member.voters();
+                for voter in after.difference(&before) {
+                    tracing::info!("node {} has caught up, and is a voter", voter.node);
+                }
+                for voter in before.difference(&after).filter(|_| stays_as_learner) {
+                    tracing::info!("node {} is no longer a voter", voter.node);
                 }
             }
         }
@@ -118,6 +128,10 @@ fn is_registered(view: &View, id: MemberId) -> bool {
         .is_some_and(|known| known.profile.directories.contains(&id.directory))
 }
 
+fn is_joint(member: &Member) -> bool {
+    member.metrics(|metrics| metrics.membership_config.membership().get_joint_config().len() > 1)
+}
+
 /// The voters that there should be, if they are not the present ones.
 fn due_voters(metrics: &Metrics, view: &View) -> Option<BTreeSet<MemberId>> {
     let membership = metrics.membership_config.membership();
@@ -131,9 +145,13 @@ fn due_voters(metrics: &Metrics, view: &View) -> Option<BTreeSet<MemberId>> {
         matched.is_some()
             && matched.next_index() + MAX_ENTRIES_BEHIND >= metrics.last_applied.next_index()
     };
-    let learners = membership.learner_ids().filter(|id| is_registered(view, *id));
-    learners.filter(has_caught_up).find_map(|new| {
-        let old = voters.iter().find(|old| old.node == new.node)?;
-        Some(voters.iter().copied().filter(|voter| voter != old).chain([new]).collect())
-    })
+    let is_up = |id: &MemberId| is_registered(view, *id) && view.brokers[&id.node].is_live();
+    let is_due = |id: &MemberId| view.voters.contains(&id.node) && is_up(id);
+    let all_but = |node| voters.iter().copied().filter(move |voter: &MemberId| voter.node != node);
+    let has_majority =
+        |all: &BTreeSet<MemberId>| 2 * all.iter().filter(|id| is_up(id)).count() > all.len();
+    let promoted = membership.learner_ids().filter(is_due).find(has_caught_up);
+    let unwanted = voters.iter().find(|voter| !view.voters.contains(&voter.node));
+    (promoted.map(|new| all_but(new.node).chain([new]).collect()))
+        .or_else(|| unwanted.map(|old| all_but(old.node).collect()).filter(has_majority))
 }

@@ -16,6 +16,7 @@ mod membership;
 mod office;
 mod peer;
 mod raft;
+mod recovery;
 mod shutdown;
 mod store;
 #[cfg(test)]
@@ -42,6 +43,7 @@ use self::join::Start;
 use self::member::Member;
 use self::peer::{Greeting, Resolver};
 use self::raft::MemberId;
+pub use self::recovery::Survivor;
 pub use self::shutdown::Shutdown;
 use self::store::{Recovered, Store};
 use crate::admin::Readiness;
@@ -114,7 +116,7 @@ impl Control {
         let member = runtime.block_on(Member::new(settings, profile, own, store, resolver));
         let member = Arc::new(member?);
         let (calls, queue) = mpsc::unbounded();
-        let tasks = runtime.block_on(async { spawn_tasks(&member, listener, queue) });
+        let tasks = runtime.block_on(async { spawn_tasks(&member, listener, queue, &shutdown) });
         let mut tasks = tasks.map_err(no_thread)?;
 
         let (stop, stopped) = oneshot::channel();
@@ -234,6 +236,7 @@ fn spawn_tasks(
     member: &Arc<Member>,
     listener: Option<TcpListener>,
     calls: mpsc::UnboundedReceiver<ControlCall>,
+    shutdown: &Shutdown,
 ) -> io::Result<tokio::task::JoinSet<()>> {
     let mut tasks = tokio::task::JoinSet::new();
     if let Some(listener) = listener {
@@ -246,6 +249,7 @@ fn spawn_tasks(
     tasks.spawn(office::hold_office_when_leading(member.clone()));
     tasks.spawn(forward::forward_calls(member.clone(), calls));
     tasks.spawn(forward::search_while_lost(member.clone()));
+    tasks.spawn(recovery::stop_once_superseded(member.clone(), shutdown.clone()));
     Ok(tasks)
 }
 
@@ -261,7 +265,7 @@ impl Prepared {
         let recovered = Recovered::read(&path).map_err(|error| directories.with_way_back(error))?;
         let view = recovered.expected_view();
         directories.check_cluster(view.cluster_id)?;
-        join::check_voters(&settings, &recovered.voters())?;
+        join::check_voters(&settings, &recovered.voters(), view.have_voters_changed)?;
         if !settings.accept_data_loss && check_directories(&view, &profile).is_err() {
             directories.take_missing_offline();
         }
@@ -285,8 +289,9 @@ impl Prepared {
             directories.stamp(None)?;
         }
         let member = MemberId { node: settings.node_id, directory };
-        let own =
-            Greeting { cluster: directories.cluster(), member, incarnation: profile.incarnation };
+        let (cluster, lineage) =
+            (directories.cluster(), (!recovered.is_empty()).then_some(view.lineage));
+        let own = Greeting { cluster, lineage, member, incarnation: profile.incarnation };
         let (store, resolver) = (recovered.into_store(&path)?, peer::system_resolver());
         Ok(Self { settings, profile, own, listener, store, resolver })
     }

@@ -9,7 +9,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use chiplog_core::controller::{
-    Answer, Command, Controller, Decision, Heartbeat, Moment, TICK, form_cluster,
+    Answer, Command, Controller, Decision, Heartbeat, Moment, TICK, check_session, form_cluster,
 };
 use chiplog_core::metadata::{Cause, Duty, Record, Session, Standing, View};
 use chiplog_core::{ClusterId, ErrorCode, Refusal, TopicId};
@@ -122,8 +122,9 @@ impl Office {
     ) -> Result<Arc<Self>, Refusal> {
         commit_blank(member, term).await?;
         let new_id = ClusterId(host::random());
-        if let Some(forming) = form_cluster(&member.view(), new_id) {
-            commit(member, term, vec![forming]).await?;
+        let voters = member.voters().iter().map(|voter| voter.node).collect();
+        if let Some(forming) = form_cluster(&member.view(), new_id, voters) {
+            commit(member, term, forming).await?;
             // A disk that is not mounted looks like a first start, and this is the only sign of it.
             tracing::info!("formed the new cluster {new_id} in {:?}", member.settings.log_dirs);
         }
@@ -158,18 +159,11 @@ impl Office {
     /// Only a later registration proves a session stale. One that this node has not seen proves
     /// that there is a later controller.
     pub(super) fn check(&self, member: &Member, session: Session) -> Result<Answer, Refusal> {
-        match member.view().brokers.get(&session.broker).map(|known| known.epoch) {
-            Some(epoch) if epoch == session.epoch => Ok(Answer::Done),
-            Some(epoch) if epoch > session.epoch => {
-                let message = format!("another process has registered as node {}", session.broker);
-                Err(Refusal::new(ErrorCode::StaleBrokerEpoch, message))
-            }
-            None if session.epoch <= member.view().last_broker_epoch => {
-                let message = format!("node {} has been decommissioned", session.broker);
-                Err(Refusal::new(ErrorCode::StaleBrokerEpoch, message))
-            }
-            _ => Err(not_controller(member)),
+        let view = member.view();
+        if session.epoch > view.last_broker_epoch {
+            return Err(not_controller(member));
         }
+        check_session(&view, session).map(|()| Answer::Done)
     }
 
     /// Ends when the view can no longer be trusted to hold every decision.
@@ -277,6 +271,9 @@ fn describe(before: &View, record: &Record) -> Option<String> {
         Record::SetSettings { broker, settings } => {
             let scope = broker.map_or("the cluster".to_owned(), |id| format!("broker {id}"));
             return Some(format!("the changed settings of {scope} are now {settings:?}"));
+        }
+        Record::SetQuota(entity, [produce, consume]) => {
+            return Some(format!("the quota of {entity:?} is now {produce:?} in, {consume:?} out"));
         }
         Record::StartMove { partition, to, cause: Cause::Automatic } => {
             let (topic, from) =

@@ -17,7 +17,7 @@ const KAFKA_IDENTITY: &str = "meta.properties";
 pub(crate) struct Survey {
     pub path: PathBuf,
     pub(super) identity: Option<Identity>,
-    pub(super) has_metadata: bool,
+    pub has_metadata: bool,
     /// It has a journal or partitions.
     pub has_logs: bool,
     /// Why it could not be looked at. It then counts as empty.

@@ -4,7 +4,6 @@
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
-use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_core::metadata::Protocol;
@@ -12,6 +11,7 @@ use chiplog_core::{ErrorCode, Refusal};
 use chiplog_net::native::{PREAMBLE_BYTES, Preamble, VERSION};
 use chiplog_storage::Priority;
 
+use super::admission::{Admission, Admissions};
 use super::{connection, kafka};
 use crate::api::Caller;
 use crate::runtime::{Env, Socket, within};
@@ -21,18 +21,17 @@ const PREAMBLE_PATIENCE: Duration = Duration::from_secs(10);
 const PAUSE_AFTER_ERROR: Duration = Duration::from_millis(100);
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
-/// Counts a node's connections: each holds a clone.
-#[derive(Clone, Default)]
-pub(crate) struct Admissions(Arc<()>);
-
 pub(crate) async fn accept_for_ever<E: Env>(
     shard: Rc<Shard<E>>,
     listener: E::Listener,
     (protocol, name): (Protocol, String),
     admissions: Admissions,
 ) {
-    let limit = shard.node.limits.node_connections;
-    let listeners = shard.node.settings.client_listeners().count();
+    let admit = |socket: E::Socket| {
+        let (host, limit) = (socket.peer_host(), shard.node.limits.node_connections);
+        let host_limit = shard.node.settings.max_connections_from(&host);
+        admissions.admit(host, limit, host_limit).map(|admission| (socket, admission))
+    };
     let mut quiet_until = Duration::ZERO;
     let mut warn = |message: std::fmt::Arguments<'_>| {
         if shard.env.now() >= quiet_until {
@@ -41,12 +40,10 @@ pub(crate) async fn accept_for_ever<E: Env>(
         }
     };
     for turn in 0usize.. {
-        match shard.env.accept(&listener).await {
-            Ok(_) if Arc::strong_count(&admissions.0) >= limit + listeners => warn(format_args!(
-                "refusing connections beyond {limit}: raise max.connections or the limit on open files"
-            )),
-            Ok(socket) => {
-                let (listener, admission) = ((protocol, name.clone()), admissions.clone());
+        match shard.env.accept(&listener).await.map(admit) {
+            Ok(Err(refusal)) => warn(format_args!("{refusal}")),
+            Ok(Ok((socket, admission))) => {
+                let listener = (protocol, name.clone());
                 shard.spawn(Priority::Live, async move |shard| {
                     if let Err(error) = route(shard, socket, listener, admission, turn).await {
                         tracing::debug!("a connection ended before its preamble: {error}");
@@ -66,7 +63,7 @@ async fn route<E: Env>(
     shard: Rc<Shard<E>>,
     socket: E::Socket,
     (protocol, listener): (Protocol, String),
-    admission: Admissions,
+    admission: Admission,
     turn: usize,
 ) -> io::Result<()> {
     let shard_count = shard.node.router.shard_count();
@@ -77,7 +74,7 @@ async fn route<E: Env>(
         choose_shard(preamble.ok_or(io::ErrorKind::TimedOut)??, shard_count, turn)
     };
     let serve = async move |owner: Rc<Shard<E>>, socket: E::Socket| {
-        let caller = Caller::anonymous(protocol, listener, &socket.peer_host());
+        let caller = Caller::anonymous(protocol, listener, &admission.host);
         match protocol {
             Protocol::Kafka => kafka::serve(owner, socket, caller).await,
             _ => connection::serve(owner, socket, caller).await,

@@ -4,7 +4,8 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use chiplog_core::Refusal;
-use chiplog_core::request::{Acks, Permission, Request, Response};
+use chiplog_core::metadata::Direction;
+use chiplog_core::request::{Acks, Fetched, Permission, Request, Response};
 use chiplog_net::native::{ClientMessage, Hello, RecordFormat, ServerMessage, VERSION, frame_size};
 use chiplog_storage::Priority;
 use futures::future::{Either, select};
@@ -63,6 +64,7 @@ impl<E: Env> Connection<E> {
         let (mut inbox, outbox, shard) =
             (Inbox::new(frame_size), self.outbox.clone(), self.shard.clone());
         loop {
+            self.caller.quota.wait(&shard, Direction::Produce).await;
             let may_read = || outbox.may_take_request() && outbox.owed_replies() < MAX_OWED_REPLIES;
             outbox.changed.until_true(|| may_read() || !outbox.is_open()).await;
             let arrival = {
@@ -96,12 +98,14 @@ impl<E: Env> Connection<E> {
             }
             ClientMessage::Unsubscribe(partitions) => self.feed().unsubscribe(&partitions),
             ClientMessage::Credit { bytes } => self.feed().add_credit(bytes),
+            ClientMessage::Introduce { client_id } => self.caller.quota.set_client_id(&client_id),
         }
         Ok(())
     }
 
     fn feed(&mut self) -> &Rc<Feed<E>> {
-        self.feed.get_or_insert_with(|| Feed::start(self.shard.clone(), self.outbox.clone()))
+        let start = || Feed::start(self.shard.clone(), self.caller.clone(), self.outbox.clone());
+        self.feed.get_or_insert_with(start)
     }
 
     async fn start(
@@ -118,8 +122,29 @@ impl<E: Env> Connection<E> {
             Request::Produce(produce) => owed_for_write(produce.batches.len()),
             _ => TASK_BYTES + 2 * frame_bytes,
         };
+        let mut reader = None;
+        match &request {
+            Request::Produce(_) => {
+                // Only a connection's first write has not waited already.
+                self.caller.quota.wait(&self.shard, Direction::Produce).await;
+                _ = self.caller.quota.charge(&self.shard, Direction::Produce, frame_bytes)
+            }
+            Request::Fetch(_) => {
+                self.caller.quota.wait(&self.shard, Direction::Consume).await;
+                reader = Some((self.shard.clone(), self.caller.clone()));
+            }
+            _ => {}
+        }
         outbox.owe_reply(owed_bytes);
         let reply = move |response| {
+            if let (Some((shard, caller)), Response::Fetch(outcomes)) = (reader, &response) {
+                let read = outcomes.iter().flat_map(|outcome| &outcome.result);
+                caller.quota.charge(
+                    &shard,
+                    Direction::Consume,
+                    read.map(Fetched::size_bytes).sum(),
+                );
+            }
             if unanswered {
                 // Closing is the only way left to tell such a producer that it is losing records.
                 first_refusal(response).into_iter().for_each(|refusal| outbox.say_goodbye(refusal));

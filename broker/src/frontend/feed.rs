@@ -2,13 +2,14 @@
 //! carries every partition that was waiting, so an idle partition costs nothing.
 //!
 //! Partitions that must be read from disk have a queue and a task of their own, and never hold up
-//! those that are live. Pushes stop while the client has no credit, or its outbox is full.
+//! those that are live. Pushes stop while the client has no credit or is over its quota, or its
+//! outbox is full.
 
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
 use std::rc::{Rc, Weak};
 
-use chiplog_core::metadata::Protocol;
+use chiplog_core::metadata::{Direction, Protocol};
 use chiplog_core::request::{Fetched, ReaderEpochs};
 use chiplog_core::{Offset, PartitionId, Refusal};
 use chiplog_net::native::{Pushed, ServerMessage, Subscription};
@@ -16,7 +17,7 @@ use chiplog_storage::Priority;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::outbox::Outbox;
-use crate::api::read_within_budget;
+use crate::api::{Caller, read_within_budget};
 use crate::runtime::Env;
 use crate::shard::{Shard, Sight, Watcher};
 
@@ -35,7 +36,7 @@ struct Position {
 type Read = Result<(Fetched, Offset), Refusal>;
 
 fn size_bytes(read: &Read) -> usize {
-    read.iter().flat_map(|(fetched, _)| &fetched.batches).map(|batch| batch.len()).sum()
+    read.as_ref().map_or(0, |(fetched, _)| fetched.size_bytes())
 }
 
 #[derive(Default)]
@@ -49,6 +50,7 @@ struct Queues {
 
 pub(super) struct Feed<E: Env> {
     shard: Rc<Shard<E>>,
+    caller: Rc<Caller>,
     outbox: Rc<Outbox<E>>,
     queues: RefCell<Queues>,
     /// Below zero after a batch that was larger than what was left.
@@ -66,9 +68,18 @@ impl<E: Env> Watcher for Feed<E> {
 }
 
 impl<E: Env> Feed<E> {
-    pub(super) fn start(shard: Rc<Shard<E>>, outbox: Rc<Outbox<E>>) -> Rc<Self> {
-        let feed =
-            Rc::new(Self { shard, outbox, queues: RefCell::default(), credit_bytes: Cell::new(0) });
+    pub(super) fn start(
+        shard: Rc<Shard<E>>,
+        caller: Rc<Caller>,
+        outbox: Rc<Outbox<E>>,
+    ) -> Rc<Self> {
+        let feed = Rc::new(Self {
+            shard,
+            caller,
+            outbox,
+            queues: RefCell::default(),
+            credit_bytes: Cell::new(0),
+        });
         let (live, behind) = (feed.clone(), feed.clone());
         feed.shard.env.spawn(Priority::Live, async move { live.push_live().await });
         feed.shard.env.spawn(Priority::Background, async move { behind.push_behind().await });
@@ -125,9 +136,8 @@ impl<E: Env> Feed<E> {
     }
 
     fn room_bytes(&self) -> usize {
-        self.shard
-            .budgets
-            .reply_bytes(self.credit_bytes.get().clamp(0, MAX_PUSH_BYTES as i64) as usize)
+        let credit_bytes = self.credit_bytes.get().clamp(0, MAX_PUSH_BYTES as i64) as usize;
+        self.shard.budgets.reply_bytes(self.caller.quota.read_bytes(&self.shard, credit_bytes))
     }
 
     /// Waits until `queue` has a partition that may be pushed. `None` once the connection ends.
@@ -135,6 +145,7 @@ impl<E: Env> Feed<E> {
         &self,
         queue: fn(&mut Queues) -> &mut VecDeque<PartitionId>,
     ) -> Option<PartitionId> {
+        self.caller.quota.wait(&self.shard, Direction::Consume).await;
         let next = || match self.outbox.is_open() {
             true if self.credit_bytes.get() <= 0 || !self.outbox.has_room() => None,
             true => queue(&mut self.queues.borrow_mut()).pop_front().map(Some),
@@ -247,6 +258,7 @@ impl<E: Env> Feed<E> {
     fn pushed(&self, id: PartitionId, from: Position, read: Read) -> Pushed {
         match &read {
             Ok((fetched, next)) => {
+                self.caller.quota.charge(&self.shard, Direction::Consume, fetched.size_bytes());
                 self.credit_bytes.set(self.credit_bytes.get() - size_bytes(&read) as i64);
                 self.queues.borrow_mut().positions.insert(id, Position { offset: *next, ..from });
                 if *next < fetched.readable_end(from.sight.isolation) {

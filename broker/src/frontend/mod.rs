@@ -5,6 +5,7 @@
 //! write through `outbox`. What they hold counts against `pool`, and `pace` closes slow clients.
 
 mod accept;
+mod admission;
 mod connection;
 mod feed;
 mod inbox;
@@ -13,15 +14,18 @@ mod line;
 mod outbox;
 mod pace;
 mod pool;
+mod quota;
 
 use chiplog_net::SendQueue;
 use chiplog_net::native::Encoder;
 
+pub(crate) use accept::accept_for_ever;
 #[cfg(feature = "sim")]
 pub(crate) use accept::read_preamble;
-pub(crate) use accept::{Admissions, accept_for_ever};
+pub(crate) use admission::Admissions;
 pub(crate) use outbox::Reader;
 pub(crate) use pool::{Pool, Use};
+pub(crate) use quota::{Allowances, Quota};
 
 /// The most that one read from a socket takes.
 const READ_BYTES: usize = 256 << 10;

@@ -16,11 +16,9 @@ mod link;
 mod outflow;
 mod serve;
 mod supply;
-mod throttle;
 
 pub(crate) use inflow::{Inflow, Inflows};
 pub(crate) use lines::Lines;
 pub(crate) use outflow::{News, Outflow};
 pub(crate) use serve::serve_follower;
 pub(crate) use supply::ask_for_batches;
-pub(crate) use throttle::Throttles;

@@ -52,7 +52,10 @@ impl<E: Env> Shard<E> {
         });
         self.remove_logs(logs).await;
         let is_free = || {
-            self.partitions.borrow().being_evicted.iter().all(|id| view.topic(id.topic).is_some())
+            let partitions = self.partitions.borrow();
+            let mut busy =
+                partitions.being_evicted.iter().copied().chain(self.disk_moves.current.get());
+            busy.all(|id| view.topic(id.topic).is_some())
         };
         self.evicted.until_true(is_free).await;
     }

@@ -3,6 +3,7 @@
 
 mod budget;
 mod compaction;
+mod disk_moves;
 mod eviction;
 mod metadata;
 mod meters;
@@ -28,10 +29,12 @@ use tokio::sync::watch;
 
 pub(crate) use budget::{Budgets, Limits, MAX_REPLY_BYTES};
 pub(crate) use metadata::{LocalTopic, Topics, follow_metadata};
+pub(crate) use partitions::LogSize;
 pub(crate) use replica::{Replica, Sight, Watcher, Write};
 pub(crate) use router::{Mailbox, Router};
 pub(crate) use upkeep::DRAIN_PATIENCE;
 
+use self::disk_moves::DiskMoves;
 use self::meters::Meters;
 use self::partitions::Partitions;
 use self::pulse::Pulse;
@@ -39,9 +42,10 @@ use self::upkeep::Agenda;
 use crate::admin::Readiness;
 use crate::control::ControlCall;
 use crate::coordinator::Coordinators;
-use crate::frontend::Scratch;
-use crate::replication::{Inflows, Lines, Throttles};
+use crate::frontend::{Allowances, Scratch};
+use crate::replication::{Inflows, Lines};
 use crate::runtime::Env;
+use crate::throttle::Throttles;
 use crate::transactions::Gate;
 
 /// Answers to mending peers that are being read or sent, of about 1 MiB each.
@@ -52,6 +56,7 @@ pub(crate) struct Node<E: Env> {
     /// As they were at the start. [`Shard::settings`] has the changes since.
     pub(crate) settings: Arc<BrokerSettings>,
     pub(crate) throttles: Throttles,
+    pub(crate) allowances: Allowances,
     pub(crate) limits: Limits,
     pub(crate) router: Router<E>,
     pub(crate) control: mpsc::UnboundedSender<ControlCall>,
@@ -72,10 +77,11 @@ impl<E: Env> Node<E> {
         readiness: Readiness,
     ) -> Arc<Self> {
         let pulses = (0..router.shard_count()).map(|_| Pulse::default()).collect();
-        let (registered, throttles) = Default::default();
+        let (registered, throttles, allowances) = Default::default();
         Arc::new(Self {
             settings,
             throttles,
+            allowances,
             limits,
             router,
             control,
@@ -115,6 +121,7 @@ pub(crate) struct Shard<E: Env> {
     /// One for each log directory, or why it is offline.
     stores: Vec<chiplog_storage::Result<Store<E>>>,
     partitions: RefCell<Partitions<E>>,
+    disk_moves: DiskMoves,
     /// Of the metadata that every shard of the node has acted on.
     applied_version: Cell<u64>,
     /// Counts the times that replicas may have taken new roles.
@@ -142,12 +149,14 @@ impl<E: Env> Shard<E> {
         for error in stores.iter().filter_map(|store| store.as_ref().err()) {
             tracing::error!("{error}; shard {index} goes on without that log directory");
         }
+        disk_moves::settle_interrupted(&stores).await;
         let shard = Rc::new(Self {
             index,
             budgets: Budgets::new(&node.limits),
             topics: RefCell::default(),
             scratch: RefCell::default(),
             partitions: RefCell::new(Partitions::new(&stores)),
+            disk_moves: DiskMoves::default(),
             applied_version: Cell::new(0),
             role_changes: Cell::new(0),
             inflows: Inflows::new(),

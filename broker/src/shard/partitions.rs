@@ -16,6 +16,14 @@ use crate::runtime::Env;
 /// A log, with the place of its store.
 pub(super) type Location = (usize, LogId);
 
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct LogSize {
+    pub(crate) id: PartitionId,
+    pub(crate) size_bytes: u64,
+    /// It is on its way from another log directory.
+    pub(crate) is_copy: bool,
+}
+
 pub(super) struct Partitions<E: Env> {
     replicas: FxHashMap<PartitionId, Result<Rc<Replica<E>>, Refusal>>,
     /// For each store, its replicas.
@@ -34,9 +42,9 @@ impl<E: Env> Partitions<E> {
             for (id, LogName { partition, joined, .. }) in store.iter().flat_map(Store::logs) {
                 let own = logs.entry(partition).or_insert_with(|| Vec::with_capacity(1));
                 own.push((joined, (place, id)));
-                own.sort();
             }
         }
+        logs.values_mut().for_each(|own| own.sort());
         Self {
             replicas: FxHashMap::default(),
             by_log: stores.iter().map(|_| FxHashMap::default()).collect(),
@@ -63,6 +71,23 @@ impl<E: Env> Partitions<E> {
         // The next start finds those in a failed directory again.
         logs.retain(|(_, (place, _))| !self.failed_stores[*place]);
         (replica, logs)
+    }
+
+    pub(super) fn location(&self, id: PartitionId) -> Option<Location> {
+        Some(self.logs.get(&id)?.last()?.1)
+    }
+
+    /// Its log stays, for the next replica to be opened on.
+    pub(super) fn close_replica(&mut self, id: PartitionId, (place, log): Location) {
+        if self.by_log[place].remove(&log).is_some() {
+            self.replicas.remove(&id);
+        }
+    }
+
+    /// Returns false if the log at `from` is being removed.
+    pub(super) fn relocate(&mut self, id: PartitionId, from: Location, to: Location) -> bool {
+        let mut own = self.logs.get_mut(&id).into_iter().flatten();
+        own.find(|(_, at)| *at == from).map(|(_, at)| *at = to).is_some()
     }
 
     /// For a partition whose old log could not be removed.
@@ -121,17 +146,17 @@ impl<E: Env> Shard<E> {
     }
 
     /// For each log directory that works, the sizes of this shard's logs there.
-    pub(crate) fn log_sizes(&self) -> Vec<Option<Vec<(PartitionId, u64)>>> {
+    pub(crate) fn log_sizes(&self) -> Vec<Option<Vec<LogSize>>> {
         let partitions = self.partitions.borrow();
         let size = |replica: &Rc<Replica<E>>| {
-            Some((replica.id, replica.store.size_bytes(replica.log).ok()?))
+            let size_bytes = replica.store.size_bytes(replica.log).ok()?;
+            Some(LogSize { id: replica.id, size_bytes, is_copy: false })
         };
-        let stores = partitions.by_log.iter().zip(&partitions.failed_stores);
-        stores
-            .map(|(logs, has_failed)| {
-                (!has_failed).then(|| logs.values().filter_map(size).collect())
-            })
-            .collect()
+        let sizes = |(place, logs): (usize, &FxHashMap<_, _>)| {
+            let all = logs.values().filter_map(size).chain(self.disk_moves.copies_in(place));
+            (!partitions.failed_stores[place]).then(|| all.collect())
+        };
+        partitions.by_log.iter().enumerate().map(sizes).collect()
     }
 
     /// Opens the topic's new replicas on this shard, evicts those that have moved away, and tells the
@@ -171,6 +196,9 @@ impl<E: Env> Shard<E> {
             return;
         }
         let known = self.partitions.borrow().replicas.get(&id).cloned();
+        if known.is_none() && self.disk_moves.current.get() == Some(id) {
+            return;
+        }
         let replica = known.unwrap_or_else(|| {
             let opened = self.open_replica(id, local, (partition, joined), at_start);
             opened.iter().for_each(|replica| replica.recall_damage(self));
@@ -214,6 +242,7 @@ impl<E: Env> Shard<E> {
             }
         };
         let store = self.stores[place].clone()?;
+        store.check_open()?;
         // Nothing says which is the newer.
         if let [.., (_, (other, _)), _] = &found[..] {
             let fault = format!(

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use axum::Json;
 use axum::extract::{Path, Query};
-use chiplog_client::{Client, MoveInfo, PartitionInfo, TopicInfo};
+use chiplog_client::{Client, MoveInfo, PartitionInfo};
 use serde::{Deserialize, Serialize};
 
 use super::page::{Page, Paging};
@@ -44,10 +44,7 @@ pub(super) async fn list(
     Cluster { client, .. }: Cluster,
 ) -> Result<Json<Page<Partition>>> {
     let mut topic = client.describe_topic(&name).await?;
-    let (moving, extents) = tokio::join!(
-        Moving::among(&client, std::slice::from_ref(&topic)),
-        Extents::ask(&client, &name)
-    );
+    let (moving, extents) = tokio::join!(Moving::now(&client), Extents::ask(&client, &name));
     if selection.troubled {
         topic.partitions.retain(|it| {
             it.leader.is_none() || moving.is_under_replicated(&name, it) || !it.damaged.is_empty()
@@ -74,14 +71,9 @@ pub(super) async fn list(
 pub(super) struct Moving(BTreeMap<Arc<str>, BTreeMap<u32, MoveInfo>>);
 
 impl Moving {
-    /// Does not ask if every replica is in sync.
-    pub(super) async fn among(client: &Client, topics: &[TopicInfo]) -> Self {
+    pub(super) async fn now(client: &Client) -> Self {
         let mut moving = Self::default();
-        let is_whole =
-            |topic: &TopicInfo| topic.partitions.iter().all(|it| it.isr.len() == it.replicas.len());
-        if !topics.iter().all(is_whole)
-            && let Ok(Ok(moves)) = tokio::time::timeout(DETAIL_PATIENCE, client.list_moves()).await
-        {
+        if let Ok(Ok(moves)) = tokio::time::timeout(DETAIL_PATIENCE, client.list_moves()).await {
             for it in moves {
                 moving
                     .0

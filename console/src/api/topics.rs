@@ -69,7 +69,7 @@ pub(super) async fn list(
     topics.retain(|it| filter.matches(&it.name));
     topics.sort_by_key(|it| INTERNAL_TOPICS.contains(&it.name.as_str()));
     let page = paging.cut(topics);
-    let moving = Moving::among(&client, &page.items).await;
+    let moving = Moving::now(&client).await;
     Ok(Json(page.map(|topic| Topic::new(topic, &moving))))
 }
 
@@ -78,7 +78,7 @@ pub(super) async fn describe(
     Cluster { client, .. }: Cluster,
 ) -> Result<Json<Topic>> {
     let topic = client.describe_topic(&name).await?;
-    let moving = Moving::among(&client, std::slice::from_ref(&topic)).await;
+    let moving = Moving::now(&client).await;
     Ok(Json(Topic::new(topic, &moving)))
 }
 

@@ -26,7 +26,7 @@ fn lost_directories(view: &View, profile: &Profile) -> Vec<DirectoryId> {
     before.filter(|id| !profile.directories.contains(id)).copied().collect()
 }
 
-pub(super) fn check_session(view: &View, session: Session) -> Result<(), Refusal> {
+pub fn check_session(view: &View, session: Session) -> Result<(), Refusal> {
     if view.brokers.get(&session.broker).is_some_and(|known| known.epoch == session.epoch) {
         return Ok(());
     }
@@ -47,6 +47,9 @@ fn check_can_leave(view: &View, id: BrokerId) -> Result<(), Refusal> {
     let needs = |topic: &Topic| topic.partitions.iter().map(|it| it.target().len()).max();
     let message = match view.topics().find(|topic| needs(topic) > Some(staying)) {
         _ if staying == 0 => format!("broker {id} is the last one"),
+        _ if view.voters.contains(&id) => {
+            format!("broker {id} is a voter: run `chiplog cluster voter remove {id}` first")
+        }
         Some(topic) => format!(
             "topic {} has more replicas than the {staying} broker(s) that would stay: add a \
              broker, or lower its replication factor",

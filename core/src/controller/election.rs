@@ -9,6 +9,8 @@ use crate::{BrokerId, LeaderEpoch};
 
 /// How long the members that are here wait for those that are not.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// The same after a recovery, when an operator brings the others back by hand.
+const RECOVERY_PATIENCE: Duration = Duration::from_secs(600);
 
 /// The reports for one epoch that has no leader.
 #[derive(Debug, Default)]
@@ -32,6 +34,8 @@ pub(super) struct Election<'a> {
     /// From those alone.
     pub(super) reports: Vec<Received>,
     pub(super) allows_unclean: bool,
+    /// It has had no leader since the cluster was recovered, so its roles may be out of date.
+    pub(super) follows_recovery: bool,
     pub(super) now: Duration,
 }
 
@@ -48,6 +52,9 @@ impl Election<'_> {
         if let Some(leader) = self.intact_member() {
             let risk = (!self.is_sound(leader)).then_some("its only replica has lost data");
             return Some(Elected { leader, risk });
+        }
+        if self.follows_recovery {
+            return self.winner_after_recovery();
         }
         let rank = |r: &&Received| (self.is_sound(r.from.broker), r.log.last_epoch, r.log.end);
         // Of equals the last is taken, which is the most preferred.
@@ -74,6 +81,21 @@ impl Election<'_> {
             return None;
         };
         Some(Elected { leader, risk })
+    }
+
+    fn winner_after_recovery(&self) -> Option<Elected> {
+        let is_whole = |r: &Received| !self.roles.damaged.contains(&r.from.broker);
+        let best =
+            self.reports.iter().rev().max_by_key(|r| (is_whole(r), r.log.last_epoch, r.log.end))?;
+        let has_waited =
+            |r: &Received| self.is_sound(r.from.broker) && self.now - r.at >= RECOVERY_PATIENCE;
+        let is_due = self.reports.len() == self.replicas.len()
+            || self.reports.iter().any(has_waited)
+            || self.allows_unclean && self.reports.len() == self.live.len();
+        is_due.then_some(Elected {
+            leader: best.from.broker,
+            risk: Some("the cluster has been recovered"),
+        })
     }
 
     fn intact_member(&self) -> Option<BrokerId> {

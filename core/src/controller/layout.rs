@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::metadata::{Broker, Cause, Duty, Partition, Topic, View};
+use crate::metadata::{Broker, Duty, Partition, Topic, View};
 use crate::{BrokerId, PartitionId, Slot};
 
 /// Of the emptiest brokers, for each replica. It bounds the work in a large cluster.
@@ -115,8 +115,7 @@ impl<'a> Layout<'a> {
     /// Takes replicas off the brokers that are to lose them, as far as others can take them.
     pub(super) fn vacate(&mut self, replaces_the_dead: bool) {
         self.improve_all(|layout, partition, replicas| {
-            let is_automatic =
-                partition.moving.as_ref().is_some_and(|it| it.cause == Cause::Automatic);
+            let is_automatic = partition.is_moving_by_itself();
             let must_go = |id: BrokerId| match layout.hosts[&id].fitness {
                 Fitness::Taking => false,
                 Fitness::Resting if layout.view.duty(id) == Duty::Serving => false,

@@ -87,7 +87,7 @@ impl Liveness {
 
     pub(super) fn is_stuck(&self, broker: &Broker, slot: Slot) -> bool {
         let shard = slot.shard(broker.profile.shard_count.into()) as u16;
-        self.signs_of(broker).is_some_and(|signs| signs.health.stuck_shards.contains(&shard))
+        self.health(broker).is_some_and(|health| health.stuck_shards.contains(&shard))
     }
 
     /// Fit to take over from a leader that is still alive.

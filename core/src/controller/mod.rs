@@ -17,20 +17,21 @@ mod steward;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod voters;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use brokers::{MAX_BROKERS, check_directories};
+pub use brokers::{MAX_BROKERS, check_directories, check_session};
 pub use command::*;
 pub use placement::check_replicas;
 pub use topics::{
     MAX_CLUSTER_PARTITIONS, MAX_TOPIC_PARTITIONS, check_not_internal, check_topic_name, is_internal,
 };
+pub use voters::MAX_VOTERS;
 
-use self::brokers::check_session;
 use self::election::Ballot;
 use self::liveness::Liveness;
 use self::review::Review;
@@ -88,6 +89,10 @@ pub struct Decision {
 impl Decision {
     fn answering(answer: Answer) -> Self {
         Self { records: Vec::new(), warnings: Vec::new(), answer, unused_producer_ids: None }
+    }
+
+    fn committing(records: impl IntoIterator<Item = Record>) -> Self {
+        Self { records: records.into_iter().collect(), ..Self::answering(Answer::Done) }
     }
 }
 
@@ -234,6 +239,13 @@ impl Controller {
             ControlRequest::AlterSettings { broker, settings } => {
                 return alter_settings(view, *broker, settings);
             }
+            ControlRequest::SetVoter { broker, votes } => {
+                return Ok(Decision::committing(voters::set_voter(view, *broker, *votes)?));
+            }
+            ControlRequest::AlterQuota { entity, changes } => {
+                let rates = view.quotas.changed(entity, changes)?;
+                return Ok(Decision::committing([Record::SetQuota(entity.clone(), rates)]));
+            }
             ControlRequest::InitProducer => {
                 return Ok(self.next_producer_id(view, moment.wall_clock));
             }
@@ -292,11 +304,15 @@ fn alter_settings(
     broker.map_or(Ok(()), |id| brokers::check_exists(view, id))?;
     let before = view.settings.get(&broker).cloned().unwrap_or_default();
     let settings = change_settings(before, wanted, broker.is_some())?;
-    let records = vec![Record::SetSettings { broker, settings }];
-    Ok(Decision { records, ..Decision::answering(Answer::Done) })
+    Ok(Decision::committing([Record::SetSettings { broker, settings }]))
 }
 
-/// The record that gives a new cluster its id, unless it has one.
-pub fn form_cluster(view: &View, random_id: ClusterId) -> Option<Record> {
-    view.cluster_id.is_none().then_some(Record::FormCluster(random_id))
+/// The records that begin a new cluster, unless it has an id.
+pub fn form_cluster(
+    view: &View,
+    random_id: ClusterId,
+    voters: BTreeSet<BrokerId>,
+) -> Option<Vec<Record>> {
+    (view.cluster_id.is_none())
+        .then(|| vec![Record::FormCluster(random_id), Record::SetVoters(voters)])
 }

@@ -38,9 +38,10 @@ impl Controller {
 
     /// However long it has been so.
     pub(super) fn fitness(&self, view: &View, broker: &Broker) -> Fitness {
-        let is_unfit = self.liveness.health(broker).is_some_and(|health| health.has_failed_disk);
-        let is_full = (self.liveness.health(broker))
-            .is_some_and(|health| self.settings.live.is_too_full_for_moves(health.disk_percent));
+        let health = self.liveness.health(broker);
+        let is_unfit = health.is_some_and(|it| it.has_failed_disk);
+        let is_full =
+            health.is_some_and(|it| self.settings.live.is_too_full_for_moves(it.disk_percent));
         match view.duty(broker.profile.id) {
             Duty::Leaving => Fitness::Leaving,
             Duty::Drained => Fitness::Resting,

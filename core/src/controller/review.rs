@@ -258,6 +258,9 @@ impl Draft<'_> {
             reports: live.iter().filter_map(report).collect(),
             live,
             allows_unclean: settings.unclean_elections || self.is_forced,
+            // Any other lossy epoch has a leader.
+            follows_recovery: self.partition.lossy_epoch == Some(*leader_epoch)
+                && self.partition.roles.leader.is_none(),
             now: self.controller.liveness.clock(),
         }
     }

@@ -121,8 +121,7 @@ impl Controller {
 
     fn plan_moves(&self, view: &View) -> Decision {
         let Situation { fitness, may_balance } = &self.steward.situation;
-        let moves = view.partitions().filter_map(|partition| partition.moving.as_ref());
-        let running = moves.filter(|it| it.cause == Cause::Automatic).count();
+        let running = view.partitions().filter(|it| it.is_moving_by_itself()).count();
         let allowance = MAX_AUTOMATIC_MOVES.saturating_sub(running);
         let mut layout = Layout::new(view, |broker| fitness[&broker.profile.id], allowance);
 

@@ -1,5 +1,6 @@
 use serde::{Deserialize, Serialize};
 
+use super::view::RECOVERY_LEAP;
 use crate::{BrokerId, LeaderEpoch, PartitionVersion, Slot};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -105,6 +106,10 @@ impl Partition {
         !self.origin().contains(&id) && self.replicas.contains(&id) && !self.roles.isr.contains(&id)
     }
 
+    pub fn is_moving_by_itself(&self) -> bool {
+        self.moving.as_ref().is_some_and(|it| it.cause == Cause::Automatic)
+    }
+
     pub fn is_under_replicated(&self) -> bool {
         self.roles.isr.len() < self.origin().len()
     }
@@ -157,6 +162,16 @@ impl Partition {
         self.roles.damaged.retain(|id| replicas.contains(id));
         self.roles.mending.retain(|id| replicas.contains(id));
         self.replicas = replicas;
+    }
+
+    /// Has every member count as crashed, in an epoch that no log can hold yet.
+    pub(super) fn distrust(&mut self) {
+        let mut roles = Roles { successor: None, must_hand_over: false, ..self.roles.clone() };
+        roles.set_isr(Vec::new());
+        roles.crashed.clone_from(&roles.eligible);
+        self.leader_epoch.0 += i32::from(RECOVERY_LEAP);
+        self.version.0 += u32::from(RECOVERY_LEAP);
+        self.change(roles, EpochStep::Lossy);
     }
 
     pub(crate) fn change(&mut self, roles: Roles, step: EpochStep) {

@@ -1,8 +1,10 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Cause, Duty, EpochStep, Partition, Roles, Standing, Topic};
+use super::{
+    Broker, Cause, Duty, EpochStep, Partition, QuotaEntity, Rates, Roles, Standing, Topic,
+};
 use crate::{BrokerId, ClusterId, FeatureLevel, PartitionId, ProducerId, TopicId};
 
 /// One change of metadata. This is a stored format: add variants at the end, and change none.
@@ -63,4 +65,7 @@ pub enum Record {
         broker: Option<BrokerId>,
         settings: BTreeMap<String, String>,
     },
+    /// Those that should vote. Raft's membership follows.
+    SetVoters(BTreeSet<BrokerId>),
+    SetQuota(QuotaEntity, Rates),
 }

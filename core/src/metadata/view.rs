@@ -1,13 +1,15 @@
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Broker, Duty, Partition, Record};
+use super::{Broker, Duty, Partition, Quotas, Record, Standing};
 use crate::{BrokerEpoch, BrokerId, ClusterId, FeatureLevel, PartitionId, ProducerId, TopicId};
 
 /// A broker that has missed more deletions than this sets the data aside instead of removing it.
 const REMEMBERED_DELETIONS: usize = 10_000;
+/// More than any epoch or version can have risen in the metadata that a recovery loses.
+pub(super) const RECOVERY_LEAP: u16 = u16::MAX;
 
 /// Settings that were changed while the cluster ran: for one broker, or under `None` for all.
 pub type SettingChanges = BTreeMap<Option<BrokerId>, BTreeMap<String, String>>;
@@ -19,6 +21,14 @@ pub struct Topic {
     /// Only what was set on the topic; the rest comes from each broker's defaults.
     pub configs: BTreeMap<String, String>,
     pub partitions: Vec<Partition>,
+}
+
+/// Which line of a cluster's metadata this is. Each recovery begins another.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lineage {
+    pub recoveries: u32,
+    /// Of the last one.
+    pub survivor: BrokerId,
 }
 
 /// All committed metadata. A clone shares the topics, so `Arc::ptr_eq` tells which ones changed.
@@ -36,6 +46,11 @@ pub struct View {
     deleted_topics: VecDeque<TopicId>,
     duties: BTreeMap<BrokerId, Duty>,
     pub settings: SettingChanges,
+    pub voters: BTreeSet<BrokerId>,
+    /// Since the cluster formed. Brokers' files may then list others.
+    pub have_voters_changed: bool,
+    pub lineage: Lineage,
+    pub quotas: Arc<Quotas>,
 }
 
 impl View {
@@ -141,7 +156,25 @@ impl View {
                 self.settings.remove(&Some(id));
             }
             Record::SetSettings { broker, settings } => _ = self.settings.insert(broker, settings),
+            Record::SetVoters(voters) => {
+                self.have_voters_changed |= !self.voters.is_empty();
+                self.voters = voters;
+            }
+            Record::SetQuota(entity, rates) => Arc::make_mut(&mut self.quotas).set(entity, rates),
         }
+    }
+
+    /// The metadata with which `survivor` goes on as the only voter. This view may be out of date,
+    /// so no broker stays live, and every partition elects by comparing logs.
+    pub fn recovered_by(mut self, survivor: BrokerId) -> Self {
+        self.lineage = Lineage { recoveries: self.lineage.recoveries + 1, survivor };
+        (self.voters, self.have_voters_changed) = ([survivor].into(), true);
+        self.last_broker_epoch.0 += i64::from(RECOVERY_LEAP);
+        self.brokers.values_mut().for_each(|broker| broker.standing = Standing::Stopped);
+        for topic in self.topics.values_mut() {
+            Arc::make_mut(topic).partitions.iter_mut().for_each(Partition::distrust);
+        }
+        self
     }
 
     fn change_each(&mut self, topic: TopicId, indexes: &[u32], change: impl Fn(&mut Partition)) {

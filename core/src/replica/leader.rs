@@ -253,10 +253,15 @@ impl Leader {
 
     /// Stops writes, lets the ISR catch up, and then proposes `to`, if that is in sync.
     pub fn hand_over(&mut self, to: BrokerId, log: Bounds, now: Duration) {
+        if self.isr_followers().any(|f| f.id == to && !f.is_mending) {
+            self.pass_on(to, log, now);
+        }
+    }
+
+    /// The same for any `to`. The leader itself thus gets a new epoch.
+    pub fn pass_on(&mut self, to: BrokerId, log: Bounds, now: Duration) {
         let is_close = |f: &Follower| f.connected && self.lag(f, log, now) < NEARLY_CAUGHT_UP;
-        if self.isr_followers().any(|f| f.id == to && !f.is_mending)
-            && self.isr_followers().all(is_close)
-        {
+        if self.isr_followers().all(is_close) {
             self.handing_over.get_or_insert((to, now));
         }
     }

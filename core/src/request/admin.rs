@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::MoveOrder;
-use crate::metadata::{Address, Duty, Partition, Standing};
+use crate::metadata::{Address, Duty, Partition, QuotaEntity, Standing};
 use crate::{
     BrokerId, ClusterId, FeatureLevel, LeaderEpoch, PartitionId, PartitionVersion, Refusal, Slot,
     TopicId,
@@ -141,6 +141,16 @@ pub enum ControlRequest {
     AlterSettings {
         broker: Option<BrokerId>,
         settings: Vec<(String, Option<String>)>,
+    },
+    /// It is answered before Raft has made the change.
+    SetVoter {
+        broker: BrokerId,
+        votes: bool,
+    },
+    /// A rate of `None` removes that limit.
+    AlterQuota {
+        entity: QuotaEntity,
+        changes: Vec<(String, Option<u64>)>,
     },
 }
 

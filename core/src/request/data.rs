@@ -99,6 +99,10 @@ pub struct Fetched {
 }
 
 impl Fetched {
+    pub fn size_bytes(&self) -> usize {
+        self.batches.iter().map(Bytes::len).sum()
+    }
+
     pub fn readable_end(&self, isolation: Isolation) -> Offset {
         match isolation {
             Isolation::Uncommitted => self.high_watermark,

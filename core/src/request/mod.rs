@@ -14,7 +14,8 @@ pub use load::*;
 pub use moves::*;
 pub use transaction::*;
 
-use crate::Refusal;
+use crate::metadata::{QuotaEntity, Rates};
+use crate::{PartitionId, Refusal};
 
 /// The most partitions that one request may name.
 pub const MAX_PARTITIONS_PER_REQUEST: usize = 200_000;
@@ -47,6 +48,12 @@ pub enum Request {
     /// This broker's.
     DescribeSettings,
     DescribeLoad,
+    /// Moves this broker's replica to that one of `log.dirs`. With none, it only asks.
+    Place {
+        partition: PartitionId,
+        log_dir: Option<String>,
+    },
+    DescribeQuotas,
 }
 
 /// Replies about partitions list them in the order of their request.
@@ -70,6 +77,8 @@ pub enum Response {
     Moves(Vec<MoveDescription>),
     Settings(Vec<SettingEntry>),
     Load(Box<Load>),
+    Placement(Placement),
+    Quotas(Vec<(QuotaEntity, Rates)>),
     /// A change of metadata is committed, and this broker acts on it.
     Done,
 }
@@ -100,7 +109,11 @@ impl Request {
                 Permission::Describe
             }
             Self::ListMoves | Self::PlanMoves(_) | Self::DescribeLoad => Permission::Describe,
-            Self::DescribeConfig { .. } | Self::DescribeSettings => Permission::DescribeConfigs,
+            Self::Place { log_dir: None, .. } => Permission::Describe,
+            Self::Place { .. } => Permission::Alter,
+            Self::DescribeConfig { .. } | Self::DescribeSettings | Self::DescribeQuotas => {
+                Permission::DescribeConfigs
+            }
             Self::FindCoordinator { .. }
             | Self::FindTransactionCoordinator { .. }
             | Self::ListGroups => Permission::Describe,
@@ -123,10 +136,13 @@ impl Request {
                 ControlRequest::GrowTopic { .. }
                 | ControlRequest::ElectLeaders { .. }
                 | ControlRequest::Move(_)
-                | ControlRequest::SetDuty { .. },
+                | ControlRequest::SetDuty { .. }
+                | ControlRequest::SetVoter { .. },
             ) => Permission::Alter,
             Self::Control(
-                ControlRequest::AlterTopic { .. } | ControlRequest::AlterSettings { .. },
+                ControlRequest::AlterTopic { .. }
+                | ControlRequest::AlterSettings { .. }
+                | ControlRequest::AlterQuota { .. },
             ) => Permission::AlterConfigs,
             Self::Trim(_) | Self::Control(ControlRequest::DeleteTopic { .. }) => Permission::Delete,
         }

@@ -1,4 +1,4 @@
-//! Moving replicas between brokers.
+//! Moving replicas between brokers, and between the disks of one.
 
 use serde::{Deserialize, Serialize};
 
@@ -36,4 +36,12 @@ pub struct Copying {
     /// By the new replica that is furthest behind. It is estimated from offsets.
     pub copied_bytes: u64,
     pub size_bytes: u64,
+}
+
+/// Where one broker keeps its replica.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub log_dir: String,
+    /// The log directory that it is moving to.
+    pub moving: Option<(String, Copying)>,
 }

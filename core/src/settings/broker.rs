@@ -1,4 +1,5 @@
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -45,6 +46,8 @@ pub struct BrokerSettings {
     pub max_request_bytes: usize,
     pub max_fetch_bytes: usize,
     pub max_connections: usize,
+    pub(super) max_connections_per_ip: Option<usize>,
+    pub(super) connection_overrides: BTreeMap<IpAddr, usize>,
     pub connection_idle: Duration,
     pub retention_check_interval: Duration,
     pub cleaner_backoff: Duration,
@@ -94,6 +97,11 @@ impl BrokerSettings {
         native.chain(self.kafka_listeners.iter().map(|listener| (Protocol::Kafka, listener)))
     }
 
+    pub fn max_connections_from(&self, host: &str) -> Option<usize> {
+        let own = host.parse().ok().and_then(|ip| self.connection_overrides.get(&ip));
+        own.copied().or(self.max_connections_per_ip)
+    }
+
     /// For tests and the simulator: the pairs count as overrides.
     pub fn from_pairs(pairs: &[(&str, &str)]) -> Result<Self, SettingsError> {
         let mut sources = Sources::default();
@@ -133,6 +141,9 @@ impl BrokerSettings {
             max_request_bytes: values.number(catalog::MAX_REQUEST_BYTES) as usize,
             max_fetch_bytes: values.number(catalog::MAX_FETCH_BYTES) as usize,
             max_connections: values.number(catalog::MAX_CONNECTIONS) as usize,
+            max_connections_per_ip: (values.optional_number(catalog::MAX_CONNECTIONS_PER_IP))
+                .map(|count| count as usize),
+            connection_overrides: connection_overrides(values)?,
             connection_idle: duration(catalog::CONNECTION_IDLE),
             retention_check_interval: duration(catalog::RETENTION_CHECK),
             cleaner_backoff: duration(catalog::CLEANER_BACKOFF),
@@ -225,6 +236,20 @@ fn log_dirs(values: &Values) -> Result<Vec<PathBuf>, SettingsError> {
         return error(format!("name 1 to {MAX_LOG_DIRS} directories"));
     }
     Ok(items(&text).map(PathBuf::from).collect())
+}
+
+fn connection_overrides(values: &Values) -> Result<BTreeMap<IpAddr, usize>, SettingsError> {
+    let parse = |item: &str| {
+        let (ip, count) = item.rsplit_once(':')?;
+        let ip: IpAddr = ip.trim().trim_matches(['[', ']']).parse().ok()?;
+        Some((ip.to_canonical(), count.trim().parse().ok()?))
+    };
+    let error = |item| {
+        let problem = format!("{} is not like 10.0.0.7:100: names are not resolved", quoted(item));
+        values.error(catalog::CONNECTION_OVERRIDES, problem)
+    };
+    let text = values.text(catalog::CONNECTION_OVERRIDES);
+    items(&text).map(|item| parse(item).ok_or_else(|| error(item))).collect()
 }
 
 fn cores_list(values: &Values) -> Result<Option<Vec<usize>>, SettingsError> {

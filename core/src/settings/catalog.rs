@@ -143,6 +143,10 @@ settings! { NETWORK:
     MAX_FETCH_BYTES = named("fetch.max.bytes", between(1024, INT_MAX)).or("57671680");
     /// The most client connections. It is lowered to 5/8 of the limit on open files, with a warning.
     MAX_CONNECTIONS = named("max.connections", between(1, INT_MAX)).or("10000");
+    /// The most client connections from one IP address. By default there is only `max.connections`.
+    MAX_CONNECTIONS_PER_IP = named("max.connections.per.ip", between(0, INT_MAX));
+    /// Other limits for some addresses.
+    CONNECTION_OVERRIDES = named("max.connections.per.ip.overrides", Kind::Text("IP:COUNT,..."));
     /// A connection that is idle this long is closed; -1 never.
     CONNECTION_IDLE = named("connections.max.idle.ms", at_least(-1)).or("600000");
 }
@@ -151,7 +155,7 @@ settings! { QUORUM:
     /// Every node is a broker, so `controller` alone is refused. The list of voters decides who votes.
     PROCESS_ROLES = named("process.roles", Kind::Text("broker or broker,controller"));
     /// The controller listeners of the nodes that vote, at most 9, and the same on every node. A node
-    /// that is not listed follows them. With no list, a broker is a cluster by itself.
+    /// that is not listed follows them, until `cluster voter add`. With no list, a broker is a cluster by itself.
     VOTERS = named("controller.quorum.voters", Kind::Text("ID@HOST:PORT,..."));
     /// The same list without ids, which are learned by asking.
     BOOTSTRAP_VOTERS = named("controller.quorum.bootstrap.servers", Kind::Text("HOST:PORT,..."));
@@ -251,8 +255,9 @@ settings! { THROTTLES:
     SENDING_RATE = named("leader.replication.throttled.rate", at_least(1)).or("209715200");
     /// The bytes a second that a broker takes for such replicas.
     RECEIVING_RATE = named("follower.replication.throttled.rate", at_least(1)).or("209715200");
-    /// Has no effect. Kafka's tool for moves sets it.
-    LOG_DIRS_RATE = named("replica.alter.log.dirs.io.max.bytes.per.second", at_least(1));
+    /// The bytes a second that a broker copies between its own log directories.
+    LOG_DIRS_RATE = named("replica.alter.log.dirs.io.max.bytes.per.second", at_least(1))
+        .or("209715200");
 }
 
 settings! { TOPIC_POLICY:

@@ -82,6 +82,10 @@ impl LiveSettings {
     pub fn receiving_bytes_per_second(&self) -> u64 {
         self.count(catalog::RECEIVING_RATE)
     }
+
+    pub fn log_dir_bytes_per_second(&self) -> u64 {
+        self.count(catalog::LOG_DIRS_RATE)
+    }
 }
 
 impl BrokerSettings {

@@ -4,11 +4,9 @@ use super::catalog::{self, Setting};
 use super::listeners::{self, Listener, is_every_interface};
 use super::sources::{SettingsError, Values};
 use super::value::items;
+use crate::controller::MAX_VOTERS;
 use crate::metadata::Address;
 use crate::{BrokerId, quoted};
-
-/// Every commit waits for a majority of them.
-const MAX_VOTERS: usize = 9;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Voter {

@@ -13,6 +13,7 @@ const FIRST_FLEXIBLE: i16 = 12;
 /// Whatever a version lacks is left out of it.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct FetchReply {
+    pub throttle_time_ms: i32,
     pub error_code: i16,
     pub session_id: i32,
     pub topics: Vec<FetchedTopic>,
@@ -44,6 +45,11 @@ struct Writer<'a> {
 }
 
 impl FetchReply {
+    pub fn record_bytes(&self) -> usize {
+        let read = self.topics.iter().flat_map(|topic| &topic.partitions).flat_map(|it| &it.result);
+        read.map(Fetched::size_bytes).sum()
+    }
+
     pub fn encode(&self, correlation: i32, version: i16, queue: &mut SendQueue) {
         let mut writer = Writer { version, bytes: Vec::new(), batches: Vec::new() };
         writer.bytes.put_i32(correlation);
@@ -66,8 +72,7 @@ impl FetchReply {
 
 impl<'a> Writer<'a> {
     fn reply(&mut self, reply: &'a FetchReply) {
-        let throttle_time_ms = 0;
-        self.bytes.put_i32(throttle_time_ms);
+        self.bytes.put_i32(reply.throttle_time_ms);
         if self.version >= 7 {
             self.bytes.put_i16(reply.error_code);
             self.bytes.put_i32(reply.session_id);

@@ -161,6 +161,23 @@ pub(super) const ALTER_CONFIGS: Kind = fields! {
     validate_only: FLAG;
 };
 
+pub(super) const ALTER_REPLICA_LOG_DIRS: Kind = fields! {
+    dirs: each! { path: String; topics: TOPIC_PARTITIONS; };
+};
+
+pub(super) const DESCRIBE_CLIENT_QUOTAS: Kind = fields! {
+    components: each! { entity_type: String; match_type: I8; name: String; };
+    strict: FLAG;
+};
+
+pub(super) const ALTER_CLIENT_QUOTAS: Kind = fields! {
+    entries: each! {
+        entity: each! { entity_type: String; name: String; };
+        changes: each! { key: String; value: Fixed(8); remove: FLAG; };
+    };
+    validate_only: FLAG;
+};
+
 pub(super) const DESCRIBE_LOG_DIRS: Kind = fields! { topics: TOPIC_PARTITIONS; };
 
 pub(super) const CREATE_PARTITIONS: Kind = fields! {

@@ -81,6 +81,7 @@ apis! {
     DescribeAcls(DescribeAclsRequest) 1..=3, DESCRIBE_ACLS;
     DescribeConfigs(DescribeConfigsRequest) 1..=4, DESCRIBE_CONFIGS;
     AlterConfigs(AlterConfigsRequest) 0..=2, ALTER_CONFIGS;
+    AlterReplicaLogDirs(AlterReplicaLogDirsRequest) 1..=2, ALTER_REPLICA_LOG_DIRS;
     DescribeLogDirs(DescribeLogDirsRequest) 1..=4, DESCRIBE_LOG_DIRS;
     CreatePartitions(CreatePartitionsRequest) 0..=3, CREATE_PARTITIONS;
     DeleteGroups(DeleteGroupsRequest) 0..=2, DELETE_GROUPS;
@@ -89,6 +90,8 @@ apis! {
     AlterPartitionReassignments(AlterPartitionReassignmentsRequest) 0..=1, ALTER_PARTITION_REASSIGNMENTS;
     ListPartitionReassignments(ListPartitionReassignmentsRequest) 0..=0, LIST_PARTITION_REASSIGNMENTS;
     OffsetDelete(OffsetDeleteRequest) 0..=0, OFFSET_DELETE;
+    DescribeClientQuotas(DescribeClientQuotasRequest) 0..=1, DESCRIBE_CLIENT_QUOTAS;
+    AlterClientQuotas(AlterClientQuotasRequest) 0..=1, ALTER_CLIENT_QUOTAS;
     DescribeCluster(DescribeClusterRequest) 0..=2, DESCRIBE_CLUSTER;
     DescribeProducers(DescribeProducersRequest) 0..=0, DESCRIBE_PRODUCERS;
     DescribeTransactions(DescribeTransactionsRequest) 0..=0, DESCRIBE_TRANSACTIONS;

@@ -109,7 +109,7 @@ fn fetch_reply(batches: Vec<Bytes>) -> FetchReply {
         partitions: vec![read, moved],
     }];
     let endpoints = vec![NodeEndpoint::default().with_node_id(5.into()).with_host("five".into())];
-    FetchReply { error_code: 70, session_id: 11, topics, endpoints }
+    FetchReply { throttle_time_ms: 0, error_code: 70, session_id: 11, topics, endpoints }
 }
 
 #[test]

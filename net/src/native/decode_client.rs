@@ -20,7 +20,7 @@ use crate::WireError;
 /// Small enough that one decode cannot hold up a shard for long.
 const LIMITS: Limits = Limits { flatbuffer_bytes: 16 << 20, tables: 500_000 };
 pub(super) const MAX_TOPICS: usize = 10_000;
-const MAX_CONFIGS: usize = 1_000;
+pub(super) const MAX_CONFIGS: usize = 1_000;
 const MAX_REPLICAS: usize = 1_000;
 const MAX_STRING_BYTES: usize = 32_767;
 
@@ -46,6 +46,8 @@ impl ClientMessage {
             Self::Unsubscribe(each_partition(unsubscribe.partitions(), |id| Ok(partition(id)))?)
         } else if let Some(credit) = root.body_as_credit() {
             Self::Credit { bytes: credit.bytes() }
+        } else if let Some(table) = root.body_as_introduce() {
+            Self::Introduce { client_id: text(table.client_id())? }
         } else {
             let (request, format) = match (root.body_as_produce(), root.body_as_fetch()) {
                 (Some(table), _) => produce(table, &mut payload, now)?,
@@ -135,6 +137,11 @@ fn request_without_records(root: wire::ClientFrame<'_>) -> Result<Request> {
         Request::DescribeSettings
     } else if root.body_as_describe_load().is_some() {
         Request::DescribeLoad
+    } else if let Some(table) = root.body_as_place() {
+        let log_dir = table.log_dir().map(text).transpose()?;
+        Request::Place { partition: partition(table.partition()), log_dir }
+    } else if root.body_as_describe_quotas().is_some() {
+        Request::DescribeQuotas
     } else {
         Request::Control(control(root)?)
     })
@@ -199,6 +206,10 @@ fn control(root: wire::ClientFrame<'_>) -> Result<ControlRequest> {
     } else if let Some(table) = root.body_as_alter_settings() {
         let broker = table.broker().map(BrokerId);
         ControlRequest::AlterSettings { broker, settings: configs(table.settings())? }
+    } else if let Some(table) = root.body_as_set_voter() {
+        ControlRequest::SetVoter { broker: BrokerId(table.broker()), votes: table.votes() }
+    } else if let Some(table) = root.body_as_quota() {
+        super::quotas::read_change(table)?
     } else if root.body_as_init_producer().is_some() {
         ControlRequest::InitProducer
     } else {

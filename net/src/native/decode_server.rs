@@ -94,6 +94,10 @@ fn response(root: wire::ServerFrame<'_>, payload: &mut Payload) -> Result<Respon
         Response::Settings(super::broker::read_settings(reply))
     } else if let Some(reply) = root.body_as_load_reply() {
         Response::Load(super::broker::read_load(reply).into())
+    } else if let Some(reply) = root.body_as_placement_reply() {
+        Response::Placement(super::moves::read_placement(reply))
+    } else if let Some(reply) = root.body_as_quotas_reply() {
+        Response::Quotas(super::quotas::read(reply))
     } else {
         Response::Group(group_reply::read(root)?)
     })

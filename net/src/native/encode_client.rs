@@ -10,7 +10,9 @@ use chiplog_core::request::{
 };
 use flatbuffers::{UnionWIPOffset, WIPOffset};
 
-use super::fields::{Builder, Tables, put_brokers, put_each, put_text, wire_partition};
+use super::fields::{
+    Builder, Tables, put_brokers, put_each, put_optional, put_text, wire_partition,
+};
 use super::plain::Unpacker;
 use super::wire::{self, ClientBody};
 use super::{
@@ -35,6 +37,10 @@ pub(super) fn build<'a>(b: &mut Builder, message: &'a ClientMessage, batches: &m
         ClientMessage::Credit { bytes } => {
             let table = wire::Credit::create(b, &wire::CreditArgs { bytes: *bytes });
             (0, (ClientBody::Credit, table.as_union_value()))
+        }
+        ClientMessage::Introduce { client_id } => {
+            let args = wire::IntroduceArgs { client_id: put_text(b, client_id) };
+            (0, (ClientBody::Introduce, wire::Introduce::create(b, &args).as_union_value()))
         }
     };
     let args = wire::ClientFrameArgs { correlation, body_type, body: Some(body) };
@@ -101,6 +107,15 @@ fn put_request<'a>(
         Request::DescribeLoad => (
             ClientBody::DescribeLoad,
             wire::DescribeLoad::create(b, &wire::DescribeLoadArgs {}).as_union_value(),
+        ),
+        Request::Place { partition, log_dir } => {
+            let partition = Some(&wire_partition(*partition));
+            let args = wire::PlaceArgs { partition, log_dir: put_optional(b, log_dir) };
+            (ClientBody::Place, wire::Place::create(b, &args).as_union_value())
+        }
+        Request::DescribeQuotas => (
+            ClientBody::DescribeQuotas,
+            wire::DescribeQuotas::create(b, &wire::DescribeQuotasArgs {}).as_union_value(),
         ),
         Request::Control(request) => put_control(b, request),
     }
@@ -238,6 +253,14 @@ fn put_control(b: &mut Builder, request: &ControlRequest) -> Body {
             let settings = put_each(b, settings, |b, (k, v)| put_config(b, k, v.as_deref()));
             let args = wire::AlterSettingsArgs { broker: broker.map(|id| id.0), settings };
             (ClientBody::AlterSettings, wire::AlterSettings::create(b, &args).as_union_value())
+        }
+        ControlRequest::SetVoter { broker, votes } => {
+            let args = wire::SetVoterArgs { broker: broker.0, votes: *votes };
+            (ClientBody::SetVoter, wire::SetVoter::create(b, &args).as_union_value())
+        }
+        ControlRequest::AlterQuota { entity, changes } => {
+            let rates = changes.iter().map(|(key, rate)| (&**key, *rate));
+            (ClientBody::Quota, super::quotas::put_quota(b, entity, rates).as_union_value())
         }
         ControlRequest::InitProducer => {
             let table = wire::InitProducer::create(b, &wire::InitProducerArgs {});

@@ -129,6 +129,12 @@ fn put_response<'a>(
         Response::Load(load) => {
             (ServerBody::LoadReply, super::broker::put_load(b, load).as_union_value())
         }
+        Response::Placement(placement) => {
+            (ServerBody::PlacementReply, super::moves::put_placement(b, placement).as_union_value())
+        }
+        Response::Quotas(all) => {
+            (ServerBody::QuotasReply, super::quotas::put(b, all).as_union_value())
+        }
         Response::Done => {
             (ServerBody::Done, wire::Done::create(b, &wire::DoneArgs {}).as_union_value())
         }

@@ -13,7 +13,7 @@ pub const ENUM_MIN_ERROR_CODE: i16 = -1;
 pub const ENUM_MAX_ERROR_CODE: i16 = 1002;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 65] = [
+pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 66] = [
   ErrorCode::Unknown,
   ErrorCode::Success,
   ErrorCode::OffsetOutOfRange,
@@ -55,6 +55,7 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 65] = [
   ErrorCode::ConcurrentTransactions,
   ErrorCode::TransactionCoordinatorFenced,
   ErrorCode::StorageError,
+  ErrorCode::LogDirNotFound,
   ErrorCode::NonEmptyGroup,
   ErrorCode::GroupIdNotFound,
   ErrorCode::FencedLeaderEpoch,
@@ -139,6 +140,7 @@ impl ErrorCode {
   pub const TransactionCoordinatorFenced: Self = Self(52);
   /// A write may or may not have been stored.
   pub const StorageError: Self = Self(56);
+  pub const LogDirNotFound: Self = Self(57);
   pub const NonEmptyGroup: Self = Self(68);
   pub const GroupIdNotFound: Self = Self(69);
   /// The client's metadata is older than the broker's.
@@ -218,6 +220,7 @@ impl ErrorCode {
     Self::ConcurrentTransactions,
     Self::TransactionCoordinatorFenced,
     Self::StorageError,
+    Self::LogDirNotFound,
     Self::NonEmptyGroup,
     Self::GroupIdNotFound,
     Self::FencedLeaderEpoch,
@@ -287,6 +290,7 @@ impl ErrorCode {
       Self::ConcurrentTransactions => Some("ConcurrentTransactions"),
       Self::TransactionCoordinatorFenced => Some("TransactionCoordinatorFenced"),
       Self::StorageError => Some("StorageError"),
+      Self::LogDirNotFound => Some("LogDirNotFound"),
       Self::NonEmptyGroup => Some("NonEmptyGroup"),
       Self::GroupIdNotFound => Some("GroupIdNotFound"),
       Self::FencedLeaderEpoch => Some("FencedLeaderEpoch"),
@@ -938,10 +942,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Duty {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CLIENT_BODY: u8 = 27;
+pub const ENUM_MAX_CLIENT_BODY: u8 = 32;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 28] = [
+pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 33] = [
   ClientBody::NONE,
   ClientBody::Metadata,
   ClientBody::Produce,
@@ -970,6 +974,11 @@ pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 28] = [
   ClientBody::DescribeSettings,
   ClientBody::AlterSettings,
   ClientBody::DescribeLoad,
+  ClientBody::SetVoter,
+  ClientBody::Place,
+  ClientBody::Introduce,
+  ClientBody::Quota,
+  ClientBody::DescribeQuotas,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -1005,9 +1014,14 @@ impl ClientBody {
   pub const DescribeSettings: Self = Self(25);
   pub const AlterSettings: Self = Self(26);
   pub const DescribeLoad: Self = Self(27);
+  pub const SetVoter: Self = Self(28);
+  pub const Place: Self = Self(29);
+  pub const Introduce: Self = Self(30);
+  pub const Quota: Self = Self(31);
+  pub const DescribeQuotas: Self = Self(32);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 27;
+  pub const ENUM_MAX: u8 = 32;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Metadata,
@@ -1037,6 +1051,11 @@ impl ClientBody {
     Self::DescribeSettings,
     Self::AlterSettings,
     Self::DescribeLoad,
+    Self::SetVoter,
+    Self::Place,
+    Self::Introduce,
+    Self::Quota,
+    Self::DescribeQuotas,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -1069,6 +1088,11 @@ impl ClientBody {
       Self::DescribeSettings => Some("DescribeSettings"),
       Self::AlterSettings => Some("AlterSettings"),
       Self::DescribeLoad => Some("DescribeLoad"),
+      Self::SetVoter => Some("SetVoter"),
+      Self::Place => Some("Place"),
+      Self::Introduce => Some("Introduce"),
+      Self::Quota => Some("Quota"),
+      Self::DescribeQuotas => Some("DescribeQuotas"),
       _ => None,
     }
   }
@@ -1405,10 +1429,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Source {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_SERVER_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_SERVER_BODY: u8 = 24;
+pub const ENUM_MAX_SERVER_BODY: u8 = 26;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 25] = [
+pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 27] = [
   ServerBody::NONE,
   ServerBody::Hello,
   ServerBody::Goodbye,
@@ -1434,6 +1458,8 @@ pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 25] = [
   ServerBody::MovesReply,
   ServerBody::SettingsReply,
   ServerBody::LoadReply,
+  ServerBody::PlacementReply,
+  ServerBody::QuotasReply,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -1466,9 +1492,11 @@ impl ServerBody {
   pub const MovesReply: Self = Self(22);
   pub const SettingsReply: Self = Self(23);
   pub const LoadReply: Self = Self(24);
+  pub const PlacementReply: Self = Self(25);
+  pub const QuotasReply: Self = Self(26);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 24;
+  pub const ENUM_MAX: u8 = 26;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Hello,
@@ -1495,6 +1523,8 @@ impl ServerBody {
     Self::MovesReply,
     Self::SettingsReply,
     Self::LoadReply,
+    Self::PlacementReply,
+    Self::QuotasReply,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -1524,6 +1554,8 @@ impl ServerBody {
       Self::MovesReply => Some("MovesReply"),
       Self::SettingsReply => Some("SettingsReply"),
       Self::LoadReply => Some("LoadReply"),
+      Self::PlacementReply => Some("PlacementReply"),
+      Self::QuotasReply => Some("QuotasReply"),
       _ => None,
     }
   }
@@ -8885,6 +8917,760 @@ impl ::core::fmt::Debug for DescribeLoad<'_> {
       ds.finish()
   }
 }
+pub enum SetVoterOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by Done, before the change is made: ClusterReply shows it.
+pub struct SetVoter<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for SetVoter<'a> {
+  type Inner = SetVoter<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> SetVoter<'a> {
+  pub const VT_BROKER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_VOTES: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    SetVoter { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args SetVoterArgs
+  ) -> ::flatbuffers::WIPOffset<SetVoter<'bldr>> {
+    let mut builder = SetVoterBuilder::new(_fbb);
+    builder.add_broker(args.broker);
+    builder.add_votes(args.votes);
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn broker(&self) -> i32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i32>(SetVoter::VT_BROKER, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn votes(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(SetVoter::VT_VOTES, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for SetVoter<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i32>("broker", Self::VT_BROKER, false)?
+     .visit_field::<bool>("votes", Self::VT_VOTES, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct SetVoterArgs {
+    pub broker: i32,
+    pub votes: bool,
+}
+impl<'a> Default for SetVoterArgs {
+  #[inline]
+  fn default() -> Self {
+    SetVoterArgs {
+      broker: 0,
+      votes: false,
+    }
+  }
+}
+
+pub struct SetVoterBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> SetVoterBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_broker(&mut self, broker: i32) {
+    self.fbb_.push_slot::<i32>(SetVoter::VT_BROKER, broker, 0);
+  }
+  #[inline]
+  pub fn add_votes(&mut self, votes: bool) {
+    self.fbb_.push_slot::<bool>(SetVoter::VT_VOTES, votes, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> SetVoterBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    SetVoterBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<SetVoter<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for SetVoter<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("SetVoter");
+      ds.field("broker", &self.broker());
+      ds.field("votes", &self.votes());
+      ds.finish()
+  }
+}
+pub enum PlaceOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Moves this broker's replica to one of its `log.dirs`. Naming the one that it is in cancels a
+/// move. Answered by PlacementReply.
+pub struct Place<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Place<'a> {
+  type Inner = Place<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Place<'a> {
+  pub const VT_PARTITION: ::flatbuffers::VOffsetT = 4;
+  pub const VT_LOG_DIR: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Place { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args PlaceArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Place<'bldr>> {
+    let mut builder = PlaceBuilder::new(_fbb);
+    if let Some(x) = args.log_dir { builder.add_log_dir(x); }
+    if let Some(x) = args.partition { builder.add_partition(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn partition(&self) -> &'a PartitionId {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<PartitionId>(Place::VT_PARTITION, None).unwrap()}
+  }
+  /// Absent only asks. That is refused, with the cause, if the last move has failed.
+  #[inline]
+  pub fn log_dir(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Place::VT_LOG_DIR, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Place<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<PartitionId>("partition", Self::VT_PARTITION, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("log_dir", Self::VT_LOG_DIR, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct PlaceArgs<'a> {
+    pub partition: Option<&'a PartitionId>,
+    pub log_dir: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for PlaceArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    PlaceArgs {
+      partition: None, // required field
+      log_dir: None,
+    }
+  }
+}
+
+pub struct PlaceBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> PlaceBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_partition(&mut self, partition: &PartitionId) {
+    self.fbb_.push_slot_always::<&PartitionId>(Place::VT_PARTITION, partition);
+  }
+  #[inline]
+  pub fn add_log_dir(&mut self, log_dir: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Place::VT_LOG_DIR, log_dir);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> PlaceBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    PlaceBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Place<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Place::VT_PARTITION,"partition");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Place<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Place");
+      ds.field("partition", &self.partition());
+      ds.field("log_dir", &self.log_dir());
+      ds.finish()
+  }
+}
+pub enum IntroduceOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Names the client for its quotas. Not answered.
+pub struct Introduce<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Introduce<'a> {
+  type Inner = Introduce<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Introduce<'a> {
+  pub const VT_CLIENT_ID: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Introduce { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args IntroduceArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Introduce<'bldr>> {
+    let mut builder = IntroduceBuilder::new(_fbb);
+    if let Some(x) = args.client_id { builder.add_client_id(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn client_id(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Introduce::VT_CLIENT_ID, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Introduce<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("client_id", Self::VT_CLIENT_ID, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct IntroduceArgs<'a> {
+    pub client_id: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for IntroduceArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    IntroduceArgs {
+      client_id: None, // required field
+    }
+  }
+}
+
+pub struct IntroduceBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> IntroduceBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_client_id(&mut self, client_id: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Introduce::VT_CLIENT_ID, client_id);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> IntroduceBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    IntroduceBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Introduce<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Introduce::VT_CLIENT_ID,"client_id");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Introduce<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Introduce");
+      ds.field("client_id", &self.client_id());
+      ds.finish()
+  }
+}
+pub enum WhomOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// A user, or a client id.
+pub struct Whom<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Whom<'a> {
+  type Inner = Whom<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Whom<'a> {
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Whom { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args WhomArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Whom<'bldr>> {
+    let mut builder = WhomBuilder::new(_fbb);
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.finish()
+  }
+
+
+  /// Absent stands for each that has no quota of its own.
+  #[inline]
+  pub fn name(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Whom::VT_NAME, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Whom<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct WhomArgs<'a> {
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+}
+impl<'a> Default for WhomArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    WhomArgs {
+      name: None,
+    }
+  }
+}
+
+pub struct WhomBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> WhomBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Whom::VT_NAME, name);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> WhomBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    WhomBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Whom<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Whom<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Whom");
+      ds.field("name", &self.name());
+      ds.finish()
+  }
+}
+pub enum RateOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct Rate<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Rate<'a> {
+  type Inner = Rate<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Rate<'a> {
+  pub const VT_KEY: ::flatbuffers::VOffsetT = 4;
+  pub const VT_BYTES_PER_SECOND: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Rate { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args RateArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Rate<'bldr>> {
+    let mut builder = RateBuilder::new(_fbb);
+    if let Some(x) = args.bytes_per_second { builder.add_bytes_per_second(x); }
+    if let Some(x) = args.key { builder.add_key(x); }
+    builder.finish()
+  }
+
+
+  /// `producer_byte_rate` or `consumer_byte_rate`.
+  #[inline]
+  pub fn key(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Rate::VT_KEY, None).unwrap()}
+  }
+  /// In a request, absent removes the limit.
+  #[inline]
+  pub fn bytes_per_second(&self) -> Option<u64> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(Rate::VT_BYTES_PER_SECOND, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Rate<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("key", Self::VT_KEY, true)?
+     .visit_field::<u64>("bytes_per_second", Self::VT_BYTES_PER_SECOND, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct RateArgs<'a> {
+    pub key: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub bytes_per_second: Option<u64>,
+}
+impl<'a> Default for RateArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    RateArgs {
+      key: None, // required field
+      bytes_per_second: None,
+    }
+  }
+}
+
+pub struct RateBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> RateBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_key(&mut self, key: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Rate::VT_KEY, key);
+  }
+  #[inline]
+  pub fn add_bytes_per_second(&mut self, bytes_per_second: u64) {
+    self.fbb_.push_slot_always::<u64>(Rate::VT_BYTES_PER_SECOND, bytes_per_second);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> RateBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    RateBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Rate<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Rate::VT_KEY,"key");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Rate<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Rate");
+      ds.field("key", &self.key());
+      ds.field("bytes_per_second", &self.bytes_per_second());
+      ds.finish()
+  }
+}
+pub enum QuotaOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// For a user, a client id or both. As a request, it is answered by Done.
+pub struct Quota<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Quota<'a> {
+  type Inner = Quota<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Quota<'a> {
+  pub const VT_USER: ::flatbuffers::VOffsetT = 4;
+  pub const VT_CLIENT: ::flatbuffers::VOffsetT = 6;
+  pub const VT_RATES: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Quota { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args QuotaArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Quota<'bldr>> {
+    let mut builder = QuotaBuilder::new(_fbb);
+    if let Some(x) = args.rates { builder.add_rates(x); }
+    if let Some(x) = args.client { builder.add_client(x); }
+    if let Some(x) = args.user { builder.add_user(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn user(&self) -> Option<Whom<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Whom>>(Quota::VT_USER, None)}
+  }
+  #[inline]
+  pub fn client(&self) -> Option<Whom<'a>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<Whom>>(Quota::VT_CLIENT, None)}
+  }
+  #[inline]
+  pub fn rates(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Rate<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Rate>>>>(Quota::VT_RATES, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Quota<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Whom>>("user", Self::VT_USER, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<Whom>>("client", Self::VT_CLIENT, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Rate>>>>("rates", Self::VT_RATES, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct QuotaArgs<'a> {
+    pub user: Option<::flatbuffers::WIPOffset<Whom<'a>>>,
+    pub client: Option<::flatbuffers::WIPOffset<Whom<'a>>>,
+    pub rates: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Rate<'a>>>>>,
+}
+impl<'a> Default for QuotaArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    QuotaArgs {
+      user: None,
+      client: None,
+      rates: None, // required field
+    }
+  }
+}
+
+pub struct QuotaBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> QuotaBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_user(&mut self, user: ::flatbuffers::WIPOffset<Whom<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Whom>>(Quota::VT_USER, user);
+  }
+  #[inline]
+  pub fn add_client(&mut self, client: ::flatbuffers::WIPOffset<Whom<'b >>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<Whom>>(Quota::VT_CLIENT, client);
+  }
+  #[inline]
+  pub fn add_rates(&mut self, rates: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Rate<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Quota::VT_RATES, rates);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> QuotaBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    QuotaBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Quota<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Quota::VT_RATES,"rates");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Quota<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Quota");
+      ds.field("user", &self.user());
+      ds.field("client", &self.client());
+      ds.field("rates", &self.rates());
+      ds.finish()
+  }
+}
+pub enum DescribeQuotasOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by QuotasReply.
+pub struct DescribeQuotas<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for DescribeQuotas<'a> {
+  type Inner = DescribeQuotas<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> DescribeQuotas<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    DescribeQuotas { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args DescribeQuotasArgs
+  ) -> ::flatbuffers::WIPOffset<DescribeQuotas<'bldr>> {
+    let mut builder = DescribeQuotasBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for DescribeQuotas<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct DescribeQuotasArgs {
+}
+impl<'a> Default for DescribeQuotasArgs {
+  #[inline]
+  fn default() -> Self {
+    DescribeQuotasArgs {
+    }
+  }
+}
+
+pub struct DescribeQuotasBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> DescribeQuotasBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> DescribeQuotasBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    DescribeQuotasBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<DescribeQuotas<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for DescribeQuotas<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("DescribeQuotas");
+      ds.finish()
+  }
+}
 pub enum ClientFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -9349,6 +10135,81 @@ impl<'a> ClientFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_set_voter(&self) -> Option<SetVoter<'a>> {
+    if self.body_type() == ClientBody::SetVoter {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { SetVoter::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_place(&self) -> Option<Place<'a>> {
+    if self.body_type() == ClientBody::Place {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Place::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_introduce(&self) -> Option<Introduce<'a>> {
+    if self.body_type() == ClientBody::Introduce {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Introduce::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_quota(&self) -> Option<Quota<'a>> {
+    if self.body_type() == ClientBody::Quota {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Quota::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_describe_quotas(&self) -> Option<DescribeQuotas<'a>> {
+    if self.body_type() == ClientBody::DescribeQuotas {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { DescribeQuotas::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ClientFrame<'_> {
@@ -9387,6 +10248,11 @@ impl ::flatbuffers::Verifiable for ClientFrame<'_> {
           ClientBody::DescribeSettings => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeSettings>>("ClientBody::DescribeSettings", pos),
           ClientBody::AlterSettings => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<AlterSettings>>("ClientBody::AlterSettings", pos),
           ClientBody::DescribeLoad => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeLoad>>("ClientBody::DescribeLoad", pos),
+          ClientBody::SetVoter => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SetVoter>>("ClientBody::SetVoter", pos),
+          ClientBody::Place => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Place>>("ClientBody::Place", pos),
+          ClientBody::Introduce => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Introduce>>("ClientBody::Introduce", pos),
+          ClientBody::Quota => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Quota>>("ClientBody::Quota", pos),
+          ClientBody::DescribeQuotas => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeQuotas>>("ClientBody::DescribeQuotas", pos),
           _ => Ok(()),
         }
      })?
@@ -9632,6 +10498,41 @@ impl ::core::fmt::Debug for ClientFrame<'_> {
         },
         ClientBody::DescribeLoad => {
           if let Some(x) = self.body_as_describe_load() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::SetVoter => {
+          if let Some(x) = self.body_as_set_voter() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::Place => {
+          if let Some(x) = self.body_as_place() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::Introduce => {
+          if let Some(x) = self.body_as_introduce() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::Quota => {
+          if let Some(x) = self.body_as_quota() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::DescribeQuotas => {
+          if let Some(x) = self.body_as_describe_quotas() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -14984,6 +15885,252 @@ impl ::core::fmt::Debug for LoadReply<'_> {
       ds.finish()
   }
 }
+pub enum PlacementReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct PlacementReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for PlacementReply<'a> {
+  type Inner = PlacementReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> PlacementReply<'a> {
+  pub const VT_LOG_DIR: ::flatbuffers::VOffsetT = 4;
+  pub const VT_NEXT_LOG_DIR: ::flatbuffers::VOffsetT = 6;
+  pub const VT_COPIED_BYTES: ::flatbuffers::VOffsetT = 8;
+  pub const VT_SIZE_BYTES: ::flatbuffers::VOffsetT = 10;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    PlacementReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args PlacementReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<PlacementReply<'bldr>> {
+    let mut builder = PlacementReplyBuilder::new(_fbb);
+    builder.add_size_bytes(args.size_bytes);
+    builder.add_copied_bytes(args.copied_bytes);
+    if let Some(x) = args.next_log_dir { builder.add_next_log_dir(x); }
+    if let Some(x) = args.log_dir { builder.add_log_dir(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn log_dir(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(PlacementReply::VT_LOG_DIR, None).unwrap()}
+  }
+  /// Absent unless it is moving.
+  #[inline]
+  pub fn next_log_dir(&self) -> Option<&'a str> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(PlacementReply::VT_NEXT_LOG_DIR, None)}
+  }
+  #[inline]
+  pub fn copied_bytes(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(PlacementReply::VT_COPIED_BYTES, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn size_bytes(&self) -> u64 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u64>(PlacementReply::VT_SIZE_BYTES, Some(0)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for PlacementReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("log_dir", Self::VT_LOG_DIR, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("next_log_dir", Self::VT_NEXT_LOG_DIR, false)?
+     .visit_field::<u64>("copied_bytes", Self::VT_COPIED_BYTES, false)?
+     .visit_field::<u64>("size_bytes", Self::VT_SIZE_BYTES, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct PlacementReplyArgs<'a> {
+    pub log_dir: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub next_log_dir: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub copied_bytes: u64,
+    pub size_bytes: u64,
+}
+impl<'a> Default for PlacementReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    PlacementReplyArgs {
+      log_dir: None, // required field
+      next_log_dir: None,
+      copied_bytes: 0,
+      size_bytes: 0,
+    }
+  }
+}
+
+pub struct PlacementReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> PlacementReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_log_dir(&mut self, log_dir: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(PlacementReply::VT_LOG_DIR, log_dir);
+  }
+  #[inline]
+  pub fn add_next_log_dir(&mut self, next_log_dir: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(PlacementReply::VT_NEXT_LOG_DIR, next_log_dir);
+  }
+  #[inline]
+  pub fn add_copied_bytes(&mut self, copied_bytes: u64) {
+    self.fbb_.push_slot::<u64>(PlacementReply::VT_COPIED_BYTES, copied_bytes, 0);
+  }
+  #[inline]
+  pub fn add_size_bytes(&mut self, size_bytes: u64) {
+    self.fbb_.push_slot::<u64>(PlacementReply::VT_SIZE_BYTES, size_bytes, 0);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> PlacementReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    PlacementReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<PlacementReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, PlacementReply::VT_LOG_DIR,"log_dir");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for PlacementReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("PlacementReply");
+      ds.field("log_dir", &self.log_dir());
+      ds.field("next_log_dir", &self.next_log_dir());
+      ds.field("copied_bytes", &self.copied_bytes());
+      ds.field("size_bytes", &self.size_bytes());
+      ds.finish()
+  }
+}
+pub enum QuotasReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct QuotasReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for QuotasReply<'a> {
+  type Inner = QuotasReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> QuotasReply<'a> {
+  pub const VT_QUOTAS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    QuotasReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args QuotasReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<QuotasReply<'bldr>> {
+    let mut builder = QuotasReplyBuilder::new(_fbb);
+    if let Some(x) = args.quotas { builder.add_quotas(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn quotas(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Quota<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Quota>>>>(QuotasReply::VT_QUOTAS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for QuotasReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Quota>>>>("quotas", Self::VT_QUOTAS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct QuotasReplyArgs<'a> {
+    pub quotas: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Quota<'a>>>>>,
+}
+impl<'a> Default for QuotasReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    QuotasReplyArgs {
+      quotas: None, // required field
+    }
+  }
+}
+
+pub struct QuotasReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> QuotasReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_quotas(&mut self, quotas: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Quota<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(QuotasReply::VT_QUOTAS, quotas);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> QuotasReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    QuotasReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<QuotasReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, QuotasReply::VT_QUOTAS,"quotas");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for QuotasReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("QuotasReply");
+      ds.field("quotas", &self.quotas());
+      ds.finish()
+  }
+}
 pub enum ServerFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -15403,6 +16550,36 @@ impl<'a> ServerFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_placement_reply(&self) -> Option<PlacementReply<'a>> {
+    if self.body_type() == ServerBody::PlacementReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { PlacementReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_quotas_reply(&self) -> Option<QuotasReply<'a>> {
+    if self.body_type() == ServerBody::QuotasReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { QuotasReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ServerFrame<'_> {
@@ -15438,6 +16615,8 @@ impl ::flatbuffers::Verifiable for ServerFrame<'_> {
           ServerBody::MovesReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<MovesReply>>("ServerBody::MovesReply", pos),
           ServerBody::SettingsReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<SettingsReply>>("ServerBody::SettingsReply", pos),
           ServerBody::LoadReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<LoadReply>>("ServerBody::LoadReply", pos),
+          ServerBody::PlacementReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<PlacementReply>>("ServerBody::PlacementReply", pos),
+          ServerBody::QuotasReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<QuotasReply>>("ServerBody::QuotasReply", pos),
           _ => Ok(()),
         }
      })?
@@ -15662,6 +16841,20 @@ impl ::core::fmt::Debug for ServerFrame<'_> {
         },
         ServerBody::LoadReply => {
           if let Some(x) = self.body_as_load_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::PlacementReply => {
+          if let Some(x) = self.body_as_placement_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::QuotasReply => {
+          if let Some(x) = self.body_as_quotas_reply() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")

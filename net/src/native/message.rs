@@ -29,6 +29,9 @@ pub enum ClientMessage {
     Credit {
         bytes: u32,
     },
+    Introduce {
+        client_id: String,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

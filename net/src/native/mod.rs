@@ -19,6 +19,7 @@ mod group_request;
 mod message;
 mod moves;
 mod plain;
+mod quotas;
 #[cfg(any(test, feature = "fuzz"))]
 pub(crate) mod samples;
 #[cfg(test)]

@@ -2,7 +2,7 @@
 
 use chiplog_core::BrokerId;
 use chiplog_core::metadata::{Cause, Move};
-use chiplog_core::request::{Copying, Destination, MoveDescription, MoveOrder};
+use chiplog_core::request::{Copying, Destination, MoveDescription, MoveOrder, Placement};
 use flatbuffers::WIPOffset;
 
 use super::decode_client::{each_partition, replicas, text};
@@ -104,4 +104,23 @@ pub(super) fn read(reply: wire::MovesReply<'_>) -> Vec<MoveDescription> {
             .map(|copied_bytes| Copying { copied_bytes, size_bytes: it.size_bytes() }),
     };
     reply.moves().iter().map(describe).collect()
+}
+
+pub(super) fn put_placement(
+    b: &mut Builder,
+    Placement { log_dir, moving }: &Placement,
+) -> WIPOffset<wire::PlacementReply<'static>> {
+    let args = wire::PlacementReplyArgs {
+        log_dir: put_text(b, log_dir),
+        next_log_dir: moving.as_ref().and_then(|(next, _)| put_text(b, next)),
+        copied_bytes: moving.as_ref().map_or(0, |(_, copying)| copying.copied_bytes),
+        size_bytes: moving.as_ref().map_or(0, |(_, copying)| copying.size_bytes),
+    };
+    wire::PlacementReply::create(b, &args)
+}
+
+pub(super) fn read_placement(reply: wire::PlacementReply<'_>) -> Placement {
+    let copying = Copying { copied_bytes: reply.copied_bytes(), size_bytes: reply.size_bytes() };
+    let moving = reply.next_log_dir().map(|next| (next.to_owned(), copying));
+    Placement { log_dir: reply.log_dir().to_owned(), moving }
 }

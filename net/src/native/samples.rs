@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 use chiplog_core::batch::{BatchBuilder, Compression, Header};
-use chiplog_core::metadata::{Cause, Duty, Move, Standing};
+use chiplog_core::metadata::{Cause, Duty, Move, QuotaEntity, Standing, Whom};
 use chiplog_core::request::*;
 use chiplog_core::*;
 
@@ -60,6 +60,10 @@ fn fetched(batches: Vec<Bytes>) -> Fetched {
 pub(crate) fn fetch_reply(batches: Vec<Bytes>, format: RecordFormat) -> ServerMessage {
     let outcome = Outcome { partition: PARTITION, result: Ok(fetched(batches)) };
     reply(Response::Fetch(vec![outcome]), format)
+}
+
+fn quota_entity(text: &str) -> QuotaEntity {
+    QuotaEntity { user: Some(Whom::Default), client: Some(Whom::Named(text.into())) }
 }
 
 fn member(text: &str, number: u32) -> MemberRef {
@@ -162,6 +166,11 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         }])),
         ControlRequest::Move(MoveOrder::SetFactor { topic: topic(), factor: 3 }),
         ControlRequest::SetDuty { broker: BrokerId(2), duty: Duty::Leaving },
+        ControlRequest::SetVoter { broker: BrokerId(3), votes: true },
+        ControlRequest::AlterQuota {
+            entity: quota_entity(text),
+            changes: vec![(topic(), Some(number.into())), (topic(), None)],
+        },
         ControlRequest::AlterSettings {
             broker: Some(BrokerId(0)),
             settings: vec![(topic(), None)],
@@ -225,6 +234,9 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         Request::PlanMoves(MoveOrder::Rebalance { moves_pinned: true }),
         Request::DescribeSettings,
         Request::DescribeLoad,
+        Request::Place { partition, log_dir: Some(topic()) },
+        Request::Place { partition, log_dir: None },
+        Request::DescribeQuotas,
         Request::FindTransactionCoordinator { id: topic() },
         ask(TransactionAction::Init { timeout, known: None }),
         ask(TransactionAction::Init { timeout, known: Some(producer) }),
@@ -246,6 +258,7 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         }]),
         ClientMessage::Unsubscribe(vec![partition; 3]),
         ClientMessage::Credit { bytes: number },
+        ClientMessage::Introduce { client_id: topic() },
     ];
     requests.map(|each| request(each, RecordFormat::Batches)).chain(others).collect()
 }
@@ -339,6 +352,11 @@ pub(crate) fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Ser
         }]),
         Response::ProducerId(ProducerId(number.into())),
         Response::Done,
+        Response::Placement(Placement {
+            log_dir: text.into(),
+            moving: Some(("next".into(), Copying { copied_bytes: 1, size_bytes: 2 })),
+        }),
+        Response::Quotas(vec![(quota_entity(text), [None, Some(number.into())])]),
         Response::Transaction(TransactionReply::Producer(ProducerRef {
             id: ProducerId(5),
             epoch: 3,

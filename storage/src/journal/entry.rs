@@ -6,7 +6,7 @@ use chiplog_core::replica::ProducerTable;
 use chiplog_core::{Offset, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::log::{Compacted, Disposal, LogId, LogName, Point, Segment};
+use crate::log::{Compacted, Disposal, LogId, LogName, LogState, Point, Segment};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Entry {
@@ -52,6 +52,15 @@ pub(crate) enum Change {
     },
     /// A pass of compaction is over.
     Compacted(Box<Compacted>),
+    /// Makes room for a copy of another store's log.
+    CreateCopy {
+        name: LogName,
+        mark: u64,
+    },
+    /// That log, whose files are synced here.
+    Copied(Box<LogState>),
+    /// The original is gone.
+    Arrived,
 }
 
 /// What rides along with an append.
@@ -79,6 +88,14 @@ impl Change {
         }
     }
 
+    /// A copy goes on from its original's version, which its segments' revisions are below.
+    pub(crate) fn version_after(&self, version: u64) -> u64 {
+        match self {
+            Self::Copied(whole) => version.max(whole.version) + 1,
+            _ => version + 1,
+        }
+    }
+
     /// About how much of the journal it takes.
     pub(crate) fn size_bytes(&self) -> usize {
         const ENVELOPE_BYTES: usize = 32;
@@ -87,6 +104,7 @@ impl Change {
             + match self {
                 Self::Append { batch, .. } => batch.len(),
                 Self::Restart { producers, .. } => producers.size_bytes(),
+                Self::Copied(whole) => whole.encode().len(),
                 _ => 0,
             }
     }

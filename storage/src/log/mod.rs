@@ -36,6 +36,17 @@ use crate::journal::{Change, Cut, Stamp};
 )]
 pub struct LogId(pub(crate) u64);
 
+/// How far a log has come from another log directory. This is a stored format.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Arrival {
+    /// It is its partition's log.
+    Here,
+    /// It is empty, whatever its directory holds.
+    Copying,
+    /// It is whole, but counts only once the original is known to be gone.
+    Copied,
+}
+
 /// This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct LogState {
@@ -58,6 +69,7 @@ pub(crate) struct LogState {
     /// The directory may hold files of segments that are gone.
     pub(crate) needs_sweep: bool,
     pub(crate) disposal: Option<Disposal>,
+    pub(crate) arrival: Arrival,
 }
 
 impl LogState {
@@ -77,6 +89,7 @@ impl LogState {
             is_set_back: false,
             needs_sweep: false,
             disposal: None,
+            arrival: Arrival::Here,
         }
     }
 
@@ -134,11 +147,16 @@ impl LogState {
     /// Takes the log to `version`, or says why `change` cannot be what leads there.
     pub(crate) fn apply(&mut self, version: u64, change: &Change) -> Result<(), &'static str> {
         let steps = version - self.version;
-        if steps != 1 && !matches!(change, Change::Placed { .. }) {
+        if steps != 1 && !matches!(change, Change::Placed { .. } | Change::Copied(_)) {
             return Err("earlier changes to the partition are missing");
         }
         match change {
             Change::Create { .. } => {}
+            Change::CreateCopy { .. } => self.arrival = Arrival::Copying,
+            Change::Copied(whole) => {
+                *self = Self { arrival: Arrival::Copied, needs_sweep: true, ..Self::clone(whole) };
+            }
+            Change::Arrived => self.arrival = Arrival::Here,
             Change::Append { stamp, batch } => {
                 self.note_batch(batch, *stamp)?;
                 self.active_mut().unwritten.push(batch.clone());

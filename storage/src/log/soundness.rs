@@ -67,6 +67,7 @@ impl LogState {
                 demand(fits, "a truncation does not fit the log")
             }
             Change::Rewrite { segment, .. } => segment.check(false),
+            Change::Copied(whole) => whole.check(),
             _ => Ok(()),
         }
     }

@@ -4,13 +4,14 @@ use super::Store;
 use super::flush::{LARGE_WRITE_BYTES, SMALL_WRITE_BYTES};
 use super::space::RETRY_AFTER;
 use super::state::Log;
-use crate::log::{Extent, LogId};
+use crate::log::{Arrival, Extent, LogId};
 use crate::{Error, Platform, Result};
 
 impl Log {
     pub(super) fn may_sweep(&self) -> bool {
         self.state.needs_sweep
             && self.state.disposal.is_none()
+            && self.state.arrival != Arrival::Copying
             && self.durable_version >= self.dropped_at_version
     }
 }

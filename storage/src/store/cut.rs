@@ -147,6 +147,7 @@ impl<P: Platform> Store<P> {
                 let log = state.logs.get_mut(&id).expect("its files are locked");
                 log.durable_end = log.durable_end.min(log.state.end);
                 log.generation += 1;
+                log.cuts += 1;
                 log.resume_at = None;
                 log.cache.clear();
                 log.forget_holes();

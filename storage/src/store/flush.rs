@@ -72,18 +72,21 @@ impl<P: Platform> LockedLog<'_, P> {
 
     /// After an error the same flush may be planned and tried again.
     pub(super) async fn write(&self, flush: &Flush, piece_bytes: usize) -> Result<()> {
+        self.write_files(flush, piece_bytes).await?;
+        let mut state = self.store.state.borrow_mut();
+        state.change_segment(self.id, flush.file.base, |segment| segment.flushed(flush));
+        self.store.progress.notify();
+        Ok(())
+    }
+
+    /// For a segment that need not be in the log yet.
+    pub(super) async fn write_files(&self, flush: &Flush, piece_bytes: usize) -> Result<()> {
         let file = self.open_to_write(flush.file, flush.position).await?;
         file.write_in_pieces(flush.position, flush.bytes.pieces(), piece_bytes).await?;
         if let Some(length) = flush.file_length {
             file.set_length(length).await?;
         }
-        if !flush.points.is_empty() {
-            self.write_index(flush).await?;
-        }
-        let mut state = self.store.state.borrow_mut();
-        state.change_segment(self.id, flush.file.base, |segment| segment.flushed(flush));
-        self.store.progress.notify();
-        Ok(())
+        if flush.points.is_empty() { Ok(()) } else { self.write_index(flush).await }
     }
 
     async fn write_index(&self, flush: &Flush) -> Result<()> {

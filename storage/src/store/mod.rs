@@ -28,6 +28,7 @@ mod scan;
 mod space;
 mod state;
 mod time;
+mod transfer;
 
 use std::cell::{Cell, RefCell};
 use std::path::{Path, PathBuf};
@@ -42,6 +43,7 @@ use chiplog_core::{ErrorCode, Offset, ProducerId, Refusal, Timestamp};
 pub use compact::Compacting;
 pub use read::{Gathered, ReadLimit};
 pub use repair::Supply;
+pub use transfer::Transfer;
 pub(crate) use {lookup::index_salt, lookup::read_index, scan::read_segment};
 
 use self::directory::OpenFiles;
@@ -49,7 +51,7 @@ use self::lookup::LoadedIndexes;
 use self::read::ReadsAhead;
 use self::state::{Phase, State};
 use crate::journal::{Change, Journal, Stamp};
-use crate::log::{LogId, LogName, LogState, Rolling};
+use crate::log::{Arrival, LogId, LogName, LogState, Rolling};
 use crate::{Error, Platform, Result, Signal, Slots};
 
 #[derive(Clone, Copy, Debug)]
@@ -160,9 +162,19 @@ impl<P: Platform> Store<P> {
     }
 
     pub fn logs(&self) -> Vec<(LogId, LogName)> {
+        self.logs_that_are(Arrival::Here)
+    }
+
+    pub fn logs_that_are(&self, arrival: Arrival) -> Vec<(LogId, LogName)> {
         let state = self.state.borrow();
         let live = state.logs.iter().filter(|(_, log)| log.state.disposal.is_none());
-        live.map(|(id, log)| (*id, log.state.name.clone())).collect()
+        let wanted = live.filter(|(_, log)| log.state.arrival == arrival);
+        wanted.map(|(id, log)| (*id, log.state.name.clone())).collect()
+    }
+
+    /// Why it takes no changes, if it does not.
+    pub fn check_open(&self) -> Result<()> {
+        self.state.borrow().check_open()
     }
 
     /// Costs no file: the directory is made when there is a whole block to write.

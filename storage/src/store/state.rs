@@ -49,6 +49,8 @@ pub(super) struct Log {
     pub(super) unsynced: BTreeSet<SegmentFile>,
     /// Rises when positions in the log change their meaning, which voids reads in flight.
     pub(super) generation: u64,
+    /// Counts the truncations, after which a file may hold other bytes under the same name.
+    pub(super) cuts: u64,
     /// The version that last dropped a segment. Its file stays until this is durable.
     pub(super) dropped_at_version: u64,
     pub(super) cache: VecDeque<CachedBatch>,
@@ -143,6 +145,7 @@ impl State {
             directory: Directory::default(),
             unsynced: BTreeSet::new(),
             generation: 0,
+            cuts: 0,
             dropped_at_version: 0,
             cache: VecDeque::new(),
             resume_at: None,
@@ -157,7 +160,7 @@ impl State {
 
     pub(super) fn stage(&mut self, id: LogId, change: Change, head: Cursor, now: Duration) {
         let log = self.logs.get_mut(&id).expect("a log is looked up before it is changed");
-        let version = log.state.version + 1;
+        let version = change.version_after(log.state.version);
         self.flushable_bytes -= log.state.flushable_bytes();
         self.producer_count -= log.state.producers.count();
         log.state.apply(version, &change).expect("a live change follows from the log's state");

@@ -2,6 +2,7 @@
 
 mod checks;
 pub mod compaction;
+mod disk_moves;
 mod elections;
 pub mod groups;
 pub mod harness;

@@ -41,7 +41,7 @@ impl Cluster {
         self.until("the move has ended", || self.partition(id).moving.is_none()).await;
     }
 
-    async fn set(&self, key: &str, value: &str) {
+    pub(super) async fn set(&self, key: &str, value: &str) {
         let settings = vec![(key.to_owned(), Some(value.to_owned()))];
         self.order(ControlRequest::AlterSettings { broker: None, settings }).await;
     }

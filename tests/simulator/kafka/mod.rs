@@ -4,6 +4,7 @@ mod admin;
 mod compaction;
 mod elections;
 mod groups;
+mod quotas;
 mod reads;
 mod transactions;
 mod writes;

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use chiplog_core::ClusterId;
 use chiplog_core::controller::MAX_BROKERS;
-use chiplog_core::metadata::{Address, Profile, Protocol};
+use chiplog_core::metadata::{Address, Lineage, Profile, Protocol};
 use chiplog_core::settings::Voter;
 use chiplog_net::pipeline::preamble;
 use futures::future::{BoxFuture, join_all};
@@ -54,6 +54,8 @@ pub(in crate::control) struct Peers {
     listed: Vec<Voter>,
     views: watch::Receiver<Published>,
     learned: Mutex<BTreeMap<MemberId, Address>>,
+    /// Of a recovery that has left this node out.
+    successor: watch::Sender<Option<Lineage>>,
     resolver: Resolver,
 }
 
@@ -64,7 +66,8 @@ impl Peers {
         views: watch::Receiver<Published>,
         resolver: Resolver,
     ) -> Self {
-        Self { own, listed, views, learned: Mutex::default(), resolver }
+        let (learned, successor) = Default::default();
+        Self { own, listed, views, learned, successor, resolver }
     }
 
     pub(in crate::control) fn cluster(&self) -> Option<ClusterId> {
@@ -72,7 +75,33 @@ impl Peers {
     }
 
     pub(super) fn greeting(&self) -> Greeting {
-        Greeting { cluster: self.cluster(), ..self.own }
+        let Published { version, view } = self.views.borrow().clone();
+        let lineage = self.own.lineage.or((version > 0).then_some(view.lineage));
+        Greeting { cluster: self.cluster(), lineage, ..self.own }
+    }
+
+    pub(super) fn meet(&self, other: &Greeting) {
+        let own = self.greeting();
+        let is_later =
+            own.lineage.zip(other.lineage).is_some_and(|(a, b)| b.recoveries > a.recoveries);
+        if is_later && own.cluster == other.cluster {
+            self.successor.send_replace(other.lineage);
+        }
+    }
+
+    /// Resolves once this node has met one of a cluster that was recovered without it.
+    pub(in crate::control) async fn until_superseded(&self) -> Lineage {
+        let mut successor = self.successor.subscribe();
+        let met = successor.wait_for(Option::is_some).await.expect("the sender is ours");
+        met.unwrap_or_default()
+    }
+
+    /// Of the nodes that answer at these addresses.
+    pub(in crate::control) async fn greet_all(&self, addresses: Vec<Address>) -> Vec<Greeting> {
+        let hello = Hello { from: self.greeting(), target: None };
+        let sockets = join_all(addresses.iter().map(|address| self.resolve(address))).await;
+        let attempts = sockets.into_iter().flatten().flatten().map(|at| shake_hands(at, hello));
+        join_all(attempts).await.into_iter().flatten().map(|(_, greeting)| greeting).collect()
     }
 
     /// A wrong address does no harm, since the handshake names who is expected.
@@ -111,6 +140,7 @@ impl Peers {
         let hello = Hello { from: self.greeting(), target };
         let to_socket = async |socket: SocketAddr| {
             let (stream, greeting) = shake_hands(socket, hello).await.map_err(|e| e.to_string())?;
+            self.meet(&greeting);
             hello.check(&greeting).map(|()| stream)
         };
         let to_name = async |address: Address| {

@@ -88,6 +88,7 @@ impl Listener {
         let greeting = self.member.peers.greeting();
         // Even to a caller that is refused, so that it can say why.
         stream.write_all(&frame::encode(&greeting)?).await?;
+        self.member.peers.meet(&hello.from);
         Hello { target: None, ..hello }.check(&greeting).map_err(frame::invalid)?;
         // A call for this node as it was before a wipe is no one's fault.
         Ok(hello.check(&greeting).is_ok().then_some((stream, hello)))

@@ -4,7 +4,7 @@
 //! each is answered under its number, in any order, with a [`Reply`] or a refusal.
 
 use chiplog_core::controller::{Answer, Command, Heartbeat};
-use chiplog_core::metadata::{Address, Profile, Session};
+use chiplog_core::metadata::{Address, Lineage, Profile, Session};
 use chiplog_core::{BrokerId, ClusterId, Refusal};
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +22,8 @@ pub(super) struct Hello {
 pub(in crate::control) struct Greeting {
     /// `None` until the node has seen its cluster form.
     pub cluster: Option<ClusterId>,
+    /// `None` until it has any metadata.
+    pub lineage: Option<Lineage>,
     pub member: MemberId,
     pub incarnation: u64,
 }
@@ -35,6 +37,12 @@ impl Hello {
                 "node {caller} belongs to cluster {callers}, and node {node} to cluster {other}: \
                  correct the list of voters or log.dirs"
             )),
+            _ if self.from.lineage.zip(answerer.lineage).is_some_and(|(a, b)| a != b) => {
+                Err(format!(
+                    "the cluster has been recovered without one of nodes {caller} and {node}, which \
+                 stays out until `chiplog cluster recover --rejoin`"
+                ))
+            }
             (_, Some(target)) if target != answerer.member => {
                 Err(format!("node {caller} expected {target}, and found {}", answerer.member))
             }

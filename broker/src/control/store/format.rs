@@ -25,14 +25,14 @@ pub(super) enum Item {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::control) struct LogId {
-    term: u64,
+    pub term: u64,
     leader: MemberId,
     pub index: u64,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub(in crate::control) struct Vote {
-    term: u64,
+    pub term: u64,
     candidate: MemberId,
     elected: bool,
 }
@@ -145,6 +145,14 @@ impl Membership {
 }
 
 impl Snapshot {
+    /// With the vote that goes with it.
+    pub(super) fn of_sole_voter(own: MemberId, term: u64, index: u64, view: View) -> (Self, Vote) {
+        let last = Some(LogId { term, leader: own, index });
+        let membership = Membership { voters: vec![[own].into()], nodes: [own].into() };
+        let snapshot = Self { last, membership_id: last, membership, view: view.into() };
+        (snapshot, Vote { term, candidate: own, elected: true })
+    }
+
     pub(in crate::control) fn of(snapshot: &SnapshotOf<Types, Arc<View>>) -> Self {
         let SnapshotMeta { last_log_id, last_membership } = &snapshot.meta;
         Self {

@@ -75,6 +75,29 @@ impl Recovered {
         self.state.voters()
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.state.end() == 0
+    }
+
+    /// The term and number of its last entry, by which logs are compared.
+    pub(super) fn position(&self) -> (u64, u64) {
+        (self.state.last_id().map_or(0, |last| last.term), self.state.end())
+    }
+
+    /// Replaces the log with `view`, as committed by `own`, the only voter.
+    pub(super) fn start_over_alone(mut self, own: MemberId, view: View) -> Result<(), WriteError> {
+        let term = self.state.vote.map_or(0, |vote| vote.term).max(self.position().0) + 1;
+        let (snapshot, vote) = Snapshot::of_sole_voter(own, term, self.state.end(), view);
+        self.file.replace(&encode(&[Item::Snapshot(snapshot), Item::Vote(vote)]))
+    }
+
+    /// Replaces the log with one that holds only the cluster's id.
+    pub(super) fn forget(mut self) -> Result<(), WriteError> {
+        let mut blank = Snapshot::default();
+        Arc::make_mut(&mut blank.view).cluster_id = self.expected_view().cluster_id;
+        self.file.replace(&encode(&[Item::Snapshot(blank)]))
+    }
+
     pub(super) fn into_store(self, directory: &Path) -> Result<Store, Error> {
         let Self { state, mut file } = self;
         if !file.exists() {
@@ -144,6 +167,11 @@ impl Store {
 
     pub(super) fn is_empty(&self) -> bool {
         self.state().end() == 0
+    }
+
+    /// Even by entries that are not yet known to be committed.
+    pub(super) fn have_voters_changed(&self) -> bool {
+        self.state().view_if_all_commits().have_voters_changed
     }
 
     /// Resolves once every write queued so far is durable.

@@ -47,7 +47,7 @@ impl Read {
     }
 
     fn size_bytes(&self) -> usize {
-        self.result.iter().flat_map(|fetched| &fetched.batches).map(|batch| batch.len()).sum()
+        self.result.as_ref().map_or(0, Fetched::size_bytes)
     }
 }
 
@@ -69,7 +69,8 @@ impl<E: Env> Connection<E> {
         let wait = if accepted.unknown.is_empty() { wait } else { Duration::ZERO };
         let terms = Terms {
             min_bytes: request.min_bytes.max(0) as usize,
-            max_bytes: request.max_bytes.max(0) as u32,
+            max_bytes: self.caller.quota.read_bytes(&self.shard, request.max_bytes.max(0) as usize)
+                as u32,
             isolation: isolation(request.isolation_level),
             rack: request.rack_id.to_string(),
             wait,
@@ -229,6 +230,7 @@ impl<E: Env> Connection<E> {
             endpoint.with_host(address.host.into()).with_port(address.port.into())
         });
         FetchReply {
+            throttle_time_ms: 0,
             error_code: 0,
             session_id: accepted.session_id,
             topics: known.chain(unknown).collect(),

@@ -17,6 +17,7 @@ mod moves;
 mod offsets;
 mod partitions;
 mod produce;
+mod quotas;
 mod replies;
 mod session;
 mod topics;
@@ -28,6 +29,7 @@ use std::pin::pin;
 use std::rc::Rc;
 
 use chiplog_core::Refusal;
+use chiplog_core::metadata::Direction;
 use chiplog_core::request::{Request, Response};
 use chiplog_net::kafka::messages::RequestHeader;
 use chiplog_net::kafka::{self, Body, Incoming};
@@ -80,6 +82,9 @@ impl<E: Env> Connection<E> {
         let (mut inbox, mut fetches) = (Inbox::new(kafka::frame_size), Fetches::default());
         let Self { shard, outbox, .. } = self;
         loop {
+            for direction in Direction::BOTH {
+                self.caller.quota.wait(shard, direction).await;
+            }
             let may_read = || outbox.may_take_request() && !self.replies.is_full();
             outbox.changed.until_true(|| may_read() || !outbox.is_open()).await;
             let arrival = match select(pin!(outbox.closed()), pin!(inbox.next(shard, socket))).await
@@ -109,6 +114,7 @@ impl<E: Env> Connection<E> {
             Body::Produce(_) | Body::Fetch(_) => String::new(),
             _ => header.client_id.as_deref().unwrap_or_default().to_owned(),
         };
+        self.caller.quota.set_client_id(header.client_id.as_deref().unwrap_or_default());
         // It is a slice of the frame.
         drop(header);
         let parts = match &*body {
@@ -123,9 +129,15 @@ impl<E: Env> Connection<E> {
         };
         let turn = self.replies.take_turn(correlation, version, parts);
         match *body {
-            Body::Produce(request) => self.produce(request, turn).await,
+            // Only a connection's first write or read has not waited for its quota already.
+            Body::Produce(request) => {
+                self.caller.quota.wait(&self.shard, Direction::Produce).await;
+                self.produce(request, turn).await;
+            }
             Body::Fetch(request) => {
-                let reply = Box::pin(self.fetch(fetches, request, version)).await;
+                self.caller.quota.wait(&self.shard, Direction::Consume).await;
+                let mut reply = Box::pin(self.fetch(fetches, request, version)).await;
+                reply.throttle_time_ms = self.charge(Direction::Consume, reply.record_bytes());
                 turn.reply_with(move |queue| {
                     reply.encode(correlation, version, queue);
                     Ok(())
@@ -200,6 +212,9 @@ impl<E: Env> Connection<E> {
             Body::IncrementalAlterConfigs(request) => {
                 turn.reply(self.change_configs(request).await)
             }
+            Body::DescribeClientQuotas(request) => turn.reply(self.describe_quotas(request).await),
+            Body::AlterClientQuotas(request) => turn.reply(self.alter_quotas(request).await),
+            Body::AlterReplicaLogDirs(request) => turn.reply(self.move_to_log_dirs(request).await),
             Body::DescribeLogDirs(request) => turn.reply(self.log_dirs(request).await),
             Body::AlterPartitionReassignments(request) => turn.reply(self.reassign(request).await),
             Body::ListPartitionReassignments(request) => turn.reply(self.reassignments(request)),

@@ -2,7 +2,7 @@
 
 use bytes::{Buf, Bytes};
 use chiplog_core::batch::{BatchHeader, Compression};
-use chiplog_core::metadata::View;
+use chiplog_core::metadata::{Direction, View};
 use chiplog_core::request::{
     self, Acks, ControlRequest, Enlistment, Flow, ProduceBatch, Produced, Request, Response,
 };
@@ -54,6 +54,8 @@ impl<E: Env> Connection<E> {
         let id = request.transactional_id.as_ref().map(|id| id.to_string());
         let transaction = id.map(|id| Enlistment { id, flow }.into());
         drop(request);
+        let size_bytes = batches.iter().map(|batch| batch.bytes.len()).sum();
+        let throttle_time_ms = self.charge(Direction::Produce, size_bytes);
 
         let (acks, shard, caller) =
             (acks.unwrap_or_default(), self.shard.clone(), self.caller.clone());
@@ -65,6 +67,7 @@ impl<E: Env> Connection<E> {
             };
             let hints = (version >= FIRST_WITH_HINTS).then(|| Hints::new(&shard, caller));
             let reply = assemble(&view, asked, refused.merge(outcomes), hints);
+            let reply = reply.with_throttle_time_ms(throttle_time_ms);
             let mut parts = reply.responses.iter().flat_map(|topic| &topic.partition_responses);
             match acks {
                 // Closing is the only way left to tell such a producer that it is losing records.

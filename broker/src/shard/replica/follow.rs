@@ -8,7 +8,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use chiplog_core::batch::{BatchError, BatchHeader};
 use chiplog_core::controller::LogReport;
-use chiplog_core::metadata::{Cause, Partition};
+use chiplog_core::metadata::Partition;
 use chiplog_core::replica::{Divergence, EpochTable, ProducerTable, Tip};
 use chiplog_core::{BrokerId, Offset};
 use chiplog_net::pipeline::{Report, Run, StreamId, Subscription, Traffic, Update};
@@ -108,9 +108,8 @@ impl<E: Env> Replica<E> {
     }
 
     fn lacks_room_to_move(&self, shard: &Shard<E>) -> bool {
-        let cause = self.topic.borrow().partition(self.id).moving.as_ref().map(|it| it.cause);
         let is_too_full = |percent| shard.settings().live.is_too_full_for_moves(percent);
-        cause == Some(Cause::Automatic)
+        self.topic.borrow().partition(self.id).is_moving_by_itself()
             && self.is_arriving(shard)
             && self.store.disk_percent().is_some_and(is_too_full)
     }

@@ -21,6 +21,7 @@ use crate::runtime::{Env, within};
 use crate::shard::Shard;
 
 const IDLE_WAITERS: usize = 8;
+const RETIREMENT_PATIENCE: Duration = Duration::from_secs(2);
 
 /// A client's batch, on the shard that leads its partition.
 pub(crate) struct Write {
@@ -266,6 +267,26 @@ impl<E: Env> Replica<E> {
             leading.rules.hand_over(to, log, shard.env.now());
         }
         self.review_as_leader(shard);
+    }
+
+    /// Ends it, and returns whether it could. A leader first gets a new epoch for its successor,
+    /// which would not know what this one has proposed or promised.
+    pub(in crate::shard) async fn retire(&self, shard: &Shard<E>) -> bool {
+        self.is_retiring.set(true);
+        if let (Some(mut leading), Ok(log)) = (self.leading(), self.bounds()) {
+            leading.rules.pass_on(shard.node.settings.node_id, log, shard.env.now());
+        }
+        self.review_as_leader(shard);
+        let resigned = shard.await_metadata(|| self.leading().is_none());
+        within(&shard.env, RETIREMENT_PATIENCE, resigned).await;
+        self.is_retiring.set(self.leading().is_none());
+        if self.is_retiring.get() {
+            self.end(&Refusal::new(
+                ErrorCode::NotLeaderOrFollower,
+                "the replica is changing disks",
+            ));
+        }
+        self.is_retiring.get()
     }
 
     /// How far its move has come, if it has one and leads.

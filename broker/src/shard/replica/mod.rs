@@ -51,6 +51,8 @@ pub(crate) struct Replica<E: Env> {
     role: RefCell<Role<E>>,
     /// No role begins meanwhile.
     being_cut: Cell<bool>,
+    /// Nor does one begin while it waits to make way for a replica on another disk.
+    is_retiring: Cell<bool>,
     /// That it cannot follow, in this epoch.
     has_warned: Cell<bool>,
     /// It has found committed records missing from its leader.
@@ -85,6 +87,7 @@ impl<E: Env> Replica<E> {
             epoch,
             role,
             being_cut,
+            is_retiring: Cell::default(),
             has_warned,
             has_what_others_lack: Cell::default(),
             compacted_everywhere: Cell::default(),
@@ -147,7 +150,7 @@ impl<E: Env> Replica<E> {
 
     fn take_role(self: &Rc<Self>, shard: &Rc<Shard<E>>, partition: &Partition) {
         // A process that another has replaced must not act on what the metadata says of its id.
-        if self.being_cut.get() || !shard.is_registered() {
+        if self.being_cut.get() || self.is_retiring.get() || !shard.is_registered() {
             return;
         }
         match partition.roles.leader {

@@ -11,6 +11,7 @@ mod producer_ids;
 mod proposals;
 mod settings;
 mod topics;
+mod voters;
 mod walk;
 
 use super::*;

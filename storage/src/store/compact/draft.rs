@@ -143,7 +143,7 @@ impl<'a, P: Platform> Draft<'a, P> {
 
 impl<P: Platform> Store<P> {
     /// For the outcome of a write. A failed read leaves the store running, and this does not.
-    pub(super) fn stop_if_final<T>(&self, outcome: Result<T>) -> Result<T> {
+    pub(in crate::store) fn stop_if_final<T>(&self, outcome: Result<T>) -> Result<T> {
         outcome.inspect_err(|error| {
             if matches!(error, Error::Io { .. }) && !error.is_passing() {
                 self.fail(error.clone());
