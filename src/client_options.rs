@@ -7,6 +7,7 @@ use std::time::Duration;
 use chiplog_bench::KafkaOptions;
 use chiplog_client::{Acks, Client, ClientBuilder, Compression, Isolation, Position};
 use chiplog_core::settings::properties;
+use chiplog_net::security::ClientSecurity;
 
 use crate::failure::Failure;
 use crate::text_file::{in_file, read_text};
@@ -53,6 +54,7 @@ pub(crate) struct ClientSettings {
     pub(crate) group: Option<String>,
     pub(crate) instance_id: Option<String>,
     pub(crate) client_id: Option<String>,
+    security: ClientSecurity,
     ignored: Vec<String>,
 }
 
@@ -68,6 +70,8 @@ impl ClientOptions {
             let set = settings.set(key.trim(), value.trim());
             set.map_err(|problem| Failure::usage(format_args!("{place}: {key}: {problem}")))?;
         }
+        let all = entries.iter().map(|(_, key, value)| (key.trim(), value.as_str()));
+        settings.security = ClientSecurity::from_properties(all).map_err(Failure::usage)?;
         if !settings.ignored.is_empty() {
             settings.ignored.sort();
             let keys = settings.ignored.join(", ");
@@ -97,7 +101,10 @@ impl ClientSettings {
         if let Some(id) = &self.client_id {
             builder = builder.client_id(id);
         }
-        builder.rack(self.rack.clone().unwrap_or_default()).isolation(self.isolation)
+        builder
+            .rack(self.rack.clone().unwrap_or_default())
+            .isolation(self.isolation)
+            .security(self.security.clone().into())
     }
 
     pub(crate) fn kafka(&self) -> KafkaOptions {
@@ -107,6 +114,7 @@ impl ClientSettings {
             request_timeout: self.request_timeout.unwrap_or(defaults.request_timeout),
             metadata_max_age: self.metadata_max_age.unwrap_or(defaults.metadata_max_age),
             rack: self.rack.clone().unwrap_or_default(),
+            security: self.security.clone(),
             ..defaults
         }
     }
@@ -118,7 +126,6 @@ impl ClientSettings {
         })
     }
 
-    /// No message repeats the value of a security setting, which may be a password.
     fn set(&mut self, key: &str, value: &str) -> Result<(), String> {
         let millis = || number(value).map(|millis| Some(Duration::from_millis(millis)));
         let lowercase = value.to_ascii_lowercase();
@@ -147,7 +154,6 @@ impl ClientSettings {
                 self.from = Some(position.ok_or("give earliest or latest")?);
             }
             "enable.idempotence" if lowercase == "true" => {}
-            "security.protocol" if lowercase == "plaintext" => {}
             "isolation.level" if lowercase == "read_committed" => {
                 self.isolation = Isolation::Committed
             }
@@ -156,18 +162,14 @@ impl ClientSettings {
             "transactional.id" => {
                 return Err("no command writes in a transaction; remove it".to_owned());
             }
-            _ if is_about_security(key) => {
-                return Err("only plain text without a login is supported; remove it".to_owned());
+            _ if key.starts_with(properties::PEM_MARKER) => {
+                return Err(properties::UNJOINED_PEM.into());
             }
+            _ if ClientSecurity::is_property(key) => {}
             _ => self.ignored.push(key.to_owned()),
         }
         Ok(())
     }
-}
-
-fn is_about_security(key: &str) -> bool {
-    let key = key.to_ascii_lowercase();
-    key.split(['.', '_']).any(|word| ["security", "sasl", "ssl"].contains(&word))
 }
 
 fn number<T: FromStr>(value: &str) -> Result<T, String> {

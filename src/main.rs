@@ -1,5 +1,6 @@
 //! The command line. Each subcommand has a file, with its `Args` and a `run`.
 
+mod acl;
 mod bench;
 mod client_options;
 mod cluster;
@@ -10,14 +11,17 @@ mod failure;
 mod group;
 mod lines;
 mod log;
+mod manual;
 mod output;
 mod produce;
 mod serve;
 mod text_file;
 mod topic;
+mod user;
 mod values;
 
 use std::io::{self, IsTerminal};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
@@ -51,12 +55,21 @@ enum Command {
     Consume(consume::Args),
     /// List, describe, reset and delete consumer groups
     Group(group::Args),
+    /// List, create and delete users, and change their passwords
+    User(user::Args),
+    /// List, add and remove access rules
+    Acl(acl::Args),
     /// Read or check a stopped broker's files
     Log(log::Args),
     /// Check the machine and the settings, and measure the disk
     Doctor(doctor::Args),
     /// Measure commit lag and throughput, and check every record
     Bench(Box<bench::Args>),
+    /// Print the completions for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Write the manual pages into a directory
+    #[command(hide = true)]
+    Manual { directory: PathBuf },
 }
 
 fn run(command: Command) -> Result<(), Failure> {
@@ -69,9 +82,13 @@ fn run(command: Command) -> Result<(), Failure> {
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Group(args) => group::run(args),
+        Command::User(args) => user::run(args),
+        Command::Acl(args) => acl::run(args),
         Command::Log(args) => log::run(args),
         Command::Doctor(args) => doctor::run(args),
         Command::Bench(args) => bench::run(*args),
+        Command::Completions { shell } => manual::print_completions(shell),
+        Command::Manual { directory } => manual::write_pages(&directory),
     }
 }
 

@@ -2,8 +2,10 @@ use std::path::PathBuf;
 use std::thread;
 
 use chiplog_broker::Error;
+use chiplog_broker::admin::Gateway;
 use chiplog_broker::control::Shutdown;
 use chiplog_broker::node::Broker;
+use chiplog_client::Client;
 use chiplog_core::settings::BrokerSettings;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -41,8 +43,8 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
         .name("signals".to_owned())
         .spawn(move || runtime.block_on(await_signal))?;
 
-    let console = chiplog_console::routes(console_config(&settings));
-    let broker = match Broker::start(settings, console, shutdown.clone()) {
+    let console = |gateway| chiplog_console::routes(console_config(&settings, gateway));
+    let broker = match Broker::start(settings.clone(), console, shutdown.clone()) {
         Err(Error::Interrupted) => return Ok(()),
         started => started?,
     };
@@ -50,12 +52,14 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     Ok(verdict.and(broker.stop())?)
 }
 
-fn console_config(settings: &BrokerSettings) -> chiplog_console::Config {
-    let native = settings.native_listeners.first().map(|listener| &listener.bind);
-    let own_host = settings.admin_listener.iter().map(|address| &address.host);
+fn console_config(settings: &BrokerSettings, gateway: Gateway) -> chiplog_console::Config {
+    let own_address = settings.native_listeners[0].advertised.to_string();
+    let own_host = settings.admin_listener.iter().map(|listener| &listener.bind.host);
     chiplog_console::Config {
         node_id: settings.node_id.0,
-        native_listener: native.map(|address| (address.host.clone(), address.port)),
+        client: Box::new(move |who| {
+            Client::builder(&own_address).connector(gateway.connector(who))
+        }),
         allowed_hosts: own_host.chain(&settings.admin_hosts).cloned().collect(),
     }
 }

@@ -16,6 +16,7 @@ pub mod host;
 pub mod node;
 mod replication;
 pub mod runtime;
+mod security;
 mod shard;
 mod throttle;
 mod transactions;

@@ -6,11 +6,13 @@ use std::time::{Duration, Instant};
 
 use chiplog_core::metadata::Address;
 use chiplog_core::request::{BrokerDescription, Request, Response, TopicDescription};
+use chiplog_core::security::Secret;
+use chiplog_net::security::Connector;
 
 use crate::connection::{Connection, Greeting, no_reply};
 use crate::contacts::{Contacts, Whom};
 use crate::refresh::retry_pause;
-use crate::{Error, ErrorKind, Isolation, Result, clock};
+use crate::{Error, ErrorKind, Isolation, Result, Security, clock};
 
 /// In a cluster, a topic that was just made through one broker may be unknown to another.
 const NEW_TOPIC_GRACE: Duration = Duration::from_millis(500);
@@ -46,6 +48,8 @@ pub struct ClientBuilder {
     pub(crate) rack: Option<String>,
     pub(crate) isolation: Isolation,
     pub(crate) client_id: Option<String>,
+    pub(crate) security: Security,
+    pub(crate) connector: Secret<Option<Connector>>,
 }
 
 impl ClientBuilder {
@@ -74,6 +78,17 @@ impl ClientBuilder {
     /// The name that quotas go by. The default is the empty one.
     pub fn client_id(self, id: impl Into<String>) -> Self {
         Self { client_id: Some(id.into()), ..self }
+    }
+
+    /// TLS and a login. The default is neither.
+    pub fn security(self, security: Security) -> Self {
+        Self { security, ..self }
+    }
+
+    /// For the console, in place of TCP. It is no part of the public API.
+    #[doc(hidden)]
+    pub fn connector(self, connector: Connector) -> Self {
+        Self { connector: Secret(Some(connector)), ..self }
     }
 
     /// Tries each bootstrap address, and fails if none is a Chiplog broker.
@@ -109,6 +124,8 @@ impl Client {
             rack: None,
             isolation: Isolation::Uncommitted,
             client_id: None,
+            security: Security::default(),
+            connector: Secret(None),
         }
     }
 
@@ -172,7 +189,9 @@ impl Client {
 
     fn take_idle(&self, wanted: &Address) -> Option<Connection> {
         let (now, idle) = (clock::now(), &mut self.pool().idle);
-        idle.retain(|(_, connection, since)| now < *since + MAX_IDLE_TIME && connection.is_quiet());
+        idle.retain_mut(|(_, connection, since)| {
+            now < *since + MAX_IDLE_TIME && connection.is_quiet()
+        });
         let place = idle.iter().rposition(|(address, ..)| address == wanted)?;
         Some(idle.remove(place).1)
     }

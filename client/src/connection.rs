@@ -2,19 +2,23 @@
 
 use std::fmt::Display;
 use std::io;
+use std::pin::Pin;
+use std::task::{Context, Waker};
 use std::time::Duration;
 
 use bytes::BytesMut;
 use chiplog_core::BrokerId;
 use chiplog_core::metadata::Address;
 use chiplog_core::request::{Request, Response};
+use chiplog_core::security::Secret;
 use chiplog_net::SendQueue;
 use chiplog_net::native::{
     ClientMessage, Encoder, Preamble, RecordFormat, ServerMessage, VERSION, frame_size,
 };
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use chiplog_net::security::sasl::Login;
+use chiplog_net::security::{Io, connect_tls, tls};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, ReadBuf};
 use tokio::net::TcpStream;
-use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 
 use crate::{ClientBuilder, Error, ErrorKind, Result};
 
@@ -22,6 +26,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 const MAX_HELLO_BYTES: usize = 64 << 10;
 const MAX_FRAME_BYTES: usize = 512 << 20;
 const READ_BYTES: usize = 64 << 10;
+
+type ReadHalf = Box<dyn AsyncRead + Send + Sync + Unpin>;
+type WriteHalf = Box<dyn AsyncWrite + Send + Sync + Unpin>;
 
 pub(crate) struct Connection {
     pub(crate) reader: Reader,
@@ -38,14 +45,14 @@ pub(crate) struct Greeting {
 
 pub(crate) struct Reader {
     address: Address,
-    socket: OwnedReadHalf,
+    socket: ReadHalf,
     buffer: BytesMut,
     max_frame_bytes: usize,
 }
 
 pub(crate) struct Writer {
     address: Address,
-    socket: OwnedWriteHalf,
+    socket: WriteHalf,
     encoder: Encoder,
     queue: SendQueue,
 }
@@ -69,10 +76,8 @@ impl Connection {
         shard: Option<u16>,
         settings: &ClientBuilder,
     ) -> Result<Self> {
-        let socket = TcpStream::connect((address.host.as_str(), address.port)).await;
-        let socket = socket.and_then(|socket| socket.set_nodelay(true).map(|()| socket));
-        let socket = socket.map_err(|error| cannot_connect(address, &error))?;
-        let (read_half, write_half) = socket.into_split();
+        let halves = dial(address, shard, settings).await;
+        let (read_half, write_half) = halves.map_err(|error| cannot_connect(address, &error))?;
         let mut reader = Reader {
             address: address.clone(),
             socket: read_half,
@@ -85,9 +90,25 @@ impl Connection {
             encoder: Encoder::default(),
             queue: SendQueue::default(),
         };
-        writer.queue.copy(&Preamble { version: VERSION, shard }.to_bytes());
-        writer.flush().await?;
-        match reader.next().await {
+        let first = match (reader.next().await, &settings.security.0.login) {
+            (Ok(ServerMessage::Challenge(_)), Some(login)) => {
+                Ok(log_in(login, &mut reader, &mut writer).await?)
+            }
+            (Ok(ServerMessage::Challenge(_)), None) => {
+                return Err(unauthenticated(
+                    address,
+                    "it takes a login: set security.protocol, sasl.mechanism and sasl.jaas.config",
+                ));
+            }
+            (Ok(ServerMessage::Hello(_)), Some(_)) => {
+                return Err(unauthenticated(
+                    address,
+                    "it takes no login: check security.protocol, and the port",
+                ));
+            }
+            (first, _) => first,
+        };
+        match first {
             Ok(ServerMessage::Hello(hello)) => {
                 reader.max_frame_bytes = MAX_FRAME_BYTES;
                 // It leaves with the first request.
@@ -101,7 +122,11 @@ impl Connection {
                     greeting: Greeting { broker: hello.broker, max_request_bytes },
                 })
             }
-            Err(goodbye) if goodbye.code().is_some() => Err(goodbye),
+            Err(goodbye)
+                if goodbye.code().is_some() || goodbye.kind() == ErrorKind::Unauthenticated =>
+            {
+                Err(goodbye)
+            }
             _ => {
                 let message = format!(
                     "{address} did not greet as a Chiplog broker does; it may be a Kafka port, so \
@@ -124,10 +149,54 @@ impl Connection {
     }
 
     /// Whether an idle connection has had neither a Goodbye nor a close.
-    pub(crate) fn is_quiet(&self) -> bool {
-        let read = self.reader.socket.try_read(&mut [0]);
-        read.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
+    pub(crate) fn is_quiet(&mut self) -> bool {
+        let (socket, context) =
+            (Pin::new(&mut self.reader.socket), &mut Context::from_waker(Waker::noop()));
+        socket.poll_read(context, &mut ReadBuf::new(&mut [0])).is_pending()
     }
+}
+
+async fn dial(
+    address: &Address,
+    shard: Option<u16>,
+    settings: &ClientBuilder,
+) -> io::Result<(ReadHalf, WriteHalf)> {
+    let split = |stream: Box<dyn Io>| -> (ReadHalf, WriteHalf) {
+        let (read_half, write_half) = tokio::io::split(stream);
+        (Box::new(read_half), Box::new(write_half))
+    };
+    if let Some(connect) = &settings.connector.0 {
+        return connect(address.clone(), shard).await.map(split);
+    }
+    let mut socket = TcpStream::connect((address.host.as_str(), address.port)).await?;
+    socket.set_nodelay(true)?;
+    let (preamble, tls) = (Preamble { version: VERSION, shard }, settings.security.0.tls.clone());
+    if tls.is_some() {
+        socket.write_all(&preamble.to_bytes_before_tls()).await?;
+        return Ok(split(Box::new(connect_tls(socket, &address.host, tls).await?)));
+    }
+    socket.write_all(&preamble.to_bytes()).await?;
+    // These halves need no lock.
+    let (read_half, write_half) = socket.into_split();
+    Ok((Box::new(read_half), Box::new(write_half)))
+}
+
+/// Returns the message that follows it.
+async fn log_in(login: &Login, reader: &mut Reader, writer: &mut Writer) -> Result<ServerMessage> {
+    let (mut attempt, first) = login.begin();
+    let mut next = Some(first);
+    while let Some(token) = next {
+        writer.push(&ClientMessage::Login {
+            mechanism: login.mechanism.name().to_owned(),
+            token: Secret(token),
+        });
+        writer.flush().await?;
+        let ServerMessage::Challenge(token) = reader.next().await? else {
+            return Err(Error::unexpected_reply());
+        };
+        next = attempt.answer(&token).map_err(|why| unauthenticated(&reader.address, why))?;
+    }
+    reader.next().await
 }
 
 impl Reader {
@@ -146,7 +215,7 @@ impl Reader {
             match self.socket.read_buf(&mut self.buffer).await {
                 Ok(0) => return Err(lost(&self.address, "the broker closed it")),
                 Ok(_) => {}
-                Err(error) => return Err(lost(&self.address, error)),
+                Err(error) => return Err(broken(&self.address, &error)),
             }
         }
     }
@@ -171,8 +240,11 @@ impl Writer {
     }
 
     pub(crate) async fn flush(&mut self) -> Result<()> {
-        let written = self.socket.write_all_buf(&mut self.queue).await;
-        written.map_err(|error| lost(&self.address, error))
+        let written = async {
+            self.socket.write_all_buf(&mut self.queue).await?;
+            self.socket.flush().await
+        };
+        written.await.map_err(|error| broken(&self.address, &error))
     }
 }
 
@@ -188,7 +260,18 @@ fn lost(address: &Address, cause: impl Display) -> Error {
     Error::new(ErrorKind::Connection, format_args!("lost the connection to {address}: {cause}"))
 }
 
+fn unauthenticated(address: &Address, why: impl Display) -> Error {
+    Error::new(ErrorKind::Unauthenticated, format_args!("cannot connect to {address}: {why}"))
+}
+
+fn broken(address: &Address, error: &io::Error) -> Error {
+    tls::explain(error).map_or_else(|| lost(address, error), |why| unauthenticated(address, why))
+}
+
 fn cannot_connect(address: &Address, error: &io::Error) -> Error {
+    if let Some(why) = tls::explain(error) {
+        return unauthenticated(address, why);
+    }
     let refused = error.kind() == io::ErrorKind::ConnectionRefused;
     let hint = if refused { "; is a broker running there?" } else { "" };
     Error::new(ErrorKind::Connection, format_args!("cannot connect to {address}: {error}{hint}"))

@@ -28,7 +28,7 @@ pub enum ErrorKind {
     Protocol,
     /// There was no success in the time allowed. The message gives the last cause.
     TimedOut,
-    /// The topic, partition or group does not exist.
+    /// The topic, partition, group or user does not exist.
     NotFound,
     /// A topic of that name exists.
     AlreadyExists,
@@ -47,6 +47,10 @@ pub enum ErrorKind {
     Fenced,
     /// The transaction cannot be aborted, since it has committed.
     Committed,
+    /// The login has failed, or one end does not trust the other's certificate.
+    Unauthenticated,
+    /// The user lacks a permission.
+    Forbidden,
     /// The broker refused for another reason: see [`Error::code`].
     Refused,
 }
@@ -86,7 +90,8 @@ impl Error {
         let kind = match refusal.code {
             ErrorCode::UnknownTopicOrPartition
             | ErrorCode::UnknownTopicId
-            | ErrorCode::GroupIdNotFound => ErrorKind::NotFound,
+            | ErrorCode::GroupIdNotFound
+            | ErrorCode::UserNotFound => ErrorKind::NotFound,
             ErrorCode::TopicAlreadyExists => ErrorKind::AlreadyExists,
             ErrorCode::OffsetOutOfRange => ErrorKind::OffsetOutOfRange,
             ErrorCode::LogTruncated => ErrorKind::LogTruncated,
@@ -94,6 +99,11 @@ impl Error {
             ErrorCode::CorruptMessage => ErrorKind::Corrupt,
             ErrorCode::RequestTimedOut => ErrorKind::TimedOut,
             ErrorCode::ProducerFenced | ErrorCode::InvalidProducerIdMapping => ErrorKind::Fenced,
+            ErrorCode::AuthenticationFailed => ErrorKind::Unauthenticated,
+            ErrorCode::TopicAuthorizationFailed
+            | ErrorCode::GroupAuthorizationFailed
+            | ErrorCode::ClusterAuthorizationFailed
+            | ErrorCode::TransactionalIdAuthorizationFailed => ErrorKind::Forbidden,
             _ => ErrorKind::Refused,
         };
         Self { code: Some(refusal.code), ..Self::new(kind, refusal.message) }
@@ -143,7 +153,8 @@ impl Error {
         self.code == Some(code)
     }
 
-    pub(crate) fn is_retriable(&self) -> bool {
+    /// Whether the same call may succeed later. The client has already retried for as long as it may.
+    pub fn is_retriable(&self) -> bool {
         matches!(self.kind, ErrorKind::Connection | ErrorKind::TimedOut)
             || self.code.is_some_and(ErrorCode::is_retriable)
     }

@@ -22,6 +22,7 @@
 //! ```
 #![warn(missing_docs)]
 
+mod access;
 mod admin;
 mod any_broker;
 mod broker;
@@ -42,14 +43,17 @@ mod quotas;
 mod record;
 mod refresh;
 mod routing;
+mod security;
 #[cfg(test)]
 mod testing;
 
+pub use access::UserInfo;
 pub use admin::{NewTopic, PartitionInfo, TopicConfig, TopicInfo};
 pub use broker::{BrokerLoad, LogDirInfo, Pipelines, Setting, SettingSource, ShardLoad, Timings};
 pub use bytes::Bytes;
 pub use chiplog_core::batch::{Compression, Header};
 pub use chiplog_core::request::{Acks, Isolation};
+pub use chiplog_core::security::{Acl, Operation, ResourceKind};
 pub use client::{Client, ClientBuilder};
 pub use cluster::{BrokerInfo, BrokerState, ClusterInfo};
 pub use consumer::{Consumer, ConsumerBuilder};
@@ -63,5 +67,6 @@ pub use offsets::Position;
 pub use producer::{Delivery, Producer, ProducerBuilder, Receipt, TransactionalProducer};
 pub use quotas::{Quota, QuotaScope};
 pub use record::{ConsumedRecord, Record};
+pub use security::Security;
 
 type Result<T> = std::result::Result<T, Error>;

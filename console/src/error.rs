@@ -9,10 +9,6 @@ use serde_json::json;
 
 const MAX_REJECTION_BYTES: usize = 4096;
 
-/// Kafka's codes for a leader, coordinator, controller, replica or disk that is missing for now.
-/// The client does not tell which of its errors may pass.
-const PASSING_REFUSALS: [i16; 12] = [5, 6, 14, 15, 16, 19, 20, 41, 56, 74, 75, 78];
-
 #[derive(Debug)]
 pub(crate) struct Error {
     pub(crate) status: StatusCode,
@@ -56,13 +52,13 @@ impl Error {
 
 impl From<chiplog_client::Error> for Error {
     fn from(error: chiplog_client::Error) -> Self {
-        let is_passing = error.code().is_some_and(|code| PASSING_REFUSALS.contains(&code));
         let status = match error.kind() {
             ErrorKind::NotFound => StatusCode::NOT_FOUND,
             ErrorKind::AlreadyExists => StatusCode::CONFLICT,
             ErrorKind::TimedOut => StatusCode::GATEWAY_TIMEOUT,
             ErrorKind::Connection => StatusCode::SERVICE_UNAVAILABLE,
-            ErrorKind::Refused if is_passing => StatusCode::SERVICE_UNAVAILABLE,
+            ErrorKind::Forbidden => StatusCode::FORBIDDEN,
+            ErrorKind::Refused if error.is_retriable() => StatusCode::SERVICE_UNAVAILABLE,
             ErrorKind::Refused | ErrorKind::InvalidInput | ErrorKind::OffsetOutOfRange => {
                 StatusCode::BAD_REQUEST
             }

@@ -1,6 +1,6 @@
 //! The web console, its JSON API and the Prometheus metrics.
 //!
-//! All three are clients of the cluster, through the broker's own native listener, and do nothing
+//! All three are clients of the cluster, as the user who asks, and do nothing
 //! between requests. A request passes `guard`, which keeps other sites out, and then `limits`, on
 //! its way to `assets`, `api` or `metrics`.
 //!
@@ -20,6 +20,8 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::DefaultBodyLimit;
 use axum::middleware::{from_fn, from_fn_with_state, map_response};
+use chiplog_client::ClientBuilder;
+use chiplog_core::security::Identity;
 
 use crate::error::Error;
 use crate::guard::AllowedHosts;
@@ -28,18 +30,17 @@ use crate::node::Node;
 type Result<T> = std::result::Result<T, Error>;
 
 /// What the console must know of the broker that serves it.
-#[derive(Clone, Debug)]
 pub struct Config {
     pub node_id: i32,
-    /// The host and port that its first native listener is bound to.
-    pub native_listener: Option<(String, u16)>,
+    /// A client that acts as that user.
+    pub client: Box<dyn Fn(Identity) -> ClientBuilder + Send + Sync>,
     /// The names by which it may be reached, besides `localhost` and IP addresses.
     pub allowed_hosts: Vec<String>,
 }
 
-/// Needs no runtime, and connects to nothing.
+/// Needs no runtime, and connects to nothing. Each request must carry an `Identity`.
 pub fn routes(config: Config) -> Router {
-    let node = Node::new(config.node_id, config.native_listener);
+    let node = Node::new(config.node_id, config.client);
     Router::new()
         .merge(assets::routes())
         .merge(metrics::routes())

@@ -10,6 +10,7 @@ pub mod metadata;
 mod refusal;
 pub mod replica;
 pub mod request;
+pub mod security;
 pub mod settings;
 mod text;
 pub mod transaction;

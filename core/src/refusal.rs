@@ -51,6 +51,9 @@ error_codes! {
     InvalidSessionTimeout = 26,
     RebalanceInProgress = 27,
     InvalidCommitOffsetSize = 28,
+    TopicAuthorizationFailed = 29,
+    GroupAuthorizationFailed = 30,
+    ClusterAuthorizationFailed = 31,
     InvalidTimestamp = 32,
     UnsupportedVersion = 35,
     TopicAlreadyExists = 36,
@@ -70,9 +73,13 @@ error_codes! {
     /// The last transaction is still ending.
     ConcurrentTransactions = 51,
     TransactionCoordinatorFenced = 52,
+    TransactionalIdAuthorizationFailed = 53,
+    /// The broker has no authorizer, so there are no ACLs.
+    SecurityDisabled = 54,
     /// The log directory is offline. A write may or may not have been stored.
     StorageError = 56,
     LogDirNotFound = 57,
+    AuthenticationFailed = 58,
     NonEmptyGroup = 68,
     GroupIdNotFound = 69,
     /// The client's metadata is older than the broker's.
@@ -91,6 +98,8 @@ error_codes! {
     UnstableOffsetCommit = 88,
     /// Another producer has the transactional id, or the transaction has timed out.
     ProducerFenced = 90,
+    UserNotFound = 91,
+    UnacceptableCredential = 93,
     UnknownTopicId = 100,
     DuplicateBroker = 101,
     TransactionalIdNotFound = 105,

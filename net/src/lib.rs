@@ -8,6 +8,7 @@ pub mod fuzz;
 pub mod kafka;
 pub mod native;
 pub mod pipeline;
+pub mod security;
 mod send_queue;
 
 pub use error::WireError;

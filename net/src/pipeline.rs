@@ -8,6 +8,7 @@ use chiplog_core::batch::Marker;
 use chiplog_core::metadata::Session;
 use chiplog_core::replica::{Divergence, ProducerTable, Tip};
 use chiplog_core::request::{Enlistment, Milestone, ProducerRef};
+use chiplog_core::security::Identity;
 use chiplog_core::{BrokerId, ClusterId, LeaderEpoch, Offset, PartitionId};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -42,6 +43,16 @@ pub enum Traffic {
     Calls,
     /// As `CatchUp`, for replicas that moves are adding. Both ends throttle it.
     Moving,
+    /// No pipeline: [`Vouched`], and then the native protocol from its Hello on.
+    Console,
+}
+
+/// Someone who has logged in to the calling broker's console.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Vouched {
+    pub who: Identity,
+    /// The native listener whose addresses it is to be given.
+    pub listener: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

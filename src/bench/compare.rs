@@ -22,6 +22,9 @@ pub(crate) struct Args {
     /// kafka. Give it once for each; ratios are against the last
     #[arg(long, value_name = "NAME=PROTOCOL://LIST", conflicts_with_all = ["kafka", "kafka_warmup"])]
     target: Vec<RunningCluster>,
+    /// Also run Chiplog natively with TLS, between brokers too
+    #[arg(long, conflicts_with = "target")]
+    tls: bool,
     /// One turn of 10 s for each row
     #[arg(long)]
     quick: bool,
@@ -52,6 +55,7 @@ pub(crate) fn run(args: Args) -> Result<(), Failure> {
     let options = Options {
         workloads: args.workloads,
         kafka: args.kafka,
+        with_tls: args.tls,
         targets: args.target,
         chiplog: std::env::current_exe()?,
         dir: args.dir,

@@ -2,11 +2,14 @@
 
 #![allow(unreachable_pub)]
 
+mod access;
 mod cluster;
 mod crashes;
 mod failures;
 mod hostile;
 mod kafka;
+#[path = "../common/native_requests.rs"]
+mod native_requests;
 mod overload;
 mod random;
 mod reads;

@@ -180,7 +180,7 @@ fn a_failure_exits_1_and_wrong_usage_exits_2() {
         ("produce t --timestamp 9999999999999", 1, "line 1: "),
         ("produce missing -X allow.auto.create.topics=false", 1, "missing"),
         ("produce t --acks 2", 2, "0, 1 or all"),
-        ("produce t -X security.protocol=SSL", 2, "security.protocol"),
+        ("produce t -X security.protocol=TLS", 2, "security.protocol"),
         ("produce t -X sasl.mechanism=PLAIN", 2, "sasl.mechanism"),
         ("consume t --from 2026-01-31T12:00:00", 2, "12:00:00Z"),
         ("topic trim t --before 1", 2, "--partition"),

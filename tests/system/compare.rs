@@ -28,10 +28,14 @@ fn names_in(dir: &Path) -> Vec<String> {
 fn a_comparison_runs_both_protocols_and_resumes_from_its_saved_turns() {
     let (_turn_at_the_machine, dir) = (Broker::new(1), temp_dir());
     let run = |words| succeeded(run_with_input(&mut compare(dir.path(), words), b""));
-    let lines = run("W1-2k --duration 200ms --json");
+    let lines = run("W1-2k --duration 200ms --tls --json");
     let turns = serde_json::Deserializer::from_slice(&lines).into_iter::<Value>();
     let turns: Vec<_> = turns.map(Result::unwrap).collect();
-    assert!(turns.iter().map(|turn| &turn["broker"]).eq(["chiplog_native", "chiplog_kafka"]));
+    assert!(turns.iter().map(|turn| &turn["broker"]).eq([
+        "chiplog_native",
+        "chiplog_kafka",
+        "chiplog_tls"
+    ]));
     for turn in &turns {
         assert_all_arrived(&turn["report"]);
         let figures = ["p99_ms", "cpu_s_per_gb", "steal_percent", "floor_p50_ms"];
@@ -40,7 +44,7 @@ fn a_comparison_runs_both_protocols_and_resumes_from_its_saved_turns() {
     let read = |name| std::fs::read_to_string(dir.path().join(name)).unwrap();
     assert_eq!(serde_json::from_str::<Vec<Value>>(&read("results.json")).unwrap(), turns);
     let saved_before = read("turns.jsonl");
-    let table = String::from_utf8(run("W1-2k --duration 200ms")).unwrap();
+    let table = String::from_utf8(run("W1-2k --duration 200ms --tls")).unwrap();
     assert!(table.contains("A quick run") && table.contains("\n| W1-2k | 1 broker,"), "{table}");
     assert_eq!((read("turns.jsonl"), read("results.md")), (saved_before, table));
     assert_eq!(names_in(dir.path()), ["plots", "results.json", "results.md", "turns.jsonl"]);

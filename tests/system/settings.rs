@@ -18,7 +18,7 @@ fn text(broker: &Broker, args: &[&str]) -> String {
 
 /// The one line with which a start must fail.
 #[track_caller]
-fn refusal(mut serve: Command) -> String {
+pub(crate) fn refusal(mut serve: Command) -> String {
     let mut child = serve.stderr(Stdio::piped()).spawn().unwrap();
     wait_until("the start is refused", || child.try_wait().unwrap().is_some());
     let output = child.wait_with_output().unwrap();
@@ -135,7 +135,7 @@ fn a_bad_file_is_refused_by_name_line_and_key_before_anything_is_created() {
     broker.unset("listeners");
     for (contents, expected) in [
         (&b"# one\r\n\r\nnum.partitions=many\r\n"[..], "bad.properties, line 3: num.partitions: "),
-        (b"node.id=1\nlisteners=SSL://:9093", "bad.properties, line 2: listeners: "),
+        (b"node.id=1\nlisteners=TLS://:9093", "bad.properties, line 2: listeners: "),
         (b"\xff\xfen\0o\0", "bad.properties, line 1: this is not UTF-8"),
         (&vec![b'#'; 2 << 20], "at most 1 MiB"),
     ] {

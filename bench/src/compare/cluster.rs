@@ -11,6 +11,7 @@ use super::launch::{self, Addresses, Kafka};
 use super::load::{Generator, Route};
 use super::process::{Process, pause, wait_for};
 use super::rows::{Load, Row};
+use super::tls::{self, Certificate};
 use super::turn::Timing;
 use super::{Result, failure, machine};
 use crate::topics::Topics;
@@ -35,6 +36,7 @@ pub(super) struct Cluster {
     pub(super) is_kafka: bool,
     /// Whether loads reach it through Kafka's protocol.
     pub(super) speaks_kafka: bool,
+    certificate: Option<Certificate>,
     brokers: Vec<Broker>,
     topics: Vec<String>,
     topics_made: usize,
@@ -48,14 +50,19 @@ impl Cluster {
         dir: PathBuf,
         row: &Row,
         timing: Timing,
+        with_tls: bool,
     ) -> Result<Self> {
         let serve = |file: &str| {
             let mut command = Command::new(chiplog);
             command.args(["serve", file]);
             command
         };
-        let settings = |id, all: &[Addresses]| launch::chiplog_settings(id, all, row, timing);
-        Self::new(chiplog, dir, row.brokers, settings, serve)
+        let security = with_tls.then(tls::broker_settings).unwrap_or_default();
+        let settings =
+            |id, all: &[Addresses]| launch::chiplog_settings(id, all, row, timing) + &security;
+        let mut cluster = Self::new(chiplog, dir, row.brokers, settings, serve)?;
+        cluster.certificate = with_tls.then(|| Certificate::create(&cluster.dir)).transpose()?;
+        Ok(cluster)
     }
 
     /// Formatted, and not yet started.
@@ -108,6 +115,7 @@ impl Cluster {
             dir,
             is_kafka: false,
             speaks_kafka: false,
+            certificate: None,
             brokers,
             topics: Vec::new(),
             topics_made: 0,
@@ -148,7 +156,8 @@ impl Cluster {
         }
         // A client that came too early would back off, and so spoil the time of a start.
         process.as_ref()?.log().ok()?.find("serving on")?;
-        let client = Client::builder(&addresses.native).request_timeout(REPLY_TIME);
+        let route = Route { bootstrap: addresses.native.clone(), ..self.route() };
+        let client = route.client().ok()?.request_timeout(REPLY_TIME);
         let status = client.connect().await.ok()?.describe_cluster().await.ok()?;
         let live = status.brokers.iter().filter(|broker| broker.state == BrokerState::Live);
         status.controller.map(|_| live.count())
@@ -179,7 +188,8 @@ impl Cluster {
     }
 
     pub(super) fn route(&self) -> Route {
-        Route { speaks_kafka: self.speaks_kafka, bootstrap: self.addresses(self.speaks_kafka) }
+        let (speaks_kafka, certificate) = (self.speaks_kafka, self.certificate.clone());
+        Route { speaks_kafka, bootstrap: self.addresses(speaks_kafka), certificate }
     }
 
     /// `times` are the warm-up and the duration.
@@ -197,7 +207,7 @@ impl Cluster {
     }
 
     async fn native_client(&self) -> Result<Client> {
-        Ok(Client::connect(&self.addresses(false)).await?)
+        Ok(Route { bootstrap: self.addresses(false), ..self.route() }.client()?.connect().await?)
     }
 
     /// Makes a topic that every broker holds, and returns its name.
@@ -211,7 +221,7 @@ impl Cluster {
         self.topics.push(name.clone());
         let configs = configs.iter().map(|(key, value)| (key.to_string(), value.to_string()));
         let spec = TopicSpec::new(partitions, Some(self.size() as u16), configs.collect());
-        self.route().target().connect().await?.prepare_topic(&name, &spec).await?;
+        self.route().target()?.connect().await?.prepare_topic(&name, &spec).await?;
         if self.is_kafka {
             // Followers make their logs in their own time.
             let all = self.size() * partitions as usize;

@@ -7,6 +7,7 @@ use super::running::RunningCluster;
 pub(super) enum Column<'a> {
     ChiplogNative,
     ChiplogKafka,
+    ChiplogTls,
     Kafka,
     KafkaFourFetchers,
     Running(&'a RunningCluster),
@@ -14,19 +15,26 @@ pub(super) enum Column<'a> {
 
 impl<'a> Column<'a> {
     /// Those of the table. Ratios are against the last.
-    pub(super) fn shown(targets: &'a [RunningCluster], has_kafka: bool) -> Vec<Self> {
-        match (targets, has_kafka) {
-            ([], false) => vec![Self::ChiplogNative, Self::ChiplogKafka],
-            ([], true) => vec![Self::ChiplogNative, Self::ChiplogKafka, Self::Kafka],
-            _ => targets.iter().map(Self::Running).collect(),
+    pub(super) fn shown(
+        targets: &'a [RunningCluster],
+        has_kafka: bool,
+        with_tls: bool,
+    ) -> Vec<Self> {
+        if !targets.is_empty() {
+            return targets.iter().map(Self::Running).collect();
         }
+        let optional = [with_tls.then_some(Self::ChiplogTls), has_kafka.then_some(Self::Kafka)];
+        [Self::ChiplogNative, Self::ChiplogKafka]
+            .into_iter()
+            .chain(optional.into_iter().flatten())
+            .collect()
     }
 
     /// What is run to fill this column in.
     pub(super) fn variants_for(self, row: &Row) -> Vec<Self> {
         match self {
             // A start and a footprint do not depend on the protocol.
-            Self::ChiplogKafka if row.starts_cold() => Vec::new(),
+            Self::ChiplogKafka | Self::ChiplogTls if row.starts_cold() => Vec::new(),
             Self::Kafka if row.is_chiplogs_alone() => Vec::new(),
             Self::Kafka if row.kind == Kind::Replication => vec![self, Self::KafkaFourFetchers],
             _ => vec![self],
@@ -43,6 +51,7 @@ impl<'a> Column<'a> {
         match self {
             Self::ChiplogNative => "chiplog_native",
             Self::ChiplogKafka => "chiplog_kafka",
+            Self::ChiplogTls => "chiplog_tls",
             Self::Kafka => "kafka",
             Self::KafkaFourFetchers => "kafka_four_fetchers",
             Self::Running(cluster) => &cluster.name,
@@ -53,6 +62,7 @@ impl<'a> Column<'a> {
         match self {
             Self::ChiplogNative => "Chiplog",
             Self::ChiplogKafka => "Chiplog, Kafka's protocol",
+            Self::ChiplogTls => "Chiplog, TLS",
             Self::Kafka => "Kafka",
             Self::KafkaFourFetchers => "Kafka, 4 fetchers",
             Self::Running(cluster) => &cluster.name,

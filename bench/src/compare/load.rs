@@ -4,12 +4,13 @@ use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
-use chiplog_client::Client;
+use chiplog_client::{Client, ClientBuilder};
 use serde::de::DeserializeOwned;
 
 use super::Result;
 use super::process::{Process, wait_for};
 use super::rows::Load;
+use super::tls::Certificate;
 use crate::{KafkaOptions, Report, Target};
 
 /// For setting up, and for late acks and stragglers.
@@ -20,14 +21,21 @@ const OVERTIME: Duration = Duration::from_secs(120);
 pub(super) struct Route {
     pub(super) speaks_kafka: bool,
     pub(super) bootstrap: String,
+    /// Only natively.
+    pub(super) certificate: Option<Certificate>,
 }
 
 impl Route {
-    pub(super) fn target(&self) -> Target {
-        match self.speaks_kafka {
+    pub(super) fn target(&self) -> Result<Target> {
+        Ok(match self.speaks_kafka {
             true => Target::Kafka(KafkaOptions::new(&self.bootstrap)),
-            false => Target::Native(Client::builder(&self.bootstrap)),
-        }
+            false => Target::Native(self.client()?),
+        })
+    }
+
+    pub(super) fn client(&self) -> Result<ClientBuilder> {
+        let security = self.certificate.as_ref().map(Certificate::client_security).transpose()?;
+        Ok(Client::builder(&self.bootstrap).security(security.unwrap_or_default().into()))
     }
 }
 
@@ -59,6 +67,8 @@ impl Generator {
             .args(["--warmup", &format!("{}us", warmup.as_micros())])
             .args(["--duration", &format!("{}us", duration.as_micros())])
             .args(load.flags.split_whitespace());
+        let properties = route.certificate.iter().flat_map(Certificate::client_properties);
+        command.args(properties.map(|(key, value)| format!("-X{key}={value}")));
         let process = Process::spawn(&mut command, dir, "generator")?;
         Ok(Self { process, patience: warmup + duration + OVERTIME })
     }

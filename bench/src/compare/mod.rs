@@ -18,6 +18,7 @@ mod rows;
 mod running;
 mod scenarios;
 mod table;
+mod tls;
 mod turn;
 
 use std::path::{Path, PathBuf};
@@ -48,6 +49,8 @@ pub struct Options {
     pub workloads: Vec<String>,
     /// Kafka's jars, or a distribution of it.
     pub kafka: Option<PathBuf>,
+    /// Adds a column for Chiplog with TLS on every listener.
+    pub with_tls: bool,
     /// With any, no broker is started.
     pub targets: Vec<RunningCluster>,
     /// The `chiplog` binary, which is both broker and generator.
@@ -110,7 +113,7 @@ async fn compare(
     running::check(&options.targets, &rows).await?;
     let kafka = options.kafka.as_deref().map(Kafka::find).transpose()?;
     let ledger = Ledger::open(options, timing, kafka.as_ref())?;
-    let columns = Column::shown(&options.targets, kafka.is_some());
+    let columns = Column::shown(&options.targets, kafka.is_some(), options.with_tls);
     let mut schedule = Vec::new();
     for row in &rows {
         for turn in 1..=turns {
@@ -228,7 +231,13 @@ impl Stage<'_> {
             }
         } else {
             let dir = self.ledger.data_dir().join("chiplog");
-            Cluster::of_chiplog(&self.options.chiplog, dir, row, self.timing)?
+            Cluster::of_chiplog(
+                &self.options.chiplog,
+                dir,
+                row,
+                self.timing,
+                column == Column::ChiplogTls,
+            )?
         };
         let turn = turn::take(&mut cluster, row, number, column, self.timing).await?;
         self.ledger.save(turn.clone(), column)?;

@@ -43,7 +43,7 @@ impl FromStr for RunningCluster {
         };
         Ok(Self {
             name: name.to_owned(),
-            route: Route { speaks_kafka, bootstrap: list.to_owned() },
+            route: Route { speaks_kafka, bootstrap: list.to_owned(), certificate: None },
         })
     }
 }
@@ -66,7 +66,11 @@ pub(super) async fn check(targets: &[RunningCluster], rows: &[&Row]) -> Result<(
         }
     }
     for RunningCluster { name, route } in targets {
-        route.target().connect().await.map_err(|error| failure(format_args!("{name}: {error}")))?;
+        route
+            .target()?
+            .connect()
+            .await
+            .map_err(|error| failure(format_args!("{name}: {error}")))?;
     }
     Ok(())
 }
@@ -99,7 +103,7 @@ pub(super) async fn play(
     timing: Timing,
     turn: &mut Turn,
 ) -> Result<()> {
-    let target = cluster.route.target();
+    let target = cluster.route.target()?;
     let topic = format!("chiplog-compare-{:016x}", rand::random::<u64>());
     let spec = TopicSpec::new(row.load.partitions, Some(row.brokers as u16), Vec::new());
     let mut admin = target.connect().await?;

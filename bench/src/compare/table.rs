@@ -264,7 +264,7 @@ mod tests {
                 turns.push(turn);
             }
         }
-        render(&Results { rows: &rows, columns: &Column::shown(&[], true), turns: &turns })
+        render(&Results { rows: &rows, columns: &Column::shown(&[], true, false), turns: &turns })
     }
 
     #[test]

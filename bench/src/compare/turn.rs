@@ -111,7 +111,7 @@ pub(super) async fn take(
     rustix::fs::syncfs(std::fs::File::open(&cluster.dir)?).map_err(std::io::Error::from)?;
     let mut turn = Turn::new(row, number, column);
     turn.figures = machine::probe(&cluster.chiplog, &cluster.dir, row.load.rate.is_none()).await?;
-    cluster.speaks_kafka = column != Column::ChiplogNative;
+    cluster.speaks_kafka = !matches!(column, Column::ChiplogNative | Column::ChiplogTls);
     let before = Ticks::now()?;
     let played = async {
         cluster

@@ -13,6 +13,7 @@ use chiplog_net::kafka::messages::incremental_alter_configs_request::{
 use chiplog_net::kafka::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use chiplog_net::kafka::messages::metadata_request::MetadataRequestTopic;
 use chiplog_net::kafka::messages::*;
+use chiplog_net::security::ClientSecurity;
 
 use super::connection::{Connection, Versioned, address_of};
 use super::router::Routes;
@@ -38,6 +39,7 @@ pub(crate) struct Admin {
     /// Of the group that was last asked about.
     pub(super) coordinator: Option<Connection>,
     pub(super) timeout: Duration,
+    pub(super) security: ClientSecurity,
 }
 
 /// Evaluates `$attempt` until it succeeds, fails for good, or has failed for `$patience`.
@@ -74,16 +76,18 @@ impl Admin {
             connection: None,
             coordinator: None,
             timeout: options.request_timeout,
+            security: options.security.clone(),
         };
         let mut failures = Vec::new();
         for _ in 0..admin.addresses.len() {
-            let mut connection = Connection::new(&admin.addresses[0]);
+            let mut connection = Connection::new(&admin.addresses[0], &admin.security);
             let patience = GREETING_TIME.min(admin.timeout);
             match connection.call(&ApiVersionsRequest::default(), patience).await {
                 Ok(_) => return Ok(Self { connection: Some(connection), ..admin }),
+                Err(error) if !error.is_retriable => return Err(error),
                 Err(_) if connection.is_open() => failures.push(format!(
                     "{} did not answer in Kafka's protocol; if it is a native port, use \
-                     --protocol native",
+                     --protocol native, and if it wants TLS or a login, --command-config",
                     connection.address
                 )),
                 Err(error) => failures.push(format!("cannot connect to {error}")),
@@ -99,8 +103,10 @@ impl Admin {
         request: &R,
         time: Duration,
     ) -> Result<R::Response> {
-        let mut connection =
-            self.connection.take().unwrap_or_else(|| Connection::new(&self.addresses[0]));
+        let mut connection = self
+            .connection
+            .take()
+            .unwrap_or_else(|| Connection::new(&self.addresses[0], &self.security));
         let reply = connection.call(request, time).await;
         match reply {
             Ok(_) => self.connection = Some(connection),
@@ -303,7 +309,7 @@ impl Admin {
             let routes = self.try_routes(topics).await?;
             let mut ends = vec![0; topics.partitions() as usize];
             for (leader, led) in routes.by_leader() {
-                let mut connection = Connection::new(&routes.addresses[&leader]);
+                let mut connection = Connection::new(&routes.addresses[&leader], &self.security);
                 let reply = connection.call(&ask_for_ends(topics, &led), self.timeout).await?;
                 for topic in reply.topics {
                     for found in topic.partitions {

@@ -10,6 +10,7 @@ use bytes::{Buf, BufMut, BytesMut};
 use chiplog_net::kafka::frame_size;
 use chiplog_net::kafka::messages::*;
 use chiplog_net::kafka::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
+use chiplog_net::security::{ClientSecurity, Stream, connect_tls, tls};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 use tokio::net::TcpStream;
 
@@ -48,6 +49,8 @@ versions! {
     MetadataRequest = 9,
     OffsetCommitRequest = 8,
     ProduceRequest = 9,
+    SaslAuthenticateRequest = 1,
+    SaslHandshakeRequest = 1,
 }
 
 pub(super) fn address_of(host: &str, port: i32) -> String {
@@ -55,13 +58,37 @@ pub(super) fn address_of(host: &str, port: i32) -> String {
 }
 
 enum Socket {
-    Connecting(Pin<Box<dyn Future<Output = io::Result<TcpStream>> + Send>>),
-    Open(TcpStream),
+    Connecting(Pin<Box<dyn Future<Output = Result<Stream>> + Send>>),
+    Open(Stream),
+}
+
+fn failed(address: &str, error: io::Error) -> KafkaError {
+    match tls::explain(&error) {
+        Some(why) => KafkaError::lasting(format_args!("{address}: {why}")),
+        None => KafkaError::passing(format_args!("{address}: {error}")),
+    }
+}
+
+async fn open(address: String, security: ClientSecurity) -> Result<Stream> {
+    let host = address.rsplit_once(':').map_or("", |(host, _)| host.trim_matches(['[', ']']));
+    let connect = async {
+        let socket = TcpStream::connect(&address).await?;
+        socket.set_nodelay(true)?;
+        connect_tls(socket, host, security.tls.clone()).await
+    };
+    let stream = connect.await.map_err(|error| failed(&address, error))?;
+    let mut connection = Connection::over(&address, &security, Socket::Open(stream));
+    if let Some(login) = &security.login {
+        super::sasl::log_in(&mut connection, login).await?;
+    }
+    let Socket::Open(stream) = connection.socket else { unreachable!("it began open") };
+    Ok(stream)
 }
 
 /// It connects when it is first polled. After an error it must be replaced.
 pub(super) struct Connection {
     pub(super) address: String,
+    security: ClientSecurity,
     socket: Socket,
     outgoing: BytesMut,
     incoming: BytesMut,
@@ -70,10 +97,20 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(address: &str) -> Self {
-        let socket = Socket::Connecting(Box::pin(TcpStream::connect(address.to_owned())));
+    pub(super) fn new(address: &str, security: &ClientSecurity) -> Self {
+        let opening = Box::pin(open(address.to_owned(), security.clone()));
+        Self::over(address, security, Socket::Connecting(opening))
+    }
+
+    /// Another to the same broker.
+    pub(super) fn renewed(&self) -> Self {
+        Self::new(&self.address, &self.security)
+    }
+
+    fn over(address: &str, security: &ClientSecurity, socket: Socket) -> Self {
         let (outgoing, incoming, next_request, next_reply) = Default::default();
-        Self { address: address.to_owned(), socket, outgoing, incoming, next_request, next_reply }
+        let (address, security) = (address.to_owned(), security.clone());
+        Self { address, security, socket, outgoing, incoming, next_request, next_reply }
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -125,7 +162,10 @@ impl Connection {
 
     /// Ready once the kernel has all that was queued.
     pub(super) fn poll_flush(&mut self, cx: &mut Context) -> Poll<Result<()>> {
-        self.poll_write(cx).map_err(|error| self.broken(error))
+        if let Socket::Connecting(connecting) = &mut self.socket {
+            self.socket = Socket::Open(ready!(connecting.as_mut().poll(cx))?);
+        }
+        self.poll_write(cx).map_err(|error| failed(&self.address, error))
     }
 
     /// The next reply, which must be to an `R`. It sends what is queued meanwhile.
@@ -142,7 +182,8 @@ impl Connection {
         cx: &mut Context,
     ) -> Poll<Result<R::Response>> {
         let _ = self.poll_flush(cx)?;
-        let mut frame = ready!(self.poll_frame(cx)).map_err(|error| self.broken(error))?.freeze();
+        let mut frame =
+            ready!(self.poll_frame(cx)).map_err(|error| failed(&self.address, error))?.freeze();
         frame.advance(LENGTH_BYTES);
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(version));
         if !header.is_ok_and(|header| header.correlation_id == self.next_reply) {
@@ -161,20 +202,12 @@ impl Connection {
     }
 
     fn poll_write(&mut self, cx: &mut Context) -> Poll<io::Result<()>> {
-        loop {
-            match &mut self.socket {
-                Socket::Connecting(connecting) => {
-                    let stream = ready!(connecting.as_mut().poll(cx))?;
-                    stream.set_nodelay(true)?;
-                    self.socket = Socket::Open(stream);
-                }
-                Socket::Open(_) if self.outgoing.is_empty() => return Poll::Ready(Ok(())),
-                Socket::Open(stream) => {
-                    let written = ready!(Pin::new(stream).poll_write(cx, &self.outgoing))?;
-                    self.outgoing.advance(written);
-                }
-            }
+        let Socket::Open(stream) = &mut self.socket else { return Poll::Pending };
+        while !self.outgoing.is_empty() {
+            let written = ready!(Pin::new(&mut *stream).poll_write(cx, &self.outgoing))?;
+            self.outgoing.advance(written);
         }
+        Pin::new(stream).poll_flush(cx)
     }
 
     fn poll_frame(&mut self, cx: &mut Context) -> Poll<io::Result<BytesMut>> {

@@ -36,8 +36,8 @@ enum State {
 }
 
 impl Fetcher {
-    fn new(address: &str, partitions: Vec<u32>, state: State) -> Self {
-        Self { connection: Connection::new(address), session: Session::new(partitions), state }
+    fn new(connection: Connection, partitions: Vec<u32>, state: State) -> Self {
+        Self { connection, session: Session::new(partitions), state }
     }
 }
 
@@ -259,14 +259,20 @@ impl Consumer {
             let kept = old.remove(&broker).filter(|fetcher| {
                 fetcher.session.partitions == partitions && fetcher.connection.address == *address
             });
-            let fetcher = kept.unwrap_or_else(|| Fetcher::new(address, partitions, State::Ready));
+            let fetcher = kept.unwrap_or_else(|| {
+                Fetcher::new(
+                    Connection::new(address, &self.options.security),
+                    partitions,
+                    State::Ready,
+                )
+            });
             self.fetchers.insert(broker, fetcher);
         }
     }
 
     fn reconnect(&mut self, broker: i32) {
         let Fetcher { connection, session, .. } = self.fetchers.remove(&broker).expect("it failed");
-        let fetcher = Fetcher::new(&connection.address, session.partitions, State::paused());
+        let fetcher = Fetcher::new(connection.renewed(), session.partitions, State::paused());
         self.fetchers.insert(broker, fetcher);
         self.distrust(broker);
     }

@@ -60,7 +60,7 @@ impl Admin {
                     self.call(&FindCoordinatorRequest::default().with_key(text(group))).await?;
                 let context = "cannot find a group's coordinator";
                 KafkaError::check(found.error_code, found.error_message.as_ref(), context)?;
-                Connection::new(&address_of(&found.host, found.port))
+                Connection::new(&address_of(&found.host, found.port), &self.security)
             }
         };
         judge(connection.call(request, self.timeout).await?)?;

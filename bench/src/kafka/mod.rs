@@ -10,6 +10,7 @@ mod consumer;
 mod groups;
 mod producer;
 mod router;
+mod sasl;
 mod session;
 mod transactor;
 
@@ -21,6 +22,7 @@ pub(crate) use admin::Admin;
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::TopicName;
 use chiplog_net::kafka::protocol::StrBytes;
+use chiplog_net::security::ClientSecurity;
 pub(crate) use transactor::Transactor;
 
 use self::consumer::Consumer;
@@ -45,6 +47,7 @@ pub struct KafkaOptions {
     pub request_timeout: Duration,
     pub metadata_max_age: Duration,
     pub rack: String,
+    pub security: ClientSecurity,
 }
 
 impl KafkaOptions {
@@ -54,6 +57,7 @@ impl KafkaOptions {
             request_timeout: Duration::from_secs(30),
             metadata_max_age: Duration::from_secs(300),
             rack: String::new(),
+            security: ClientSecurity::default(),
         }
     }
 }

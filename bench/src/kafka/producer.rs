@@ -12,6 +12,7 @@ use chiplog_core::{ProducerId, Timestamp};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use chiplog_net::kafka::messages::{ApiVersionsRequest, ProduceRequest, ProduceResponse};
+use chiplog_net::security::ClientSecurity;
 use tokio::time::{MissedTickBehavior, interval, sleep};
 
 use super::accumulator::{Accumulator, MAX_IN_FLIGHT, Outcome, Rules};
@@ -43,8 +44,8 @@ struct Link {
 }
 
 impl Link {
-    fn new(address: &str) -> Self {
-        let (connection, silent_since) = (Connection::new(address), Instant::now());
+    fn new(connection: Connection) -> Self {
+        let silent_since = Instant::now();
         Self { connection, in_flight: VecDeque::new(), silent_since, paused_until_ns: 0 }
     }
 }
@@ -53,6 +54,7 @@ pub(super) struct Producer {
     run: Arc<Run>,
     thread: usize,
     request_timeout: Duration,
+    security: ClientSecurity,
     router: Router,
     links: BTreeMap<i32, Link>,
     accumulator: Accumulator,
@@ -89,6 +91,7 @@ impl Producer {
         let mut producer = Self {
             thread,
             request_timeout: options.request_timeout,
+            security: options.security.clone(),
             router,
             links: BTreeMap::new(),
             accumulator: Accumulator::new(rules, run.topics.partitions()),
@@ -102,7 +105,7 @@ impl Producer {
         for link in producer.links.values_mut() {
             let hello = ApiVersionsRequest::default();
             if link.connection.call(&hello, options.request_timeout).await.is_err() {
-                *link = Link::new(&link.connection.address);
+                *link = Link::new(link.connection.renewed());
             }
         }
         producer
@@ -295,7 +298,7 @@ impl Producer {
     fn reconnect(&mut self, leader: i32, cause: KafkaError, timeline: &Timeline) {
         let old = self.links.remove(&leader).expect("it has failed");
         let paused_until_ns = timeline.now_ns() + RETRY_PAUSE.as_nanos() as u64;
-        self.links.insert(leader, Link { paused_until_ns, ..Link::new(&old.connection.address) });
+        self.links.insert(leader, Link { paused_until_ns, ..Link::new(old.connection.renewed()) });
         self.take_back(old);
         self.last_setback = Some(cause);
         self.router.doubt();
@@ -314,7 +317,10 @@ impl Producer {
             let address = &routes.addresses[&leader];
             let is_same = old.get(&leader).is_some_and(|link| link.connection.address == *address);
             let kept = if is_same { old.remove(&leader) } else { None };
-            self.links.insert(leader, kept.unwrap_or_else(|| Link::new(address)));
+            self.links.insert(
+                leader,
+                kept.unwrap_or_else(|| Link::new(Connection::new(address, &self.security))),
+            );
         }
         old.into_values().for_each(|link| self.take_back(link));
         self.accumulator.route(&routes.leaders);

@@ -48,13 +48,15 @@ impl Transactor {
             let found = admin.call(&find).await?;
             let context = "cannot find a transaction's coordinator";
             KafkaError::check(found.error_code, found.error_message.as_ref(), context)?;
-            let mut coordinator = Connection::new(&address_of(&found.host, found.port));
+            let mut coordinator =
+                Connection::new(&address_of(&found.host, found.port), &admin.security);
             let reply = coordinator.call(&init, timeout).await?;
             KafkaError::check(reply.error_code, None, "cannot get a producer id")?;
             Ok((coordinator, (ProducerId(reply.producer_id.0), reply.producer_epoch)))
         })?;
         let routes = admin.routes(&Topics::one(topic, partitions)).await?;
-        let link = |(leader, led)| (Connection::new(&routes.addresses[&leader]), led);
+        let link =
+            |(leader, led)| (Connection::new(&routes.addresses[&leader], &admin.security), led);
         let leaders = routes.by_leader().into_iter().map(link).collect();
         Ok(Self { id, topic: topic_name(topic), producer, coordinator, leaders, timeout })
     }

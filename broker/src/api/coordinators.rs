@@ -90,7 +90,8 @@ pub(super) async fn ask_group<E: Env>(
     caller: &Caller,
     request: GroupRequest,
 ) -> Result<GroupReply, Refusal> {
-    let ((id, owner), host) = (Subject::Group(&request.group).locate(shard)?, caller.host.clone());
+    let ((id, owner), host) =
+        (Subject::Group(&request.group).locate(shard)?, format!("/{}", caller.who.host));
     let call =
         shard.node.router.call(owner, async move |owner| owner.ask_group(id, request, &host).await);
     match call.await.expect("a shard outlives its callers")? {

@@ -5,14 +5,16 @@ use chiplog_core::controller::{
 };
 use chiplog_core::metadata::{Broker, Record, View};
 use chiplog_core::request::{
-    BrokerDescription, ControlRequest, CreateTopic, MetadataRequest, MetadataResponse, Permission,
-    Request, Response, TopicDescription, TopicOutcome,
+    BrokerDescription, ControlRequest, CreateTopic, MetadataRequest, MetadataResponse, Response,
+    TopicDescription, TopicOutcome,
 };
+use chiplog_core::security::{Operation, Resource};
 use chiplog_core::{ErrorCode, Refusal, TopicId};
 use futures::channel::oneshot;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Caller;
+use super::guard::Guard;
 use crate::control::ControlCall;
 use crate::runtime::Env;
 use crate::shard::Shard;
@@ -33,9 +35,8 @@ pub(super) async fn describe<E: Env>(
         // Or a short request could ask for the largest topic a great many times.
         let mut seen = FxHashSet::default();
         names.retain(|name| seen.insert(name.clone()));
-        let may_create = caller.authorize(Permission::Create).is_ok();
-        if request.auto_create && shard.settings().live.auto_creates_topics() && may_create {
-            refusals = create_missing(shard, names).await;
+        if request.auto_create && shard.settings().live.auto_creates_topics() {
+            refusals = create_missing(shard, caller, names).await;
         }
     }
 
@@ -48,9 +49,13 @@ pub(super) async fn describe<E: Env>(
         return Response::Refused(Refusal::new(ErrorCode::RequestTimedOut, "the client has left"));
     }
     let view = shard.topics.borrow().view.clone();
-    let names = names.unwrap_or_else(|| view.topics().map(|topic| topic.name.clone()).collect());
+    let seen = view
+        .topics()
+        .filter(|it| caller.may(shard, Operation::Describe, Resource::Topic(&it.name)));
+    let names = names.unwrap_or_else(|| seen.map(|topic| topic.name.clone()).collect());
     let describe_one = |name: String| {
-        let result = describe_topic(shard, &view, &name);
+        let allowed = caller.authorize(shard, Operation::Describe, Resource::Topic(&name));
+        let result = allowed.and_then(|()| describe_topic(shard, &view, &name));
         TopicOutcome { result: result.map_err(|why| refusals.remove(&name).unwrap_or(why)), name }
     };
     Response::Metadata(MetadataResponse {
@@ -70,18 +75,27 @@ fn reply_bytes(view: &View, names: Option<&[String]>) -> usize {
 }
 
 /// Returns why those that could not be made were not.
-async fn create_missing<E: Env>(shard: &Shard<E>, names: &[String]) -> FxHashMap<String, Refusal> {
+async fn create_missing<E: Env>(
+    shard: &Shard<E>,
+    caller: &Caller,
+    names: &[String],
+) -> FxHashMap<String, Refusal> {
     let view = shard.topics.borrow().view.clone();
     let mut refusals = FxHashMap::default();
     for name in names
         .iter()
         .filter(|name| view.topic_named(name).is_none() && !is_internal(name))
+        .filter(|name| caller.may(shard, Operation::Describe, Resource::Topic(name)))
         .take(MAX_AUTO_CREATED)
     {
         let topic = CreateTopic { name: name.clone(), ..CreateTopic::default() };
+        let request = ControlRequest::CreateTopic(topic);
+        let outcome = match (Guard { shard, caller }).screen_change(&request) {
+            Ok(()) => command(shard, Command::Client(request)).await,
+            Err(refusal) => Response::Refused(refusal),
+        };
         // One that was just made through another broker is merely not known here yet.
-        if let Response::Refused(refusal) =
-            command(shard, Command::Client(ControlRequest::CreateTopic(topic))).await
+        if let Response::Refused(refusal) = outcome
             && refusal.code != ErrorCode::TopicAlreadyExists
         {
             refusals.insert(name.clone(), refusal);
@@ -152,7 +166,7 @@ pub(crate) async fn delete_by_id<E: Env>(
     caller: &Caller,
     id: TopicId,
 ) -> Result<(), Refusal> {
-    caller.authorize(Permission::Delete)?;
+    caller.authorize_topic(shard, Operation::Delete, id)?;
     match command(shard, Command::DeleteTopic(id)).await {
         Response::Refused(refusal) => Err(refusal),
         _ => Ok(()),
@@ -165,7 +179,7 @@ pub(crate) fn rehearse<E: Env>(
     caller: &Caller,
     request: ControlRequest,
 ) -> Result<Vec<Record>, Refusal> {
-    caller.authorize(Request::Control(request.clone()).permission())?;
+    Guard { shard, caller }.screen_change(&request)?;
     let (now, wall_clock) = (shard.env.now(), shard.env.wall_clock());
     let moment = Moment { now, wall_clock, new_topic_id: Default::default() };
     let mut controller = Controller::new(shard.node.settings.clone(), now);

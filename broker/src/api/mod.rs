@@ -1,9 +1,11 @@
 //! The handlers that every protocol shares.
 
 mod answers;
+mod caller;
 mod cluster;
 mod coordinators;
 mod fetch;
+mod guard;
 mod load;
 mod log_dirs;
 mod metadata;
@@ -16,13 +18,12 @@ mod scatter;
 use std::rc::Rc;
 use std::time::Duration;
 
-use chiplog_core::Refusal;
 use chiplog_core::controller::Command;
-use chiplog_core::metadata::{Address, Broker, Protocol};
-use chiplog_core::request::{GroupAction, Permission, Principal, Request, Response};
-use chiplog_storage::{Priority, Slots};
+use chiplog_core::request::{GroupAction, Request, Response};
+use chiplog_storage::Priority;
 
 pub(crate) use answers::{Answer, Answers};
+pub(crate) use caller::Caller;
 pub(crate) use coordinators::{Subject, ask_transaction, list_transactions, new_producer_id};
 pub(crate) use fetch::read_within_budget;
 pub(crate) use log_dirs::{LogDir, log_dirs};
@@ -30,12 +31,9 @@ pub(crate) use metadata::{METADATA_ITEM_BYTES, delete_by_id, rehearse};
 pub(crate) use offsets::{EpochLookup, epoch_ends};
 pub(crate) use producers::{abort_by_force, describe_producers};
 
-use crate::frontend::{Quota, Reader};
+use self::guard::Guard;
 use crate::runtime::Env;
 use crate::shard::Shard;
-
-/// Requests other than writes that one connection may have open.
-const OPEN_REQUESTS: usize = 4;
 
 /// For followers that are neither heard from nor dropped, as when there is no controller.
 pub(crate) const COMMIT_PATIENCE: Duration = Duration::from_secs(30);
@@ -49,68 +47,24 @@ pub(crate) struct Wishes {
     pub(crate) patience: Option<Duration>,
 }
 
-/// What a connection's requests have in common.
-pub(crate) struct Caller {
-    principal: Principal,
-    protocol: Protocol,
-    /// The name of the listener that it came in on.
-    listener: String,
-    /// As Kafka's tools show it.
-    host: String,
-    open_requests: Slots,
-    pub(crate) reader: Rc<Reader>,
-    pub(crate) quota: Quota,
-}
-
-impl Caller {
-    pub(crate) fn anonymous(protocol: Protocol, listener: String, peer: &str) -> Self {
-        Self {
-            principal: Principal::Anonymous,
-            protocol,
-            listener,
-            host: format!("/{peer}"),
-            open_requests: Slots::new(OPEN_REQUESTS),
-            reader: Rc::default(),
-            quota: Quota::of_user("ANONYMOUS"),
-        }
-    }
-
-    /// What that broker advertises for a listener like this caller's.
-    pub(crate) fn address_of<'a>(&self, broker: &'a Broker) -> Option<&'a Address> {
-        let mut endpoints = broker.profile.endpoints.iter();
-        Some(
-            &endpoints
-                .find(|e| e.protocol == self.protocol && e.listener == self.listener)?
-                .address,
-        )
-    }
-
-    /// There are no logins or access rules, so whoever can connect may do anything.
-    pub(crate) fn authorize(&self, _needed: Permission) -> Result<(), Refusal> {
-        match self.principal {
-            Principal::Anonymous => Ok(()),
-        }
-    }
-}
-
 /// Returns when the connection's next request may start: for a write, once it has its place in
 /// the order, which is long before its ack.
 pub(crate) async fn dispatch<E: Env>(
     shard: &Rc<Shard<E>>,
     caller: &Rc<Caller>,
-    request: Request,
+    mut request: Request,
     wishes: Wishes,
     reply: impl FnOnce(Response) + 'static,
 ) {
-    if let Err(refusal) = caller.authorize(request.permission()) {
-        return reply(Response::Refused(refusal));
-    }
-    if let Request::Produce(request) = request {
+    if let Request::Produce(_) = request {
+        let withheld = match (Guard { shard, caller }).screen(&mut request) {
+            Ok(withheld) => withheld,
+            Err(refusal) => return reply(Response::Refused(refusal)),
+        };
+        let Request::Produce(request) = request else { unreachable!("it stays a write") };
         let patience = wishes.patience.unwrap_or(COMMIT_PATIENCE).min(COMMIT_PATIENCE);
-        return produce::handle(shard, request, patience, |outcomes| {
-            reply(Response::Produce(outcomes))
-        })
-        .await;
+        let reply = |outcomes| reply(Response::Produce(withheld.restore(outcomes)));
+        return produce::handle(shard, request, patience, reply).await;
     }
     let (place, caller) = (caller.open_requests.take(1).await, caller.clone());
     shard.spawn(Priority::Live, async move |shard| {
@@ -136,12 +90,22 @@ fn may_overdraw(request: &Request) -> bool {
 pub(crate) async fn answer<E: Env>(
     shard: &Shard<E>,
     caller: &Caller,
+    mut request: Request,
+    wishes: Wishes,
+) -> Response {
+    let guard = Guard { shard, caller };
+    match guard.screen(&mut request) {
+        Ok(withheld) => guard.censor(withheld, serve(shard, caller, request, wishes).await),
+        Err(refusal) => Response::Refused(refusal),
+    }
+}
+
+async fn serve<E: Env>(
+    shard: &Shard<E>,
+    caller: &Caller,
     request: Request,
     wishes: Wishes,
 ) -> Response {
-    if let Err(refusal) = caller.authorize(request.permission()) {
-        return Response::Refused(refusal);
-    }
     match request {
         Request::Produce(_) => unreachable!("a write is dispatched"),
         Request::Fetch(request) => {
@@ -179,6 +143,10 @@ pub(crate) async fn answer<E: Env>(
             .await
             .map_or_else(Response::Refused, Response::Placement),
         Request::DescribeQuotas => Response::Quotas(shard.topics.borrow().view.quotas.list()),
+        Request::ListUsers => Response::Users(shard.topics.borrow().view.users.list()),
+        Request::ListAcls => {
+            Response::Acls(shard.topics.borrow().view.acls.iter().cloned().collect())
+        }
         Request::Control(request) => metadata::command(shard, Command::Client(request)).await,
     }
 }

@@ -23,6 +23,7 @@ use super::peer::{
 use super::raft::{self, MemberId, Metrics, Raft, has_company};
 use super::store::Store;
 use crate::error::Error;
+use crate::security::PeerSecurity;
 
 /// A leader that no majority has answered for this long is no controller: another may be elected.
 const QUORUM_TIMEOUT: Duration = Duration::from_millis(1500);
@@ -52,9 +53,11 @@ impl Member {
         own: Greeting,
         store: Store,
         resolver: Resolver,
+        security: Arc<PeerSecurity>,
     ) -> Result<Self, Error> {
         let (machine, views) = StateMachine::new(store.clone());
-        let peers = Arc::new(Peers::new(own, settings.voters.clone(), views.clone(), resolver));
+        let peers =
+            Arc::new(Peers::new(own, settings.voters.clone(), views.clone(), resolver, security));
         let network = Network(peers.clone());
         let raft = Raft::new(own.member, raft::config(), network, store.clone(), machine).await;
         Ok(Self {

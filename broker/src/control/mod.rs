@@ -24,7 +24,6 @@ mod tests;
 
 use std::io;
 use std::net::TcpListener;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, OnceLock};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
@@ -50,6 +49,8 @@ use crate::admin::Readiness;
 use crate::directories::Directories;
 use crate::error::Error;
 use crate::host;
+use crate::runtime::Detached;
+use crate::security::PeerSecurity;
 
 const THREAD_NAME: &str = "control";
 /// Raft does not stop while it waits for room on the disk.
@@ -89,31 +90,35 @@ struct Prepared {
     listener: Option<TcpListener>,
     store: Store,
     resolver: Resolver,
+    security: Arc<PeerSecurity>,
 }
 
 impl Control {
     /// Blocks until this node has joined its cluster, has caught up with the controller, and has
     /// stamped its directories. A `shutdown` ends the wait with [`Error::Interrupted`].
-    pub fn start(
+    pub(crate) fn start(
         settings: Arc<BrokerSettings>,
+        security: Arc<PeerSecurity>,
         directories: &Directories,
         shard_count: u16,
         shutdown: Shutdown,
     ) -> Result<Self, Error> {
-        let control = Self::spawn(Prepared::new(settings, directories, shard_count)?, shutdown)?;
+        let prepared = Prepared { security, ..Prepared::new(settings, directories, shard_count)? };
+        let control = Self::spawn(prepared, shutdown)?;
         control.join(directories)?;
         Ok(control)
     }
 
     fn spawn(prepared: Prepared, shutdown: Shutdown) -> Result<Self, Error> {
-        let Prepared { settings, profile, own, listener, store, resolver } = prepared;
+        let Prepared { settings, profile, own, listener, store, resolver, security } = prepared;
         let no_thread = |cause| Error::Thread { name: THREAD_NAME, cause };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .thread_name("control-helper")
             .build()
             .map_err(no_thread)?;
-        let member = runtime.block_on(Member::new(settings, profile, own, store, resolver));
+        let member =
+            runtime.block_on(Member::new(settings, profile, own, store, resolver, security));
         let member = Arc::new(member?);
         let (calls, queue) = mpsc::unbounded();
         let tasks = runtime.block_on(async { spawn_tasks(&member, listener, queue, &shutdown) });
@@ -164,10 +169,10 @@ impl Control {
         Ok(session)
     }
 
-    /// `handler` gets each follower's connection, non-blocking and read up to the end of its
+    /// `handler` gets each follower's connection, authenticated and read up to the end of its
     /// preamble, with the shard that it asks for, which may not exist. It runs on the control
     /// thread, so it must not block. Until there is one, such connections are closed.
-    pub fn on_follower(&self, handler: impl Fn(u16, OwnedFd) + Send + Sync + 'static) {
+    pub fn on_follower(&self, handler: impl Fn(u16, Detached) + Send + Sync + 'static) {
         assert!(self.member.on_follower.set(Box::new(handler)).is_ok(), "there is one handler");
     }
 
@@ -293,7 +298,7 @@ impl Prepared {
             (directories.cluster(), (!recovered.is_empty()).then_some(view.lineage));
         let own = Greeting { cluster, lineage, member, incarnation: profile.incarnation };
         let (store, resolver) = (recovered.into_store(&path)?, peer::system_resolver());
-        Ok(Self { settings, profile, own, listener, store, resolver })
+        Ok(Self { settings, profile, own, listener, store, resolver, security: Arc::default() })
     }
 }
 

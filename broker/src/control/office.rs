@@ -272,6 +272,12 @@ fn describe(before: &View, record: &Record) -> Option<String> {
             let scope = broker.map_or("the cluster".to_owned(), |id| format!("broker {id}"));
             return Some(format!("the changed settings of {scope} are now {settings:?}"));
         }
+        Record::SetUser(name, credentials) => {
+            return Some(format!("user {name:?} now has {} credential(s)", credentials.len()));
+        }
+        Record::ChangeAcls { added, removed } => {
+            return Some(format!("added {} ACL(s), and removed {}", added.len(), removed.len()));
+        }
         Record::SetQuota(entity, [produce, consume]) => {
             return Some(format!("the quota of {entity:?} is now {produce:?} in, {consume:?} out"));
         }

@@ -17,6 +17,7 @@ use super::store::Recovered;
 use super::{Published, Shutdown};
 use crate::directories::{Directories, survey_all};
 use crate::error::Error;
+use crate::security::PeerSecurity;
 
 pub(super) async fn stop_once_superseded(member: Arc<Member>, shutdown: Shutdown) {
     let survivor = member.peers.until_superseded().await.survivor;
@@ -115,7 +116,8 @@ fn look_around(
     // With no lineage, it is neither refused nor makes anyone stop.
     let own = Greeting { cluster: view.cluster_id, lineage: None, member: id, incarnation: 0 };
     let views = watch::channel(Published { version: 0, view: Arc::default() }).1;
-    let peers = Peers::new(own, Vec::new(), views, system_resolver());
+    let peers =
+        Peers::new(own, Vec::new(), views, system_resolver(), PeerSecurity::new(settings)?.into());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.map_err(|cause| Error::Thread { name: "control", cause })?;
     let mut found = runtime.block_on(peers.greet_all(addresses.cloned().collect()));

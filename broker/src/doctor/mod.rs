@@ -51,6 +51,9 @@ pub fn examine(file: Option<&Path>, overrides: &[String], report: &mut dyn FnMut
         }
         Err(error) => return report(Status::Fault.of("settings", error)),
     };
+    if let Err(error) = crate::security::Doors::new(&settings) {
+        report(Status::Fault.of("certificates", error));
+    }
     let plan = host::plan(&settings);
     report(plan.as_ref().map_or_else(|error| Status::Fault.of("shards", error), describe_plan));
     report(check_open_files(&settings, host::raise_open_file_limit()));

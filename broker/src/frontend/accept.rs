@@ -4,17 +4,20 @@
 use std::future::poll_fn;
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_core::metadata::Protocol;
+use chiplog_core::security::{ANONYMOUS, Identity};
 use chiplog_core::{ErrorCode, Refusal};
 use chiplog_net::native::{PREAMBLE_BYTES, Preamble, VERSION};
 use chiplog_storage::Priority;
 
 use super::admission::{Admission, Admissions};
-use super::{connection, kafka};
+use super::{connection, kafka, login};
 use crate::api::Caller;
 use crate::runtime::{Env, Socket, within};
+use crate::security::Door;
 use crate::shard::Shard;
 
 const PREAMBLE_PATIENCE: Duration = Duration::from_secs(10);
@@ -24,7 +27,7 @@ const WARN_EVERY: Duration = Duration::from_secs(60);
 pub(crate) async fn accept_for_ever<E: Env>(
     shard: Rc<Shard<E>>,
     listener: E::Listener,
-    (protocol, name): (Protocol, String),
+    (protocol, door): (Protocol, Arc<Door>),
     admissions: Admissions,
 ) {
     let admit = |socket: E::Socket| {
@@ -35,7 +38,7 @@ pub(crate) async fn accept_for_ever<E: Env>(
     let mut quiet_until = Duration::ZERO;
     let mut warn = |message: std::fmt::Arguments<'_>| {
         if shard.env.now() >= quiet_until {
-            tracing::warn!("listener {name}: {message}");
+            tracing::warn!("listener {}: {message}", door.name);
             quiet_until = shard.env.now() + WARN_EVERY;
         }
     };
@@ -43,7 +46,7 @@ pub(crate) async fn accept_for_ever<E: Env>(
         match shard.env.accept(&listener).await.map(admit) {
             Ok(Err(refusal)) => warn(format_args!("{refusal}")),
             Ok(Ok((socket, admission))) => {
-                let listener = (protocol, name.clone());
+                let listener = (protocol, door.clone());
                 shard.spawn(Priority::Live, async move |shard| {
                     if let Err(error) = route(shard, socket, listener, admission, turn).await {
                         tracing::debug!("a connection ended before its preamble: {error}");
@@ -62,7 +65,7 @@ pub(crate) async fn accept_for_ever<E: Env>(
 async fn route<E: Env>(
     shard: Rc<Shard<E>>,
     socket: E::Socket,
-    (protocol, listener): (Protocol, String),
+    (protocol, door): (Protocol, Arc<Door>),
     admission: Admission,
     turn: usize,
 ) -> io::Result<()> {
@@ -70,11 +73,22 @@ async fn route<E: Env>(
     let owner = if protocol == Protocol::Kafka {
         Ok(turn % shard_count)
     } else {
-        let preamble = within(&shard.env, PREAMBLE_PATIENCE, read_preamble(&socket)).await;
-        choose_shard(preamble.ok_or(io::ErrorKind::TimedOut)??, shard_count, turn)
+        let preamble = match door.is_open() {
+            true => within(&shard.env, PREAMBLE_PATIENCE, read_preamble(&socket)).await,
+            false => login::with_patience(&shard, read_preamble(&socket)).await.ok(),
+        };
+        let preamble = preamble.ok_or(io::ErrorKind::TimedOut)??;
+        choose_shard(preamble, shard_count, turn)
+            .and_then(|owner| check_tls(preamble, &door).map(|()| owner))
     };
     let serve = async move |owner: Rc<Shard<E>>, socket: E::Socket| {
-        let caller = Caller::anonymous(protocol, listener, &admission.host);
+        let admitted = match door.is_open() {
+            true => Some((socket, ANONYMOUS.to_owned())),
+            false => Box::pin(login::admit(&owner, socket, (protocol, &door))).await,
+        };
+        let Some((socket, user)) = admitted else { return };
+        let who = Identity { user, host: admission.host.clone() };
+        let caller = Caller::new(&owner.node.settings, who, protocol, door.name.clone());
         match protocol {
             Protocol::Kafka => kafka::serve(owner, socket, caller).await,
             _ => connection::serve(owner, socket, caller).await,
@@ -97,14 +111,27 @@ async fn route<E: Env>(
 
 /// Reads not a byte more, since the rest belongs to another shard.
 pub(crate) async fn read_preamble(socket: &impl Socket) -> io::Result<[u8; PREAMBLE_BYTES]> {
-    let (mut bytes, mut filled) = ([0; PREAMBLE_BYTES], 0);
-    while filled < PREAMBLE_BYTES {
-        match poll_fn(|context| socket.poll_read(context, &mut bytes[filled..])).await? {
+    let mut bytes = [0; PREAMBLE_BYTES];
+    read_exactly(socket, &mut bytes).await.map(|()| bytes)
+}
+
+pub(super) async fn read_exactly(socket: &impl Socket, mut into: &mut [u8]) -> io::Result<()> {
+    while !into.is_empty() {
+        match poll_fn(|context| socket.poll_read(context, into)).await? {
             0 => return Err(io::ErrorKind::UnexpectedEof.into()),
-            count => filled += count,
+            count => into = &mut into[count..],
         }
     }
-    Ok(bytes)
+    Ok(())
+}
+
+fn check_tls(preamble: [u8; PREAMBLE_BYTES], door: &Door) -> Result<(), Refusal> {
+    let message = match (door.has_tls(), Preamble::announces_tls(preamble)) {
+        (true, false) => "this listener needs TLS: set security.protocol to SSL or SASL_SSL",
+        (false, true) => "this listener has no TLS",
+        _ => return Ok(()),
+    };
+    Err(Refusal::new(ErrorCode::AuthenticationFailed, message))
 }
 
 fn choose_shard(

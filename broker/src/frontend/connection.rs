@@ -3,10 +3,11 @@
 use std::pin::pin;
 use std::rc::Rc;
 
-use chiplog_core::Refusal;
 use chiplog_core::metadata::Direction;
-use chiplog_core::request::{Acks, Fetched, Permission, Request, Response};
+use chiplog_core::request::{Acks, Fetched, Request, Response};
+use chiplog_core::{ErrorCode, Refusal};
 use chiplog_net::native::{ClientMessage, Hello, RecordFormat, ServerMessage, VERSION, frame_size};
+use chiplog_net::pipeline::Vouched;
 use chiplog_storage::Priority;
 use futures::future::{Either, select};
 
@@ -33,6 +34,15 @@ pub(super) async fn turn_away<E: Env>(shard: Rc<Shard<E>>, socket: E::Socket, re
     let outbox = Outbox::new(shard, Rc::default());
     outbox.say_goodbye(refusal);
     outbox.write_all(&socket).await;
+}
+
+pub(crate) async fn serve_console<E: Env>(
+    shard: Rc<Shard<E>>,
+    socket: E::Socket,
+    vouched: Vouched,
+) {
+    let caller = Caller::at_console(&shard.node.settings, vouched);
+    serve(shard, socket, caller).await;
 }
 
 /// Returns when the connection has closed.
@@ -93,11 +103,16 @@ impl<E: Env> Connection<E> {
                 self.start(correlation, request, format, frame_bytes).await;
             }
             ClientMessage::Subscribe(subscriptions) => {
-                self.caller.authorize(Permission::Read)?;
                 Box::pin(self.feed().subscribe(subscriptions)).await;
             }
             ClientMessage::Unsubscribe(partitions) => self.feed().unsubscribe(&partitions),
             ClientMessage::Credit { bytes } => self.feed().add_credit(bytes),
+            ClientMessage::Login { .. } => {
+                return Err(Refusal::new(
+                    ErrorCode::AuthenticationFailed,
+                    "this connection takes no login",
+                ));
+            }
             ClientMessage::Introduce { client_id } => self.caller.quota.set_client_id(&client_id),
         }
         Ok(())

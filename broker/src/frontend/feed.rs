@@ -11,6 +11,7 @@ use std::rc::{Rc, Weak};
 
 use chiplog_core::metadata::{Direction, Protocol};
 use chiplog_core::request::{Fetched, ReaderEpochs};
+use chiplog_core::security::Operation;
 use chiplog_core::{Offset, PartitionId, Refusal};
 use chiplog_net::native::{Pushed, ServerMessage, Subscription};
 use chiplog_storage::Priority;
@@ -19,7 +20,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::outbox::Outbox;
 use crate::api::{Caller, read_within_budget};
 use crate::runtime::Env;
-use crate::shard::{Shard, Sight, Watcher};
+use crate::shard::{Replica, Shard, Sight, Watcher};
 
 /// Then it is the next partition's turn.
 const MAX_PUSH_BYTES: usize = 1 << 20;
@@ -101,7 +102,7 @@ impl<E: Env> Feed<E> {
             self.shard.budgets.connections.until_not_overdrawn().await;
             let greet = |&Subscription { partition, offset, epochs, isolation, token }| {
                 let sight = Sight { epochs, isolation, protocol: Protocol::Native };
-                let replica = self.shard.replica(partition);
+                let replica = self.readable(partition);
                 let leader = replica.as_ref().ok().map(|replica| replica.leader_epoch());
                 let epochs = ReaderEpochs { leader, last_read: None };
                 let position = Position { offset, sight: Sight { epochs, ..sight }, token };
@@ -125,6 +126,12 @@ impl<E: Env> Feed<E> {
                 replica.unwatch(&self.as_watcher());
             }
         }
+    }
+
+    /// Asked for each push, so that a subscription ends with its permission.
+    fn readable(&self, id: PartitionId) -> Result<Rc<Replica<E>>, Refusal> {
+        self.caller.authorize_topic(&self.shard, Operation::Read, id.topic)?;
+        self.shard.replica(id)
     }
 
     fn as_watcher(self: &Rc<Self>) -> Weak<dyn Watcher> {
@@ -197,7 +204,7 @@ impl<E: Env> Feed<E> {
             return Ok(None);
         };
         let most = if granted_bytes > 0 { granted_bytes } else { MAX_PUSH_BYTES };
-        let replica = self.shard.replica(id);
+        let replica = self.readable(id);
         let read = replica.and_then(|replica| {
             replica.read_cached(position.offset, position.sight, self.room_bytes().min(most), true)
         });
@@ -230,7 +237,7 @@ impl<E: Env> Feed<E> {
                 &self.outbox.reader,
                 room,
                 async |room, has_memory| {
-                    let read = match self.shard.replica(id) {
+                    let read = match self.readable(id) {
                         _ if !self.outbox.is_open() => return Some((0, None)),
                         Ok(_) if !has_memory => return None,
                         Ok(replica) => {

@@ -32,7 +32,7 @@ pub(super) enum Arrival {
 }
 
 /// A protocol's way to tell the size of the frame at the front, held to a limit.
-type FrameSize = fn(&[u8], usize) -> Result<Option<usize>, WireError>;
+pub(super) type FrameSize = fn(&[u8], usize) -> Result<Option<usize>, WireError>;
 
 pub(super) struct Inbox {
     buffered: BytesMut,

@@ -3,6 +3,7 @@
 //! Only time spent waiting on its socket counts against a client, never time in which it waits for
 //! the broker. Bytes that it moves pay that time back.
 
+use std::fmt;
 use std::time::Duration;
 
 use super::FREE_BYTES;
@@ -55,7 +56,7 @@ impl Pace {
     }
 }
 
-/// Keeps thousands of closings from flooding the log.
+/// Keeps thousands of clients from flooding the log.
 #[derive(Default)]
 pub(super) struct Reports {
     second: u64,
@@ -63,12 +64,8 @@ pub(super) struct Reports {
     unreported: usize,
 }
 
-pub(super) fn report_closing<E: Env>(
-    shard: &Shard<E>,
-    socket: &E::Socket,
-    fault: &str,
-    held_bytes: usize,
-) {
+/// Logs what one client has done, unless too many such lines have just been logged.
+pub(crate) fn report<E: Env>(shard: &Shard<E>, line: fmt::Arguments<'_>) {
     let (reports, second) = (&mut shard.scratch.borrow_mut().reports, shard.env.now().as_secs());
     if std::mem::replace(&mut reports.second, second) != second {
         reports.count = 0;
@@ -78,13 +75,22 @@ pub(super) fn report_closing<E: Env>(
         reports.unreported += 1;
         return;
     }
-    let others = match std::mem::take(&mut reports.unreported) {
-        0 => String::new(),
-        count => format!(" ({count} more were closed since the last such line)"),
-    };
+    match std::mem::take(&mut reports.unreported) {
+        0 => tracing::warn!("{line}"),
+        count => tracing::warn!("{line} ({count} more such lines were left out)"),
+    }
+}
+
+pub(super) fn report_closing<E: Env>(
+    shard: &Shard<E>,
+    socket: &E::Socket,
+    fault: &str,
+    held_bytes: usize,
+) {
     let peer = socket.peer_name();
-    tracing::warn!(
-        "closing the connection from {peer}: it holds {held_bytes} bytes and {fault}{others}"
+    report(
+        shard,
+        format_args!("closing the connection from {peer}: it holds {held_bytes} bytes and {fault}"),
     );
 }
 

@@ -39,7 +39,12 @@ pub(crate) fn read_settings(
         sources.add_override(pair)?;
     }
     let system = rustix::system::uname();
-    Ok(BrokerSettings::resolve(&sources, &system.nodename().to_string_lossy())?)
+    let (settings, notices) =
+        BrokerSettings::resolve(&sources, &system.nodename().to_string_lossy())?;
+    match &settings.exposure {
+        Some(exposure) => Err(Error::Host(exposure.clone())),
+        None => Ok((settings, notices)),
+    }
 }
 
 fn read_file(path: &Path) -> io::Result<Vec<u8>> {

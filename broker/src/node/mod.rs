@@ -17,11 +17,12 @@ use chiplog_storage::disk::UringDisk;
 use futures::executor::block_on;
 use futures::stream;
 
-use crate::admin::{Admin, Readiness};
+use crate::admin::{Admin, Gateway, Readiness};
 use crate::control::{Control, Shutdown};
 use crate::directories::Directories;
 use crate::error::IoContext;
 use crate::runtime::{Native, ShardThread};
+use crate::security::Doors;
 use crate::shard::{DRAIN_PATIENCE, Limits, Node, Router, Shard};
 use crate::{Error, host};
 
@@ -39,10 +40,11 @@ impl Broker {
     /// [`Error::Interrupted`].
     pub fn start(
         settings: BrokerSettings,
-        admin_routes: axum::Router,
+        admin_routes: impl FnOnce(Gateway) -> axum::Router,
         shutdown: Shutdown,
     ) -> Result<Self, Error> {
         let settings = Arc::new(settings);
+        let doors = Doors::new(&settings)?;
         let open_file_limit = host::raise_open_file_limit();
         host::check_io_uring()?;
         let plan = host::plan(&settings)?;
@@ -52,13 +54,25 @@ impl Broker {
         let listeners = settings.client_listeners().map(|(_, listener)| host::bind(&listener.bind));
         let listeners = listeners.collect::<Result<Vec<_>, _>>()?;
         let readiness = Readiness::default();
-        let admin = settings
-            .admin_listener
-            .as_ref()
-            .map(|at| Admin::start(at, readiness.clone(), admin_routes));
+        let gateway = Gateway::default();
+        let admin = settings.admin_listener.as_ref().zip(doors.admin).map(|(listener, door)| {
+            Admin::start(
+                &listener.bind,
+                door,
+                readiness.clone(),
+                gateway.clone(),
+                admin_routes(gateway.clone()),
+            )
+        });
         let admin = admin.transpose()?;
 
-        let control = Control::start(settings.clone(), &directories, shard_count as u16, shutdown)?;
+        let control = Control::start(
+            settings.clone(),
+            doors.peers.clone(),
+            &directories,
+            shard_count as u16,
+            shutdown,
+        )?;
         let mut views = control.views();
         let (router, mailboxes) = Router::new(shard_count);
         let limits = Limits::new(&settings, shard_count, plan.shard_memory_bytes, open_file_limit);
@@ -66,6 +80,10 @@ impl Broker {
             Node::new(settings, limits, router, control.calls(), control.quorum(), readiness);
 
         let threads = start_threads(&plan, &directories)?;
+        for thread in &threads {
+            let peers = doors.peers.clone();
+            thread.run(async move |env| drop(env.peers.replace(peers)));
+        }
         let log_dirs = directories.for_storage();
         let published = views.clone();
         let latest = move || published.borrow().view.clone();
@@ -95,9 +113,11 @@ impl Broker {
             Some((next, views))
         });
         let listen = |env: &Native| listeners.into_iter().map(|bound| env.listen(bound)).collect();
-        block_on(node.open_for_clients(first, later, listen));
+        block_on(node.open_for_clients(first, later, listen, doors.clients));
+        gateway.open(node.clone(), control.views(), doors.peers);
         let shared = node.clone();
         control.on_follower(move |shard, socket| shared.accept_follower(shard, socket));
+        node.readiness.set_ready();
         control.report_failure_to(node.readiness.clone());
         for listener in &node.settings.kafka_listeners {
             tracing::info!("Kafka's clients are served on {}", listener.bind);

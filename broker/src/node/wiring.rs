@@ -13,6 +13,7 @@ use crate::control::Published;
 use crate::frontend::{Admissions, accept_for_ever};
 use crate::replication::serve_follower;
 use crate::runtime::Env;
+use crate::security::Door;
 use crate::shard::{Node, follow_metadata};
 
 impl<E: Env> Node<E> {
@@ -66,6 +67,7 @@ impl<E: Env> Node<E> {
         first: Published,
         later: impl Stream<Item = Published> + Send + 'static,
         listen: impl FnOnce(&E) -> Vec<E::Listener> + Send + 'static,
+        doors: Vec<Arc<Door>>,
     ) {
         let view = first.view.clone();
         self.apply_first(first).await;
@@ -75,20 +77,13 @@ impl<E: Env> Node<E> {
             });
             shard.clear_loss_marks().await;
             let admissions = Admissions::default();
-            for (socket, (protocol, listener)) in
-                listen(&shard.env).into_iter().zip(shard.node.settings.client_listeners())
-            {
-                let accept = accept_for_ever(
-                    shard.clone(),
-                    socket,
-                    (protocol, listener.name.clone()),
-                    admissions.clone(),
-                );
+            let protocols = shard.node.settings.client_listeners().map(|(protocol, _)| protocol);
+            for (socket, entrance) in listen(&shard.env).into_iter().zip(protocols.zip(doors)) {
+                let accept = accept_for_ever(shard.clone(), socket, entrance, admissions.clone());
                 shard.env.spawn(Priority::Live, accept);
             }
         });
         open.await.expect("a shard runs for as long as the process");
-        self.readiness.set_ready();
     }
 
     /// For the registration, once the shards have recovered.

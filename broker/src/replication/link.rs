@@ -83,6 +83,10 @@ impl<E: Env> Link<E> {
         Self { env, socket, missed, has_sent, keepalive_due }
     }
 
+    pub(super) fn into_socket(self) -> E::Socket {
+        self.socket
+    }
+
     pub(super) async fn receive<'a>(&self, buffer: &'a mut Buffer) -> Result<&'a [u8], Broken> {
         loop {
             self.env.yield_if_needed().await;

@@ -15,11 +15,13 @@ use chiplog_net::{SendQueue, WireError};
 use chiplog_storage::{Priority, Signal};
 use futures::future::{Either, select, try_join4};
 use rustc_hash::FxHashMap;
+use serde::de::DeserializeOwned;
 
 use super::lines::serve_line;
 use super::link::{Broken, Buffer, Link};
 use super::outflow::{Outflow, Queued, Stream};
 use super::supply::supply;
+use crate::frontend::serve_console;
 use crate::runtime::{Env, within};
 use crate::shard::Shard;
 
@@ -31,7 +33,7 @@ const MAX_PARKED: usize = 2 * chiplog_core::controller::MAX_CLUSTER_PARTITIONS;
 
 pub(super) fn priority(traffic: Traffic) -> Priority {
     match traffic {
-        Traffic::Live | Traffic::Calls => Priority::Live,
+        Traffic::Live | Traffic::Calls | Traffic::Console => Priority::Live,
         Traffic::CatchUp | Traffic::Moving | Traffic::Mending => Priority::Background,
     }
 }
@@ -43,6 +45,14 @@ pub(crate) async fn serve_follower<E: Env>(shard: Rc<Shard<E>>, socket: E::Socke
         Ok(greeting) => greeting,
         Err(broken) => return tracing::debug!("a pipeline has ended unopened: {broken}"),
     };
+    if traffic == Traffic::Console {
+        // Nothing follows it until Hello, so nothing stays behind in the buffer.
+        if let Ok(vouched) = first_message(&link, &mut buffer).await {
+            drop(buffer);
+            serve_console(shard, link.into_socket(), vouched).await;
+        }
+        return;
+    }
     if traffic == Traffic::Calls {
         return shard.spawn(priority(traffic), async move |shard| {
             let Err(broken) = serve_line(&shard, &link, buffer).await;
@@ -71,17 +81,23 @@ pub(crate) async fn serve_follower<E: Env>(shard: Rc<Shard<E>>, socket: E::Socke
     });
 }
 
+async fn first_message<E: Env, T: DeserializeOwned>(
+    link: &Link<E>,
+    buffer: &mut Buffer,
+) -> Result<T, Broken> {
+    let no_writer = Signal::default();
+    match select(pin!(link.receive(buffer)), pin!(link.watch(&no_writer, || true))).await {
+        Either::Left((frame, _)) => Ok(pipeline::decode(frame?)?.0),
+        Either::Right((Err(broken), _)) => Err(broken),
+    }
+}
+
 async fn greet<E: Env>(
     shard: &Shard<E>,
     link: &Link<E>,
     buffer: &mut Buffer,
 ) -> Result<Greeting, Broken> {
-    let no_writer = Signal::default();
-    let greeting: Greeting =
-        match select(pin!(link.receive(buffer)), pin!(link.watch(&no_writer, || true))).await {
-            Either::Left((frame, _)) => pipeline::decode(frame?)?.0,
-            Either::Right((Err(broken), _)) => return Err(broken),
-        };
+    let greeting: Greeting = first_message(link, buffer).await?;
     let is_for_us =
         (greeting.cluster, greeting.leader) == (shard.cluster_id(), shard.node.settings.node_id);
     if is_for_us { Ok(greeting) } else { Err(Broken::Stranger) }

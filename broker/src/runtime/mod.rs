@@ -2,7 +2,7 @@
 //! each of its faults, and `sim` is the same on a simulated clock, network and disk.
 
 mod backstop;
-mod connect;
+mod helpers;
 mod native;
 #[cfg(feature = "sim")]
 pub mod sim;
@@ -11,10 +11,12 @@ mod socket;
 mod tests;
 mod thread;
 mod timers;
+mod tls;
 mod waker;
 
 use std::io::{self, IoSlice};
 use std::pin::pin;
+use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
@@ -22,7 +24,9 @@ use chiplog_core::metadata::Address;
 use chiplog_storage::Platform;
 use futures::future::{Either, select};
 
+pub(crate) use helpers::{dial_peer, work_aside};
 pub use native::Native;
+pub use socket::Detached;
 pub use thread::{ShardThread, abort_on_panic};
 
 /// For each address that a name resolves to.
@@ -38,8 +42,21 @@ pub trait Env: Platform {
     /// Never cancel this: the connection that it was about to return would be lost.
     fn accept(&self, listener: &Self::Listener) -> impl Future<Output = io::Result<Self::Socket>>;
 
-    /// Resolves the name anew, and gives up after some seconds. It may be cancelled.
+    /// To another broker. Resolves the name anew, and gives up after some seconds. It may be cancelled.
     fn connect(&self, address: &Address) -> impl Future<Output = io::Result<Self::Socket>>;
+
+    /// With the subject of the client's certificate.
+    fn accept_tls(
+        &self,
+        socket: Self::Socket,
+        config: Arc<rustls::ServerConfig>,
+    ) -> impl Future<Output = io::Result<(Self::Socket, Option<String>)>>;
+
+    /// Runs `work` where it holds up no shard.
+    fn aside<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> impl Future<Output = io::Result<T>>;
 
     fn detach(&self, socket: Self::Socket) -> io::Result<Self::Detached>;
 
@@ -69,6 +86,7 @@ pub trait Socket: 'static {
         most: usize,
     ) -> Poll<io::Result<usize>>;
 
+    /// After `Pending`, the next call must offer the same bytes first.
     fn poll_write(
         &self,
         context: &mut Context<'_>,

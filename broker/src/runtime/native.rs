@@ -2,7 +2,9 @@
 
 #![expect(clippy::disallowed_methods, reason = "this module is the guard around glommio's tasks")]
 
+use std::cell::RefCell;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_core::Timestamp;
@@ -12,6 +14,7 @@ use glommio::{Latency, Shares, TaskQueueHandle};
 
 use super::timers::Timers;
 use super::waker::guarded;
+use crate::security::PeerSecurity;
 
 /// Against 1,000 for live work.
 const BACKGROUND_SHARES: usize = 250;
@@ -19,6 +22,8 @@ const BACKGROUND_SHARES: usize = 250;
 #[derive(Clone)]
 pub struct Native {
     pub(super) timers: Rc<Timers>,
+    /// For the connections that it opens.
+    pub(crate) peers: Rc<RefCell<Arc<PeerSecurity>>>,
     live: TaskQueueHandle,
     background: TaskQueueHandle,
 }
@@ -30,6 +35,7 @@ impl Native {
         let shares = Shares::Static(BACKGROUND_SHARES);
         let native = Self {
             timers: Rc::new(Timers::new()),
+            peers: Rc::default(),
             live: executor.current_task_queue(),
             background: executor.create_task_queue(shares, Latency::NotImportant, "background"),
         };

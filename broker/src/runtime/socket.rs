@@ -7,19 +7,51 @@ use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, IntoRawFd, OwnedFd};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use chiplog_core::metadata::Address;
+use chiplog_net::security::{Stream, into_parts, tls};
 use futures::{AsyncRead, AsyncWrite};
 use glommio::net::{TcpListener, TcpStream};
 use rustix::net::{RecvFlags, SendAncillaryBuffer, SendFlags, recv, sendmsg};
 
-use super::{Env, Native, Socket};
+use super::tls::{MAX_READ_BYTES, Session};
+use super::{Env, Native, Socket, helpers};
 
 pub struct NativeListener(TcpListener);
 
-pub struct NativeSocket(RefCell<TcpStream>);
+pub struct NativeSocket {
+    plain: Plain,
+    tls: Option<Box<RefCell<Session>>>,
+}
+
+struct Plain(RefCell<TcpStream>);
+
+/// A connection that belongs to no thread. It does not block.
+pub struct Detached {
+    socket: OwnedFd,
+    tls: Option<Box<RefCell<Session>>>,
+}
+
+impl Detached {
+    pub(crate) fn plain(socket: OwnedFd) -> Self {
+        Self { socket, tls: None }
+    }
+
+    pub(crate) fn of(stream: Stream) -> io::Result<Self> {
+        let (socket, session) = into_parts(stream);
+        let tls = session.map(|session| Box::new(Session::new(session).into()));
+        Ok(Self { socket: socket.into_std()?.into(), tls })
+    }
+}
+
+impl AsFd for Detached {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.socket.as_fd()
+    }
+}
 
 impl Native {
     /// Takes a listener that was bound elsewhere, because glommio would share a taken port.
@@ -42,31 +74,100 @@ fn set_options(socket: BorrowedFd<'_>) -> io::Result<()> {
 impl Env for Native {
     type Listener = NativeListener;
     type Socket = NativeSocket;
-    type Detached = OwnedFd;
+    type Detached = Detached;
 
     async fn accept(&self, listener: &NativeListener) -> io::Result<NativeSocket> {
         let stream = listener.0.accept().await?;
         set_options(descriptor(&stream))?;
-        Ok(NativeSocket(RefCell::new(stream)))
+        Ok(NativeSocket { plain: Plain(stream.into()), tls: None })
     }
 
     async fn connect(&self, address: &Address) -> io::Result<NativeSocket> {
-        let socket = super::connect::connect(address.clone()).await?;
+        let socket = helpers::connect(address.clone(), self.peers.borrow().clone());
+        let socket = socket.await?;
         set_options(socket.as_fd())?;
         Ok(self.attach(socket))
     }
 
-    fn detach(&self, socket: NativeSocket) -> io::Result<OwnedFd> {
-        descriptor(&socket.0.borrow()).try_clone_to_owned()
+    async fn accept_tls(
+        &self,
+        NativeSocket { plain, .. }: NativeSocket,
+        config: Arc<rustls::ServerConfig>,
+    ) -> io::Result<(NativeSocket, Option<String>)> {
+        let mut session =
+            Session::new(rustls::ServerConnection::new(config).map_err(io::Error::other)?.into());
+        session.shake_hands(&plain).await?;
+        let subject = tls::subject(&session.connection)?;
+        Ok((NativeSocket { plain, tls: Some(Box::new(session.into())) }, subject))
     }
 
-    fn attach(&self, socket: OwnedFd) -> NativeSocket {
+    async fn aside<T: Send + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> io::Result<T> {
+        helpers::work_aside(work).await
+    }
+
+    fn detach(&self, NativeSocket { plain, tls }: NativeSocket) -> io::Result<Detached> {
+        Ok(Detached { socket: descriptor(&plain.0.borrow()).try_clone_to_owned()?, tls })
+    }
+
+    fn attach(&self, Detached { socket, tls }: Detached) -> NativeSocket {
         // SAFETY: the descriptor is a connected socket, and `into_raw_fd` gives up its ownership.
-        NativeSocket(RefCell::new(unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) }))
+        let stream = unsafe { TcpStream::from_raw_fd(socket.into_raw_fd()) };
+        NativeSocket { plain: Plain(stream.into()), tls }
     }
 }
 
 impl Socket for NativeSocket {
+    fn peer_host(&self) -> String {
+        self.plain.peer_host()
+    }
+
+    fn peer_name(&self) -> String {
+        self.plain.peer_name()
+    }
+
+    fn discard_unsent(&self) {
+        self.plain.discard_unsent();
+    }
+
+    fn poll_read(&self, context: &mut Context<'_>, into: &mut [u8]) -> Poll<io::Result<usize>> {
+        match &self.tls {
+            None => self.plain.poll_read(context, into),
+            Some(tls) => tls.borrow_mut().poll_read(&self.plain, context, into),
+        }
+    }
+
+    fn poll_append(
+        &self,
+        context: &mut Context<'_>,
+        into: &mut Vec<u8>,
+        most: usize,
+    ) -> Poll<io::Result<usize>> {
+        if self.tls.is_none() {
+            return self.plain.poll_append(context, into, most);
+        }
+        let length = into.len();
+        into.resize(length + most.min(MAX_READ_BYTES), 0);
+        let read = self.poll_read(context, &mut into[length..]);
+        into.truncate(length + if let Poll::Ready(Ok(count)) = read { count } else { 0 });
+        read
+    }
+
+    fn poll_write(
+        &self,
+        context: &mut Context<'_>,
+        from: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        match &self.tls {
+            None => self.plain.poll_write(context, from),
+            Some(tls) => tls.borrow_mut().poll_write(&self.plain, context, from),
+        }
+    }
+}
+
+impl Socket for Plain {
     fn peer_host(&self) -> String {
         self.0
             .borrow()

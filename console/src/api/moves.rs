@@ -139,10 +139,8 @@ pub(super) async fn cancel(
             && partition.is_none_or(|index| index == it.partition)
     });
     let partitions = moves.len();
-    if partitions > 0 {
-        let back = Moves::to(moves.into_iter().map(|it| (it.partition, Vec::new())));
-        client.start_moves(back).await?;
-    }
+    // Even with none, so that the answer depends on the permission and not on the moment.
+    client.start_moves(Moves::to(moves.into_iter().map(|it| (it.partition, Vec::new())))).await?;
     Ok(Json(Affected { partitions }))
 }
 

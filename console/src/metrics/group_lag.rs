@@ -21,7 +21,7 @@ pub(super) struct GroupLag {
 }
 
 #[derive(Default)]
-pub(super) struct Cache(Mutex<Option<(Instant, Arc<GroupLag>)>>);
+pub(crate) struct Cache(Mutex<Option<(Instant, Arc<GroupLag>)>>);
 
 impl Cache {
     /// Scrapes that overlap share one measurement.

@@ -9,33 +9,36 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Extension;
+use axum::extract::State;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
+use chiplog_core::security::Identity;
 use tokio::time::Instant;
 
-use self::group_lag::Cache;
+pub(crate) use self::group_lag::Cache as LagCache;
 use self::series::Scrape;
 use crate::Result;
-use crate::node::{Cluster, Routes};
+use crate::node::{Cluster, Node, Routes};
 
 const OPEN_METRICS: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 /// From the start of a scrape, and well within its deadline.
 const LAG_PATIENCE: Duration = Duration::from_secs(2);
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().route("/metrics", get(scrape)).layer(Extension(Arc::<Cache>::default()))
+    Routes::new().route("/metrics", get(scrape))
 }
 
 async fn scrape(
-    Extension(lag_cache): Extension<Arc<Cache>>,
+    State(node): State<Arc<Node>>,
+    Extension(who): Extension<Identity>,
     Cluster { client, node_id }: Cluster,
 ) -> Result<impl IntoResponse> {
     let lag_deadline = Instant::now() + LAG_PATIENCE;
     let (cluster, load) = tokio::try_join!(client.describe_cluster(), client.broker_load(node_id))?;
     // One broker reports it, so that it is measured once and a sum does not count it twice.
     let group_lag = match cluster.controller == Some(node_id) {
-        true => Some(lag_cache.get(&client, lag_deadline).await),
+        true => Some(node.session(&who).lag.get(&client, lag_deadline).await),
         false => None,
     };
     let text = exposition::text(Scrape { node_id, cluster, load, group_lag });

@@ -242,6 +242,15 @@ impl Controller {
             ControlRequest::SetVoter { broker, votes } => {
                 return Ok(Decision::committing(voters::set_voter(view, *broker, *votes)?));
             }
+            ControlRequest::AlterUser { name, set, removed } => {
+                let credentials = view.users.changed(name, set, removed)?;
+                return Ok(Decision::committing([Record::SetUser(name.clone(), credentials)]));
+            }
+            ControlRequest::AlterAcls { added, removed } => {
+                view.acls.check_additions(added)?;
+                let (added, removed) = (added.clone(), removed.clone());
+                return Ok(Decision::committing([Record::ChangeAcls { added, removed }]));
+            }
             ControlRequest::AlterQuota { entity, changes } => {
                 let rates = view.quotas.changed(entity, changes)?;
                 return Ok(Decision::committing([Record::SetQuota(entity.clone(), rates)]));

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::{
     Broker, Cause, Duty, EpochStep, Partition, QuotaEntity, Rates, Roles, Standing, Topic,
 };
+use crate::security::{Acl, Credential};
 use crate::{BrokerId, ClusterId, FeatureLevel, PartitionId, ProducerId, TopicId};
 
 /// One change of metadata. This is a stored format: add variants at the end, and change none.
@@ -68,4 +69,10 @@ pub enum Record {
     /// Those that should vote. Raft's membership follows.
     SetVoters(BTreeSet<BrokerId>),
     SetQuota(QuotaEntity, Rates),
+    /// With none, the user is gone.
+    SetUser(String, Vec<Credential>),
+    ChangeAcls {
+        added: Vec<Acl>,
+        removed: Vec<Acl>,
+    },
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Broker, Duty, Partition, Quotas, Record, Standing};
+use crate::security::{Acls, Users};
 use crate::{BrokerEpoch, BrokerId, ClusterId, FeatureLevel, PartitionId, ProducerId, TopicId};
 
 /// A broker that has missed more deletions than this sets the data aside instead of removing it.
@@ -51,6 +52,8 @@ pub struct View {
     pub have_voters_changed: bool,
     pub lineage: Lineage,
     pub quotas: Arc<Quotas>,
+    pub users: Arc<Users>,
+    pub acls: Arc<Acls>,
 }
 
 impl View {
@@ -159,6 +162,12 @@ impl View {
             Record::SetVoters(voters) => {
                 self.have_voters_changed |= !self.voters.is_empty();
                 self.voters = voters;
+            }
+            Record::SetUser(name, credentials) => {
+                Arc::make_mut(&mut self.users).set(name, credentials)
+            }
+            Record::ChangeAcls { added, removed } => {
+                Arc::make_mut(&mut self.acls).change(added, &removed)
             }
             Record::SetQuota(entity, rates) => Arc::make_mut(&mut self.quotas).set(entity, rates),
         }

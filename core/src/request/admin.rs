@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::MoveOrder;
 use crate::metadata::{Address, Duty, Partition, QuotaEntity, Standing};
+use crate::security::{Acl, Credential, Scram};
 use crate::{
     BrokerId, ClusterId, FeatureLevel, LeaderEpoch, PartitionId, PartitionVersion, Refusal, Slot,
     TopicId,
@@ -151,6 +152,16 @@ pub enum ControlRequest {
     AlterQuota {
         entity: QuotaEntity,
         changes: Vec<(String, Option<u64>)>,
+    },
+    /// A user with no credential left is gone.
+    AlterUser {
+        name: String,
+        set: Vec<Credential>,
+        removed: Vec<Scram>,
+    },
+    AlterAcls {
+        added: Vec<Acl>,
+        removed: Vec<Acl>,
     },
 }
 

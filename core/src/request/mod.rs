@@ -15,6 +15,7 @@ pub use moves::*;
 pub use transaction::*;
 
 use crate::metadata::{QuotaEntity, Rates};
+use crate::security::{Acl, UserDescription};
 use crate::{PartitionId, Refusal};
 
 /// The most partitions that one request may name.
@@ -54,6 +55,8 @@ pub enum Request {
         log_dir: Option<String>,
     },
     DescribeQuotas,
+    ListUsers,
+    ListAcls,
 }
 
 /// Replies about partitions list them in the order of their request.
@@ -79,72 +82,8 @@ pub enum Response {
     Load(Box<Load>),
     Placement(Placement),
     Quotas(Vec<(QuotaEntity, Rates)>),
+    Users(Vec<UserDescription>),
+    Acls(Vec<Acl>),
     /// A change of metadata is committed, and this broker acts on it.
     Done,
-}
-
-/// Who is asking.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Principal {
-    Anonymous,
-}
-
-/// Kafka's name for the permission that a request needs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Permission {
-    Describe,
-    DescribeConfigs,
-    Read,
-    Write,
-    Create,
-    Alter,
-    AlterConfigs,
-    Delete,
-}
-
-impl Request {
-    pub fn permission(&self) -> Permission {
-        match self {
-            Self::Metadata(_) | Self::ListOffsets(_) | Self::DescribeCluster => {
-                Permission::Describe
-            }
-            Self::ListMoves | Self::PlanMoves(_) | Self::DescribeLoad => Permission::Describe,
-            Self::Place { log_dir: None, .. } => Permission::Describe,
-            Self::Place { .. } => Permission::Alter,
-            Self::DescribeConfig { .. } | Self::DescribeSettings | Self::DescribeQuotas => {
-                Permission::DescribeConfigs
-            }
-            Self::FindCoordinator { .. }
-            | Self::FindTransactionCoordinator { .. }
-            | Self::ListGroups => Permission::Describe,
-            Self::Transaction(request) => match request.action {
-                TransactionAction::Describe => Permission::Describe,
-                _ => Permission::Write,
-            },
-            Self::Group(request) => match request.action {
-                GroupAction::Describe | GroupAction::Offsets { .. } => Permission::Describe,
-                GroupAction::Delete | GroupAction::DeleteOffsets(_) => Permission::Delete,
-                GroupAction::Beat(_)
-                | GroupAction::Classic(_)
-                | GroupAction::Commit { .. }
-                | GroupAction::Stage { .. } => Permission::Read,
-            },
-            Self::Fetch(_) => Permission::Read,
-            Self::Produce(_) | Self::Control(ControlRequest::InitProducer) => Permission::Write,
-            Self::Control(ControlRequest::CreateTopic(_)) => Permission::Create,
-            Self::Control(
-                ControlRequest::GrowTopic { .. }
-                | ControlRequest::ElectLeaders { .. }
-                | ControlRequest::Move(_)
-                | ControlRequest::SetDuty { .. }
-                | ControlRequest::SetVoter { .. },
-            ) => Permission::Alter,
-            Self::Control(
-                ControlRequest::AlterTopic { .. }
-                | ControlRequest::AlterSettings { .. }
-                | ControlRequest::AlterQuota { .. },
-            ) => Permission::AlterConfigs,
-            Self::Trim(_) | Self::Control(ControlRequest::DeleteTopic { .. }) => Permission::Delete,
-        }
-    }
 }

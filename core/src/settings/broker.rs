@@ -10,10 +10,11 @@ use super::live::{LiveSettings, describe_at_start};
 use super::quorum::{Quorum, Voter, controller_names};
 use super::sources::{SettingsError, Sources, Values};
 use super::transaction::TransactionSettings;
-use super::unknown;
 use super::value::items;
-use crate::metadata::{Address, Protocol};
+use super::{security, unknown};
+use crate::metadata::Protocol;
 use crate::request::SettingEntry;
+use crate::security::{ANONYMOUS, Authorizer};
 use crate::{BrokerId, quoted};
 
 const MAX_LOG_DIRS: usize = 64;
@@ -29,8 +30,11 @@ pub struct BrokerSettings {
     pub native_listeners: Vec<Listener>,
     /// Those of `listeners` that are not a controller's.
     pub kafka_listeners: Vec<Listener>,
-    pub admin_listener: Option<Address>,
+    pub admin_listener: Option<Listener>,
     pub admin_hosts: Vec<String>,
+    pub authorizer: Option<Authorizer>,
+    /// Why a broker must not listen as these settings say.
+    pub exposure: Option<String>,
     /// As listed. A broker with none is a cluster by itself.
     pub voters: Vec<Voter>,
     /// For Raft and replication. A broker that is by itself needs none.
@@ -86,6 +90,11 @@ impl BrokerSettings {
         let values = sources.values()?;
         let listeners = Listeners::read(&values, host_name)?;
         let quorum = Quorum::read(&values, &listeners.kafka)?;
+        let all = listeners.native.iter().chain(&listeners.kafka).chain(&listeners.admin);
+        security::check_all_are_used(&values, &Vec::from_iter(all.chain(&quorum.peer_listener)))?;
+        if let Some(peer) = &quorum.peer_listener {
+            security::check_peer(&values, peer, &listeners.kafka)?;
+        }
 
         let settings = Self::read(&values, listeners, quorum)?;
         notices.extend(settings.surprises(&values));
@@ -121,6 +130,12 @@ impl BrokerSettings {
             node_id: BrokerId(values.number(catalog::NODE_ID) as i32),
             rack: Some(values.text(catalog::RACK)).filter(|rack| !rack.is_empty()),
             log_dirs: log_dirs(values)?,
+            authorizer: security::read_authorizer(values)?,
+            exposure: security::exposure(
+                values,
+                quorum.peer_listener.as_ref(),
+                listeners.admin.as_ref(),
+            ),
             native_listeners: listeners.native,
             kafka_listeners: listeners
                 .kafka
@@ -190,6 +205,29 @@ impl BrokerSettings {
             if self.peer_listener.as_ref().is_some_and(|peer| peer.advertised.is_loopback()) {
                 note(catalog::KAFKA_ADVERTISED, &format!("the controller listener {unreachable}"));
             }
+        }
+        let open = |listener: &Listener| !listener.security.authenticates();
+        let lets_anyone =
+            |it: &Authorizer| it.allows_unlisted || it.super_users.iter().any(|it| it == ANONYMOUS);
+        if self.authorizer.as_ref().is_none_or(lets_anyone)
+            && !self.client_listeners().all(|(_, it)| open(it))
+        {
+            let advice =
+                "takes no login, and whoever reaches it may do all that ANONYMOUS is not denied";
+            for listener in self.native_listeners.iter().filter(|it| open(it)) {
+                note(catalog::NATIVE_LISTENERS, &format!("{} {advice}", listener.bind));
+            }
+            for listener in self.admin_listener.iter().filter(|it| open(it)) {
+                note(catalog::ADMIN_LISTENER, &format!("{} {advice}", listener.bind));
+            }
+        }
+        let sends_passwords =
+            |it: &Listener| !open(it) && it.security.tls.is_none() && !it.bind.is_loopback();
+        if self.admin_listener.as_ref().is_some_and(sends_passwords) {
+            note(
+                catalog::ADMIN_LISTENER,
+                "without TLS, HTTP sends passwords in clear text: use SASL_SSL",
+            );
         }
         if values.number(catalog::FLUSH_MESSAGES) > 1 && !self.allow_ack_before_sync {
             note(catalog::FLUSH_MESSAGES, "every record is synced before its ack all the same");

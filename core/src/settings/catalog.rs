@@ -1,6 +1,7 @@
 //! Every setting, declared once. The parser, `describe_topic` and `docs/settings.md` come from here.
 
 use super::value::{Kind, Value};
+use crate::security::{Mechanism, SecurityProtocol};
 
 /// The most shards that one broker runs.
 pub const MAX_SHARDS: usize = 1024;
@@ -69,7 +70,7 @@ macro_rules! settings {
 }
 
 pub(super) fn all() -> impl Iterator<Item = &'static Setting> {
-    [NODE, NETWORK, QUORUM, FAILOVER, GROUPS, TRANSACTIONS]
+    [NODE, NETWORK, TLS, SASL, ACCESS, QUORUM, FAILOVER, GROUPS, TRANSACTIONS]
         .into_iter()
         .flatten()
         .copied()
@@ -131,10 +132,12 @@ settings! { NETWORK:
     /// place of every interface.
     NATIVE_ADVERTISED = named("native.advertised.listeners", LISTENER_LIST);
     /// Where the console, metrics and health checks are served. An empty value turns them off.
-    ADMIN_LISTENER = named("admin.listener", Kind::Text("HOST:PORT")).or("127.0.0.1:9292");
+    /// Without a name of its own, the listener is called `ADMIN`.
+    ADMIN_LISTENER = named("admin.listener", Kind::Text("HOST:PORT or NAME://HOST:PORT")).or("127.0.0.1:9292");
     /// The names by which browsers may reach it, besides `localhost`, its own host and IP addresses.
     ADMIN_HOSTS = named("admin.allowed.hosts", Kind::Text("NAME,..."));
-    /// The protocol of each listener name. Every listener in use must be `PLAINTEXT`.
+    /// The protocol of each listener name. It is `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`, and
+    /// those four names need no entry.
     PROTOCOL_MAP = named("listener.security.protocol.map", Kind::Text("NAME:PROTOCOL,..."));
     /// The largest request.
     MAX_REQUEST_BYTES = named("socket.request.max.bytes", between(1024, 1024 * MIB)).or("104857600");
@@ -149,6 +152,76 @@ settings! { NETWORK:
     CONNECTION_OVERRIDES = named("max.connections.per.ip.overrides", Kind::Text("IP:COUNT,..."));
     /// A connection that is idle this long is closed; -1 never.
     CONNECTION_IDLE = named("connections.max.idle.ms", at_least(-1)).or("600000");
+}
+
+const STORE_TYPE: Kind = Kind::Choice(&["PEM", "JKS", "PKCS12"]);
+const PATH: Kind = Kind::Text("PATH");
+const PEM: Kind = Kind::Secret("PEM text");
+const PASSWORD: Kind = Kind::Secret("a password");
+
+settings! { TLS:
+    /// A PEM file with the private key, which is not encrypted, and the chain of certificates.
+    KEYSTORE = named("ssl.keystore.location", PATH);
+    /// The chain in a file of its own.
+    CERTIFICATE_FILE = named("ssl.certificate.location", PATH);
+    /// The key in a file of its own.
+    KEY_FILE = named("ssl.key.location", PATH);
+    /// The chain itself.
+    CERTIFICATE_TEXT = named("ssl.keystore.certificate.chain", PEM);
+    /// The key itself.
+    KEY_TEXT = named("ssl.keystore.key", PEM);
+    /// A PEM file with the authorities that sign the certificates of clients and of other brokers.
+    TRUSTSTORE = named("ssl.truststore.location", PATH);
+    /// The authorities themselves.
+    TRUST_TEXT = named("ssl.truststore.certificates", PEM);
+    /// Whether clients show a certificate. A `SASL_SSL` listener takes this only under its own name.
+    CLIENT_AUTH = named("ssl.client.auth", Kind::Choice(&["none", "requested", "required"])).or("none");
+    /// From a certificate's subject to a user's name.
+    NAME_RULES = named("ssl.principal.mapping.rules", Kind::Text("RULE:PATTERN/NAME/[LU],... or DEFAULT"))
+        .or("DEFAULT");
+    /// Empty lets another broker's certificate name any host.
+    HOST_CHECK = named("ssl.endpoint.identification.algorithm", Kind::Text("https, or empty")).or("https");
+    /// The versions of TLS.
+    TLS_VERSIONS = named("ssl.enabled.protocols", Kind::Text("TLSv1.2,TLSv1.3")).or("TLSv1.2,TLSv1.3");
+    /// Has no effect.
+    TLS_PROTOCOL = named("ssl.protocol", Kind::Choice(&["TLS", "TLSv1.2", "TLSv1.3"]));
+    /// Has no effect. A file that is not PEM is refused, with the command that converts it.
+    KEYSTORE_TYPE = named("ssl.keystore.type", STORE_TYPE);
+    /// The same.
+    TRUSTSTORE_TYPE = named("ssl.truststore.type", STORE_TYPE);
+    /// Has no effect, as PEM files have no password.
+    KEYSTORE_PASSWORD = named("ssl.keystore.password", PASSWORD);
+    /// The same.
+    TRUSTSTORE_PASSWORD = named("ssl.truststore.password", PASSWORD);
+    /// The same.
+    KEY_PASSWORD = named("ssl.key.password", PASSWORD);
+}
+
+settings! { SASL:
+    /// How clients may log in.
+    MECHANISMS = named("sasl.enabled.mechanisms", Kind::Choices(&Mechanism::NAMES))
+        .or("SCRAM-SHA-256,SCRAM-SHA-512");
+    /// Its `user_NAME="PASSWORD"` options are users, beside those of `chiplog user`. Its `username` and
+    /// `password` are this broker's login to the others. A listener's may also name a mechanism, as in
+    /// `listener.name.inside.plain.sasl.jaas.config`.
+    JAAS = named("sasl.jaas.config", Kind::Secret("a JAAS entry"));
+    /// Has no effect: brokers log in to each other with SCRAM-SHA-256.
+    PEER_MECHANISM = named("sasl.mechanism.controller.protocol", Kind::Choice(&Mechanism::NAMES))
+        .also(&[("sasl.mechanism.inter.broker.protocol", 1)]);
+}
+
+settings! { ACCESS:
+    /// Turns ACLs on.
+    AUTHORIZER = named("authorizer.class.name", Kind::Choices(&[
+        "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "kafka.security.authorizer.AclAuthorizer",
+    ]));
+    /// Those who may do anything.
+    SUPER_USERS = named("super.users", Kind::Text("User:NAME;..."));
+    /// A resource that no ACL is about is open to all.
+    ALLOW_UNLISTED = named("allow.everyone.if.no.acl.found", Kind::Flag).or("false");
+    /// The listeners that may be bound beyond loopback although they authenticate nobody.
+    UNAUTHENTICATED = named("unsafe.unauthenticated.listeners", Kind::Choices(&["admin", "controller"]));
 }
 
 settings! { QUORUM:
@@ -170,8 +243,8 @@ settings! { QUORUM:
     /// One of `listeners`. Followers connect to its advertised host, on the controller listener's
     /// port, if that port is bound there.
     INTER_BROKER_NAME = named("inter.broker.listener.name", Kind::Text("NAME"));
-    /// The protocol between brokers.
-    INTER_BROKER_PROTOCOL = named("security.inter.broker.protocol", Kind::Choice(&["PLAINTEXT"]));
+    /// The least that the controller listener must have, since replication uses that.
+    INTER_BROKER_PROTOCOL = named("security.inter.broker.protocol", Kind::Choice(&SecurityProtocol::NAMES));
 }
 
 settings! { FAILOVER:

@@ -1,15 +1,17 @@
-//! Listeners: what is bound, what is advertised, and that none of them expects security.
+//! Listeners: what is bound, what is advertised, and the protocol of each.
 
 use std::net::IpAddr;
 
 use super::catalog::{self, Setting};
+use super::security::ListenerSecurity;
 use super::sources::{SettingsError, Values};
 use super::value::items;
 use crate::metadata::Address;
 use crate::quoted;
+use crate::security::SecurityProtocol;
 
 const MAX_LISTENERS: usize = 16;
-const PROTOCOLS: [&str; 4] = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"];
+const ADMIN: &str = "ADMIN";
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
@@ -17,13 +19,36 @@ pub struct Listener {
     pub name: String,
     pub bind: Address,
     pub advertised: Address,
+    pub security: ListenerSecurity,
+}
+
+impl Listener {
+    /// It is advertised where it is bound. `setting` names it.
+    pub(super) fn new(
+        values: &Values,
+        setting: &Setting,
+        name: String,
+        bind: Address,
+    ) -> Result<Self, SettingsError> {
+        let security = ListenerSecurity::read(values, &name, protocol_of(values, setting, &name)?)?;
+        if security.tls.as_ref().is_some_and(|tls| tls.settings.identity.is_empty()) {
+            let is_mapped = mapped_protocol(values, &name)?.is_some();
+            let problem = format!(
+                "listener {name} uses TLS: name its key and certificates in ssl.keystore.location"
+            );
+            return Err(
+                values.error(if is_mapped { catalog::PROTOCOL_MAP } else { setting }, problem)
+            );
+        }
+        Ok(Self { name, advertised: bind.clone(), bind, security })
+    }
 }
 
 pub(super) struct Listeners {
     pub native: Vec<Listener>,
     /// Kafka's `listeners`: those for its clients, and the controller's.
     pub kafka: Vec<Listener>,
-    pub admin: Option<Address>,
+    pub admin: Option<Listener>,
 }
 
 impl Listeners {
@@ -34,9 +59,13 @@ impl Listeners {
             return Err(values.error(catalog::NATIVE_LISTENERS, "name at least one listener"));
         }
         let kafka = read(catalog::KAFKA_LISTENERS, catalog::KAFKA_ADVERTISED)?;
-        let admin = match values.text(catalog::ADMIN_LISTENER).as_str() {
-            "" => None,
-            text => Some(address(text).map_err(|e| values.error(catalog::ADMIN_LISTENER, e))?),
+        let (setting, text) = (catalog::ADMIN_LISTENER, values.text(catalog::ADMIN_LISTENER));
+        let admin = match text.split_once("://").unwrap_or((ADMIN, &text)) {
+            _ if text.is_empty() => None,
+            (name, rest) => {
+                let bind = address(rest).map_err(|problem| values.error(setting, problem))?;
+                Some(Listener::new(values, setting, name.to_ascii_uppercase(), bind)?)
+            }
         };
         let listeners = Self { native, kafka, admin };
         listeners.check_ports_differ(values)?;
@@ -44,10 +73,11 @@ impl Listeners {
     }
 
     fn check_ports_differ(&self, values: &Values) -> Result<(), SettingsError> {
-        let mut bound: Vec<_> = (self.admin.iter().map(|admin| (catalog::ADMIN_LISTENER, admin)))
-            .chain(self.native.iter().map(|native| (catalog::NATIVE_LISTENERS, &native.bind)))
-            .chain(self.kafka.iter().map(|kafka| (catalog::KAFKA_LISTENERS, &kafka.bind)))
-            .collect();
+        let mut bound: Vec<_> =
+            (self.admin.iter().map(|admin| (catalog::ADMIN_LISTENER, &admin.bind)))
+                .chain(self.native.iter().map(|native| (catalog::NATIVE_LISTENERS, &native.bind)))
+                .chain(self.kafka.iter().map(|kafka| (catalog::KAFKA_LISTENERS, &kafka.bind)))
+                .collect();
         // Defaults first, so that a clash is blamed on a line that someone wrote.
         bound.sort_by_key(|(setting, _)| values.is_set(setting));
         for (index, (setting, address)) in bound.iter().enumerate() {
@@ -86,8 +116,8 @@ fn read_listeners(
 ) -> Result<Vec<Listener>, SettingsError> {
     let mut listeners: Vec<_> = named_addresses(values, bound)?
         .into_iter()
-        .map(|(name, bind)| Listener { name, advertised: bind.clone(), bind })
-        .collect();
+        .map(|(name, bind)| Listener::new(values, bound, name, bind))
+        .collect::<Result<_, _>>()?;
     for (name, address) in named_addresses(values, advertised)? {
         if is_unspecified(&address.host) {
             let problem = format!("no client can connect to {address}: name this machine");
@@ -138,42 +168,33 @@ fn named_addresses(
         if found.len() == MAX_LISTENERS {
             return Err(error(format!("there may be at most {MAX_LISTENERS} listeners")));
         }
-        check_is_plaintext(values, setting, &name)?;
         found.push((name, address(rest).map_err(error)?));
     }
     Ok(found)
 }
 
-fn check_is_plaintext(values: &Values, setting: &Setting, name: &str) -> Result<(), SettingsError> {
-    let map = catalog::PROTOCOL_MAP;
-    let (protocol, blamed) = match mapped_protocol(values, name)? {
-        Some(protocol) if protocol != name => (protocol, map),
-        _ if PROTOCOLS.contains(&name) => (name, setting),
-        _ if is_controller(values, name) => return Ok(()),
-        _ => {
-            let problem = format!("{name} has no protocol: add {name}:PLAINTEXT to {}", map.name);
-            return Err(values.error(setting, problem));
-        }
-    };
-    if protocol == "PLAINTEXT" {
-        return Ok(());
-    }
-    let problem = format!(
-        "listener {name} uses {protocol}, but TLS and SASL are not supported in this release: \
-         make it PLAINTEXT or remove it"
-    );
-    Err(values.error(blamed, problem))
+fn protocol_of(
+    values: &Values,
+    setting: &Setting,
+    name: &str,
+) -> Result<SecurityProtocol, SettingsError> {
+    let needs_no_entry = is_controller(values, name) || ["CONTROLLER", ADMIN].contains(&name);
+    let protocol = mapped_protocol(values, name)?.or(SecurityProtocol::named(name));
+    protocol.or(needs_no_entry.then(SecurityProtocol::default)).ok_or_else(|| {
+        let map = catalog::PROTOCOL_MAP.name;
+        values.error(setting, format!("{name} has no protocol: add {name}:PLAINTEXT to {map}"))
+    })
 }
 
-fn mapped_protocol(values: &Values, name: &str) -> Result<Option<&'static str>, SettingsError> {
+fn mapped_protocol(values: &Values, name: &str) -> Result<Option<SecurityProtocol>, SettingsError> {
     let mut found = None;
     for item in items(&values.text(catalog::PROTOCOL_MAP)) {
         let error =
             |problem| values.error(catalog::PROTOCOL_MAP, format!("{} {problem}", quoted(item)));
         let (mapped, protocol) = item.split_once(':').unwrap_or((item, ""));
-        let protocol = (PROTOCOLS.iter().find(|known| known.eq_ignore_ascii_case(protocol.trim())))
-            .ok_or_else(|| error("is not like NAME:PLAINTEXT"))?;
-        if mapped.trim().eq_ignore_ascii_case(name) && found.replace(*protocol).is_some() {
+        let protocol =
+            SecurityProtocol::named(protocol).ok_or_else(|| error("is not like NAME:PLAINTEXT"))?;
+        if mapped.trim().eq_ignore_ascii_case(name) && found.replace(protocol).is_some() {
             return Err(error("maps its name a second time"));
         }
     }

@@ -8,9 +8,10 @@ use super::BrokerSettings;
 use super::catalog::{self, Setting};
 use super::sources::Values;
 use super::unknown::meant_for_broker;
-use super::value::Value;
+use super::value::{Kind, Value};
 use crate::metadata::SettingChanges;
 use crate::request::{SettingEntry, SettingSource};
+use crate::security::HIDDEN;
 use crate::{ErrorCode, Refusal, quoted};
 
 /// `catalog` says what each of these means.
@@ -124,7 +125,10 @@ impl BrokerSettings {
 pub(super) fn describe_at_start(values: &Values) -> Vec<SettingEntry> {
     let describe = |setting: &Setting| SettingEntry {
         key: setting.name.to_owned(),
-        value: values.get(setting).map(|value| value.to_string()),
+        value: values.get(setting).map(|value| match setting.kind {
+            Kind::Secret(_) => HIDDEN.to_owned(),
+            _ => value.to_string(),
+        }),
         source: if values.is_set(setting) { SettingSource::File } else { SettingSource::Default },
         needs_restart: catalog::live().all(|live| live.name != setting.name),
     };

@@ -15,6 +15,7 @@ mod live;
 mod page;
 pub mod properties;
 mod quorum;
+mod security;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -30,6 +31,7 @@ pub use listeners::Listener;
 pub use live::LiveSettings;
 pub(crate) use live::change_settings;
 pub use quorum::Voter;
+pub use security::{ListenerSecurity, ListenerTls};
 pub use sources::{SettingsError, Sources};
 pub use topic::{Compaction, TopicSettings};
 pub(crate) use topic::{check_topic_key, check_topic_value};

@@ -28,6 +28,14 @@ fn tables() -> String {
         table("The node", "", catalog::NODE),
         table("Connections", "", catalog::NETWORK),
         table(
+            "TLS",
+            "[security.md](security.md) shows how they fit together. For one listener, put \
+             `listener.name.NAME.` before any of these, or of those for SASL.\n\n",
+            catalog::TLS,
+        ),
+        table("SASL", "", catalog::SASL),
+        table("Access", "", catalog::ACCESS),
+        table(
             "The quorum",
             "[quorum.md](quorum.md) shows how they fit together.\n\n",
             catalog::QUORUM,

@@ -1,5 +1,9 @@
 //! Java properties files, as Kafka's brokers and clients read them.
 
+/// A key that begins like this is a line of a value that was pasted as it is.
+pub const PEM_MARKER: &str = "-----";
+pub const UNJOINED_PEM: &str = "end each line of PEM text but the last with a backslash";
+
 const BLANKS: [char; 3] = [' ', '\t', '\x0c'];
 
 #[derive(Clone, Debug, PartialEq, Eq)]

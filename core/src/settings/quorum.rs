@@ -30,7 +30,7 @@ impl Quorum {
             true => (catalog::BOOTSTRAP_VOTERS, without_ids),
             false => (catalog::VOTERS, with_ids),
         };
-        let peer_listener = peer_listener(values, kafka, &voters);
+        let peer_listener = peer_listener(values, kafka, &voters)?;
         if peer_listener.is_none() && !voters.is_empty() {
             let problem = format!(
                 "every node of a cluster has a controller listener: add {}://HOST:PORT to listeners",
@@ -104,22 +104,24 @@ pub(super) fn controller_names(values: &Values) -> Vec<String> {
 }
 
 /// This node's entry among the voters stands in for whatever the listeners leave out.
-fn peer_listener(values: &Values, kafka: &[Listener], voters: &[Voter]) -> Option<Listener> {
+fn peer_listener(
+    values: &Values,
+    kafka: &[Listener],
+    voters: &[Voter],
+) -> Result<Option<Listener>, SettingsError> {
     let own_id = BrokerId(values.number(catalog::NODE_ID) as i32);
     let listed = voters.iter().find(|voter| voter.id == Some(own_id)).map(|own| &own.address);
     let names = controller_names(values);
     let Some(named) = names.iter().find_map(|name| kafka.iter().find(|l| l.name == *name)) else {
-        let address = listed?.clone();
-        return Some(Listener {
-            name: names[0].clone(),
-            bind: address.clone(),
-            advertised: address,
-        });
+        let listen = |address: &Address| {
+            Listener::new(values, catalog::VOTERS, names[0].clone(), address.clone())
+        };
+        return listed.map(listen).transpose();
     };
     let advertised = values.text(catalog::KAFKA_ADVERTISED).to_ascii_uppercase();
     let is_advertised = items(&advertised).any(|a| a.starts_with(&format!("{}://", named.name)));
     let advertised = listed.filter(|_| !is_advertised).unwrap_or(&named.advertised).clone();
-    Some(Listener { advertised, ..named.clone() })
+    Ok(Some(Listener { advertised, ..named.clone() }))
 }
 
 /// The peer listener under the inter-broker listener's host, if it can be reached there too.
@@ -141,6 +143,6 @@ fn replication_listener(
     let elsewhere = peer.filter(|peer| peer.advertised.host != named.advertised.host);
     Ok(elsewhere.filter(is_bound_there).map(|peer| {
         let advertised = Address { host: named.advertised.host.clone(), ..peer.advertised };
-        Listener { name, bind: peer.bind.clone(), advertised }
+        Listener { name, advertised, ..peer.clone() }
     }))
 }

@@ -126,7 +126,16 @@ impl Sources {
                 chosen.insert(setting.name, choice);
             }
         }
-        Ok(Values { chosen })
+        Ok(Values { chosen, sources: self })
+    }
+
+    /// The keys that begin with `listener.name.`, each with its scope and setting.
+    pub(super) fn for_listeners(
+        &self,
+    ) -> impl Iterator<Item = (String, &'static Setting, &Written)> {
+        self.written.values().filter_map(|written| {
+            split_listener_key(&written.key).map(|(scope, setting)| (scope, setting, written))
+        })
     }
 
     fn choose(&self, setting: &Setting) -> Result<Option<(Value, &Written)>, SettingsError> {
@@ -159,6 +168,20 @@ fn parse_in_unit(kind: Kind, written: &Written, unit: i64) -> Result<Value, Sett
 
 fn is_known(key: &str) -> bool {
     catalog::all().flat_map(Setting::names).any(|(name, _)| name == key)
+        || split_listener_key(key).is_some()
+}
+
+/// As a variable's name would give it.
+pub(super) fn dotted(name: &str) -> String {
+    name.to_ascii_lowercase().replace(['_', '-'], ".")
+}
+
+fn split_listener_key(key: &str) -> Option<(String, &'static Setting)> {
+    let rest = dotted(key.strip_prefix("listener.name.")?);
+    let split = |it: &&'static Setting| {
+        Some((rest.strip_suffix(it.name)?.strip_suffix('.')?.to_owned(), *it))
+    };
+    catalog::TLS.iter().chain(catalog::SASL).find_map(split)
 }
 
 /// As [`quoted`], but bare where the text is plain.
@@ -170,9 +193,29 @@ pub(super) fn printable(text: &str) -> String {
 /// The value that counts for each setting, of the type and within the limits that it declares.
 pub(super) struct Values<'a> {
     chosen: BTreeMap<&'static str, (Value, &'a Written)>,
+    pub(super) sources: &'a Sources,
 }
 
 impl Values<'_> {
+    /// With what is set under `listener.name.SCOPE.` in place of the general settings.
+    pub(super) fn under(&self, scope: &str) -> Result<Self, SettingsError> {
+        let mut chosen = self.chosen.clone();
+        let mut own =
+            Vec::from_iter(self.sources.for_listeners().filter(|(of, ..)| *of == dotted(scope)));
+        own.sort_by_key(|(.., written)| written.origin.precedence());
+        for (_, setting, written) in own {
+            chosen.insert(setting.name, (parse_in_unit(setting.kind, written, 1)?, written));
+        }
+        Ok(Self { chosen, sources: self.sources })
+    }
+
+    /// Whether `under` has given it its value.
+    pub(super) fn is_scoped(&self, setting: &Setting) -> bool {
+        self.chosen
+            .get(setting.name)
+            .is_some_and(|(_, written)| written.key.starts_with("listener.name."))
+    }
+
     pub(super) fn is_set(&self, setting: &Setting) -> bool {
         self.chosen.contains_key(setting.name)
     }

@@ -52,7 +52,7 @@ fn topic_defaults(sources: &Sources) -> TopicSettings {
 fn with_no_settings_a_broker_is_on_loopback_and_syncs() {
     let (settings, notices) = resolve(&Sources::default());
     assert_eq!(settings.native_listeners[0].advertised.to_string(), "127.0.0.1:9192");
-    assert_eq!(settings.admin_listener.unwrap().to_string(), "127.0.0.1:9292");
+    assert_eq!(settings.admin_listener.unwrap().bind.to_string(), "127.0.0.1:9292");
     assert!(!topic_defaults(&Sources::default()).ack_before_sync);
     assert!(notices.is_empty());
     assert_eq!(resolve(&file("")).1, ["server.properties has no settings in it"]);
@@ -187,9 +187,13 @@ fn no_security_or_quorum_setting_is_ignored_and_no_password_is_shown() {
     for line in [
         "listeners=SSL://:9093",
         "advertised.listeners=SASL_SSL://a:9093",
-        "native.listeners=sasl_plaintext://:1",
+        "native.listeners=sasl_ssl://:1",
         "listener.security.protocol.map=PLAINTEXT:SSL",
-        "security.inter.broker.protocol=SSL",
+        "security.inter.broker.protocol=SSL\nlisteners=CONTROLLER://:9093",
+        "super.users=User:secure",
+        "ssl.cipher.suites=A",
+        "sasl.enabled.mechanisms=GSSAPI",
+        "sasl.jaas.config=PlainLoginModule required user_a=\"secret\nlisteners=SASL_PLAINTEXT://:1",
         "ssl.keystore.password=secret",
         "SASL.enabled.mechanisms=PLAIN",
         "listener.name.inside.plain.sasl.jaas.config=secret",
@@ -293,4 +297,39 @@ proptest! {
             }
         }
     }
+}
+
+#[test]
+fn a_listeners_own_security_settings_count_over_the_general_ones_and_no_secret_is_shown() {
+    let settings = BrokerSettings::from_pairs(&[
+        ("listeners", "IN_SIDE://:1,SASL_SSL://:2"),
+        ("listener.security.protocol.map", "IN_SIDE:SSL"),
+        ("ssl.keystore.key", "hunter2"),
+        ("ssl.truststore.location", "all.pem"),
+        ("ssl.client.auth", "required"),
+        ("listener.name.in_side.ssl.truststore.location", "own.pem"),
+        (
+            "listener.name.sasl_ssl.scram-sha-512.sasl.jaas.config",
+            "ScramLoginModule required user_a=hunter2;",
+        ),
+    ])
+    .unwrap();
+    let [inside, outside] = [0, 1].map(|place| settings.kafka_listeners[place].security.clone());
+    let [inside_tls, outside_tls] = [&inside, &outside].map(|it| it.tls.clone().unwrap());
+    assert_eq!(inside_tls.settings.trust, [crate::security::Pem::File("own.pem".into())]);
+    assert_eq!(outside_tls.client_auth, crate::security::ClientAuth::None);
+    assert!(inside.authenticates() && outside.jaas.users.contains_key("a"));
+    assert!(!format!("{settings:?}").contains("hunter2"));
+}
+
+#[test]
+fn a_peer_or_admin_listener_beyond_loopback_must_authenticate_or_be_meant() {
+    let exposure = |pairs: &[(&str, &str)]| BrokerSettings::from_pairs(pairs).unwrap().exposure;
+    let (peer, admin) = (("listeners", "CONTROLLER://:9093"), ("admin.listener", "0.0.0.0:1"));
+    let meant = |which| ("unsafe.unauthenticated.listeners", which);
+    assert!(exposure(&[peer]).unwrap().ends_with("unsafe.unauthenticated.listeners=controller"));
+    assert!(exposure(&[peer, admin, meant("controller")]).unwrap().ends_with("=admin,controller"));
+    assert_eq!(exposure(&[peer, admin, meant("admin,controller")]), None);
+    assert_eq!(exposure(&[("admin.listener", "SASL_PLAINTEXT://:1")]), None);
+    assert!(exposure(&[("admin.listener", "SSL://:1"), ("ssl.keystore.location", "a")]).is_some());
 }

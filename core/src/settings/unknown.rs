@@ -1,14 +1,15 @@
 //! Keys that Chiplog does not have: most are listed and passed over, but some must stop the start.
 
 use super::catalog::{self, Setting};
-use super::sources::{SettingsError, Sources, Written, printable};
+use super::properties::{PEM_MARKER, UNJOINED_PEM};
+use super::sources::{SettingsError, Sources, Written, dotted, printable};
 
 const MAX_LISTED_KEYS: usize = 100;
 /// Longer than any name, which bounds the cost of comparing.
 const MAX_COMPARED_BYTES: usize = 64;
 
-const NO_SECURITY: &str = "TLS, SASL and authorization are not supported in this release, and a \
-    security setting is never ignored: remove it to run without them";
+const NO_SECURITY: &str = "Chiplog has no such setting, and a security setting is never ignored: \
+    correct it, or remove it to run without it";
 const NO_ZOOKEEPER: &str = "Chiplog keeps its own metadata and uses no ZooKeeper: remove it";
 const NO_QUORUM: &str = "Chiplog's quorum has no such setting, and a quorum setting is never \
     ignored: remove it";
@@ -20,9 +21,6 @@ const REFUSED: &[(&str, &str)] = &[
     ("security.", NO_SECURITY),
     ("listener.name.", NO_SECURITY),
     ("delegation.token.", NO_SECURITY),
-    ("authorizer.class.name", NO_SECURITY),
-    ("allow.everyone.if.no.acl.found", NO_SECURITY),
-    ("super.users", NO_SECURITY),
     ("principal.builder.class", NO_SECURITY),
     ("connections.max.reauth.ms", NO_SECURITY),
     ("create.topic.policy.class.name", NO_SECURITY),
@@ -37,6 +35,10 @@ const NEVER_MISSPELT: [&Setting; 4] =
 
 /// What to tell the operator about unknown keys. Values are never shown: they may be passwords.
 pub(super) fn review(sources: &Sources) -> Result<Vec<String>, SettingsError> {
+    // The lines before it are those of a private key, which must not be listed.
+    if let Some(end) = sources.unknown().find(|written| written.key.starts_with(PEM_MARKER)) {
+        return Err(end.error(UNJOINED_PEM));
+    }
     let mut notices = Vec::new();
     let mut meaningless = Vec::new();
     for (index, written) in sources.unknown().enumerate() {
@@ -62,10 +64,12 @@ fn refuse_if_unsafe_to_ignore(written: &Written, meant: Option<&str>) -> Result<
     if written.text.trim().is_empty() {
         return Ok(());
     }
-    if let Some(setting) = NEVER_MISSPELT.iter().find(|setting| Some(setting.name) == meant) {
+    let mut never_misspelt =
+        [&NEVER_MISSPELT[..], catalog::TLS, catalog::SASL, catalog::ACCESS].into_iter().flatten();
+    if let Some(setting) = never_misspelt.find(|setting| Some(setting.name) == meant) {
         return Err(written.error(format!("no such setting; did you mean {}?", setting.name)));
     }
-    let key = written.key.to_ascii_lowercase().replace(['_', '-'], ".");
+    let key = dotted(&written.key);
     let refused = REFUSED.iter().find(|(start, _)| {
         key.starts_with(start) || (!start.ends_with('.') && near_miss(&key, [*start]).is_some())
     });
@@ -85,7 +89,7 @@ pub(super) fn near_miss(
     if key.len() > MAX_COMPARED_BYTES {
         return None;
     }
-    let key = key.to_ascii_lowercase().replace(['_', '-'], ".");
+    let key = dotted(key);
     let allowed = if key.len() < 8 { 1 } else { 2 };
     names
         .into_iter()

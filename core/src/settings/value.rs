@@ -4,7 +4,7 @@ use std::fmt;
 
 use crate::quoted;
 
-const MAX_TEXT_BYTES: usize = 16 * 1024;
+const MAX_TEXT_BYTES: usize = 64 * 1024;
 
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Kind {
@@ -20,6 +20,8 @@ pub(super) enum Kind {
     Choices(&'static [&'static str]),
     /// Whoever reads it checks it further. The string shows its form.
     Text(&'static str),
+    /// The same, and nothing ever shows it.
+    Secret(&'static str),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -36,10 +38,11 @@ impl Kind {
             return Err(format!("the value is longer than {MAX_TEXT_BYTES} bytes"));
         }
         // Either would otherwise become part of a path or a name.
-        if text.contains(" #") || text.contains("\t#") {
+        let is_checked = !matches!(self, Self::Secret(_));
+        if is_checked && (text.contains(" #") || text.contains("\t#")) {
             return Err(format!("{} has a comment in it: give that its own line", quoted(text)));
         }
-        if text.starts_with(['"', '\'', '“', '‘']) {
+        if is_checked && text.starts_with(['"', '\'', '“', '‘']) {
             return Err(format!("{} is in quotes: remove them", quoted(text)));
         }
         let value = match self {
@@ -62,7 +65,7 @@ impl Kind {
                 items(text).all(is_known).then(|| Value::Text(named.join(",")))
             }
             Self::Text(_) if text.contains(char::is_control) => None,
-            Self::Text(_) => Some(Value::Text(text.to_owned())),
+            Self::Text(_) | Self::Secret(_) => Some(Value::Text(text.to_owned())),
         };
         value.ok_or_else(|| match self {
             Self::Choice(_) => format!("{} is not supported: use {self}", quoted(text)),
@@ -80,7 +83,7 @@ impl fmt::Display for Kind {
             Self::Ratio => f.write_str("a number from 0 to 1"),
             Self::Choice(choices) => f.write_str(&choices.join(" or ")),
             Self::Choices(choices) => write!(f, "a list of any of {}", choices.join(" and ")),
-            Self::Text(form) => f.write_str(form),
+            Self::Text(form) | Self::Secret(form) => f.write_str(form),
         }
     }
 }

@@ -146,6 +146,21 @@ pub(super) const DESCRIBE_ACLS: Kind = fields! {
     permission_type: I8;
 };
 
+pub(super) const CREATE_ACLS: Kind = fields! { acls: Array(&DESCRIBE_ACLS); };
+
+pub(super) const DELETE_ACLS: Kind = fields! { filters: Array(&DESCRIBE_ACLS); };
+
+pub(super) const SASL_HANDSHAKE: Kind = fields! { mechanism: String; };
+
+pub(super) const SASL_AUTHENTICATE: Kind = fields! { token: Bytes; };
+
+pub(super) const DESCRIBE_USERS: Kind = fields! { users: each! { name: String; }; };
+
+pub(super) const ALTER_USERS: Kind = fields! {
+    deletions: each! { name: String; mechanism: I8; };
+    upsertions: each! { name: String; mechanism: I8; iterations: I32; salt: Bytes; salted: Bytes; };
+};
+
 pub(super) const DESCRIBE_CONFIGS: Kind = fields! {
     resources: each! { resource_type: I8; name: String; keys: Array(&String); };
     with_synonyms: FLAG;

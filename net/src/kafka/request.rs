@@ -67,6 +67,7 @@ apis! {
     SyncGroup(SyncGroupRequest) 0..=5, SYNC_GROUP;
     DescribeGroups(DescribeGroupsRequest) 0..=5, DESCRIBE_GROUPS;
     ListGroups(ListGroupsRequest) 0..=5, LIST_GROUPS;
+    SaslHandshake(SaslHandshakeRequest) 0..=1, SASL_HANDSHAKE;
     ApiVersions(ApiVersionsRequest) 0..=4, API_VERSIONS;
     CreateTopics(CreateTopicsRequest) 2..=7, CREATE_TOPICS;
     DeleteTopics(DeleteTopicsRequest) 1..=6, DELETE_TOPICS;
@@ -79,10 +80,13 @@ apis! {
     WriteTxnMarkers(WriteTxnMarkersRequest) 1..=1, WRITE_TXN_MARKERS;
     TxnOffsetCommit(TxnOffsetCommitRequest) 0..=5, TXN_OFFSET_COMMIT;
     DescribeAcls(DescribeAclsRequest) 1..=3, DESCRIBE_ACLS;
+    CreateAcls(CreateAclsRequest) 1..=3, CREATE_ACLS;
+    DeleteAcls(DeleteAclsRequest) 1..=3, DELETE_ACLS;
     DescribeConfigs(DescribeConfigsRequest) 1..=4, DESCRIBE_CONFIGS;
     AlterConfigs(AlterConfigsRequest) 0..=2, ALTER_CONFIGS;
     AlterReplicaLogDirs(AlterReplicaLogDirsRequest) 1..=2, ALTER_REPLICA_LOG_DIRS;
     DescribeLogDirs(DescribeLogDirsRequest) 1..=4, DESCRIBE_LOG_DIRS;
+    SaslAuthenticate(SaslAuthenticateRequest) 0..=2, SASL_AUTHENTICATE;
     CreatePartitions(CreatePartitionsRequest) 0..=3, CREATE_PARTITIONS;
     DeleteGroups(DeleteGroupsRequest) 0..=2, DELETE_GROUPS;
     ElectLeaders(ElectLeadersRequest) 0..=2, ELECT_LEADERS;
@@ -92,6 +96,8 @@ apis! {
     OffsetDelete(OffsetDeleteRequest) 0..=0, OFFSET_DELETE;
     DescribeClientQuotas(DescribeClientQuotasRequest) 0..=1, DESCRIBE_CLIENT_QUOTAS;
     AlterClientQuotas(AlterClientQuotasRequest) 0..=1, ALTER_CLIENT_QUOTAS;
+    DescribeUserScramCredentials(DescribeUserScramCredentialsRequest) 0..=0, DESCRIBE_USERS;
+    AlterUserScramCredentials(AlterUserScramCredentialsRequest) 0..=0, ALTER_USERS;
     DescribeCluster(DescribeClusterRequest) 0..=2, DESCRIBE_CLUSTER;
     DescribeProducers(DescribeProducersRequest) 0..=0, DESCRIBE_PRODUCERS;
     DescribeTransactions(DescribeTransactionsRequest) 0..=0, DESCRIBE_TRANSACTIONS;

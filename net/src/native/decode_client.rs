@@ -6,6 +6,7 @@ use chiplog_core::request::{
     MAX_PARTITIONS_PER_REQUEST, MetadataRequest, OffsetLookup, OffsetTarget, ProduceBatch,
     ProduceRequest, ReaderEpochs, Request, TrimPartition,
 };
+use chiplog_core::security::Secret;
 use chiplog_core::{BrokerId, LeaderEpoch, Offset, Timestamp};
 use flatbuffers::{Follow, Vector};
 
@@ -48,6 +49,9 @@ impl ClientMessage {
             Self::Credit { bytes: credit.bytes() }
         } else if let Some(table) = root.body_as_introduce() {
             Self::Introduce { client_id: text(table.client_id())? }
+        } else if let Some(table) = root.body_as_login() {
+            let token = Secret(table.token().bytes().to_vec());
+            Self::Login { mechanism: text(table.mechanism())?, token }
         } else {
             let (request, format) = match (root.body_as_produce(), root.body_as_fetch()) {
                 (Some(table), _) => produce(table, &mut payload, now)?,
@@ -142,6 +146,10 @@ fn request_without_records(root: wire::ClientFrame<'_>) -> Result<Request> {
         Request::Place { partition: partition(table.partition()), log_dir }
     } else if root.body_as_describe_quotas().is_some() {
         Request::DescribeQuotas
+    } else if root.body_as_list_users().is_some() {
+        Request::ListUsers
+    } else if root.body_as_list_acls().is_some() {
+        Request::ListAcls
     } else {
         Request::Control(control(root)?)
     })
@@ -210,6 +218,10 @@ fn control(root: wire::ClientFrame<'_>) -> Result<ControlRequest> {
         ControlRequest::SetVoter { broker: BrokerId(table.broker()), votes: table.votes() }
     } else if let Some(table) = root.body_as_quota() {
         super::quotas::read_change(table)?
+    } else if let Some(table) = root.body_as_user() {
+        super::access::read_user(table)?
+    } else if let Some(table) = root.body_as_alter_acls() {
+        super::access::read_acl_changes(table)?
     } else if root.body_as_init_producer().is_some() {
         ControlRequest::InitProducer
     } else {

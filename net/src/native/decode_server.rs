@@ -38,6 +38,8 @@ impl ServerMessage {
                 shard_count: shard_count(hello.shard_count())?,
                 max_frame_bytes: hello.max_frame_bytes(),
             })
+        } else if let Some(challenge) = root.body_as_challenge() {
+            Self::Challenge(challenge.token().bytes().to_vec())
         } else if let Some(goodbye) = root.body_as_goodbye() {
             Self::Goodbye(refusal(goodbye.error(), goodbye.message()))
         } else {
@@ -96,6 +98,11 @@ fn response(root: wire::ServerFrame<'_>, payload: &mut Payload) -> Result<Respon
         Response::Load(super::broker::read_load(reply).into())
     } else if let Some(reply) = root.body_as_placement_reply() {
         Response::Placement(super::moves::read_placement(reply))
+    } else if let Some(reply) = root.body_as_users_reply() {
+        Response::Users(super::access::read_users(reply))
+    } else if let Some(reply) = root.body_as_acls_reply() {
+        // A later release may have more kinds.
+        Response::Acls(reply.acls().iter().flat_map(super::access::read_acl).collect())
     } else if let Some(reply) = root.body_as_quotas_reply() {
         Response::Quotas(super::quotas::read(reply))
     } else {

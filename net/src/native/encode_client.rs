@@ -38,6 +38,16 @@ pub(super) fn build<'a>(b: &mut Builder, message: &'a ClientMessage, batches: &m
             let table = wire::Credit::create(b, &wire::CreditArgs { bytes: *bytes });
             (0, (ClientBody::Credit, table.as_union_value()))
         }
+        ClientMessage::Login { mechanism, token } => {
+            let (mechanism, token) = (put_text(b, mechanism), Some(b.create_vector(&token.0)));
+            (
+                0,
+                (
+                    ClientBody::Login,
+                    wire::Login::create(b, &wire::LoginArgs { mechanism, token }).as_union_value(),
+                ),
+            )
+        }
         ClientMessage::Introduce { client_id } => {
             let args = wire::IntroduceArgs { client_id: put_text(b, client_id) };
             (0, (ClientBody::Introduce, wire::Introduce::create(b, &args).as_union_value()))
@@ -116,6 +126,14 @@ fn put_request<'a>(
         Request::DescribeQuotas => (
             ClientBody::DescribeQuotas,
             wire::DescribeQuotas::create(b, &wire::DescribeQuotasArgs {}).as_union_value(),
+        ),
+        Request::ListUsers => (
+            ClientBody::ListUsers,
+            wire::ListUsers::create(b, &wire::ListUsersArgs {}).as_union_value(),
+        ),
+        Request::ListAcls => (
+            ClientBody::ListAcls,
+            wire::ListAcls::create(b, &wire::ListAclsArgs {}).as_union_value(),
         ),
         Request::Control(request) => put_control(b, request),
     }
@@ -261,6 +279,14 @@ fn put_control(b: &mut Builder, request: &ControlRequest) -> Body {
         ControlRequest::AlterQuota { entity, changes } => {
             let rates = changes.iter().map(|(key, rate)| (&**key, *rate));
             (ClientBody::Quota, super::quotas::put_quota(b, entity, rates).as_union_value())
+        }
+        ControlRequest::AlterUser { name, set, removed } => {
+            (ClientBody::User, super::access::put_user(b, name, set, removed).as_union_value())
+        }
+        ControlRequest::AlterAcls { added, removed } => {
+            let [added, removed] = [added, removed].map(|acls| super::access::put_acls(b, acls));
+            let table = wire::AlterAcls::create(b, &wire::AlterAclsArgs { added, removed });
+            (ClientBody::AlterAcls, table.as_union_value())
         }
         ControlRequest::InitProducer => {
             let table = wire::InitProducer::create(b, &wire::InitProducerArgs {});

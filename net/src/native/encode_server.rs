@@ -34,6 +34,10 @@ pub(super) fn build<'a>(b: &mut Builder, message: &'a ServerMessage, batches: &m
             let table = wire::Push::create(b, &wire::PushArgs { results });
             (0, (ServerBody::Push, table.as_union_value()))
         }
+        ServerMessage::Challenge(token) => {
+            let args = wire::ChallengeArgs { token: Some(b.create_vector(token)) };
+            (0, (ServerBody::Challenge, wire::Challenge::create(b, &args).as_union_value()))
+        }
         ServerMessage::Goodbye(refusal) => {
             let (error, message) = put_status(b, Some(refusal));
             let table = wire::Goodbye::create(b, &wire::GoodbyeArgs { error, message });
@@ -134,6 +138,13 @@ fn put_response<'a>(
         }
         Response::Quotas(all) => {
             (ServerBody::QuotasReply, super::quotas::put(b, all).as_union_value())
+        }
+        Response::Users(all) => {
+            (ServerBody::UsersReply, super::access::put_users(b, all).as_union_value())
+        }
+        Response::Acls(all) => {
+            let args = wire::AclsReplyArgs { acls: super::access::put_acls(b, all) };
+            (ServerBody::AclsReply, wire::AclsReply::create(b, &args).as_union_value())
         }
         Response::Done => {
             (ServerBody::Done, wire::Done::create(b, &wire::DoneArgs {}).as_union_value())

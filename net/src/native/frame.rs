@@ -9,6 +9,7 @@ use crate::{SendQueue, WireError};
 pub const VERSION: u16 = 1;
 pub const PREAMBLE_BYTES: usize = 8;
 const MAGIC: [u8; 4] = *b"CHIP";
+const MAGIC_BEFORE_TLS: [u8; 4] = *b"CHIS";
 const ANY_SHARD: u16 = u16::MAX;
 
 const LENGTH_BYTES: usize = 4;
@@ -26,9 +27,20 @@ pub struct Preamble {
 
 impl Preamble {
     pub fn parse(bytes: [u8; PREAMBLE_BYTES]) -> Result<Self, WireError> {
-        let mut fields = bytes.strip_prefix(&MAGIC).ok_or(WireError::Magic)?;
+        let fields = bytes.strip_prefix(&MAGIC).or(bytes.strip_prefix(&MAGIC_BEFORE_TLS));
+        let mut fields = fields.ok_or(WireError::Magic)?;
         let (version, shard) = (fields.get_u16_le(), fields.get_u16_le());
         Ok(Self { version, shard: (shard != ANY_SHARD).then_some(shard) })
+    }
+
+    pub fn announces_tls(bytes: [u8; PREAMBLE_BYTES]) -> bool {
+        bytes.starts_with(&MAGIC_BEFORE_TLS)
+    }
+
+    pub fn to_bytes_before_tls(self) -> [u8; PREAMBLE_BYTES] {
+        let mut bytes = self.to_bytes();
+        bytes[..4].copy_from_slice(&MAGIC_BEFORE_TLS);
+        bytes
     }
 
     pub fn to_bytes(self) -> [u8; PREAMBLE_BYTES] {

@@ -13,7 +13,7 @@ pub const ENUM_MIN_ERROR_CODE: i16 = -1;
 pub const ENUM_MAX_ERROR_CODE: i16 = 1002;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 66] = [
+pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 74] = [
   ErrorCode::Unknown,
   ErrorCode::Success,
   ErrorCode::OffsetOutOfRange,
@@ -37,6 +37,9 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 66] = [
   ErrorCode::InvalidSessionTimeout,
   ErrorCode::RebalanceInProgress,
   ErrorCode::InvalidCommitOffsetSize,
+  ErrorCode::TopicAuthorizationFailed,
+  ErrorCode::GroupAuthorizationFailed,
+  ErrorCode::ClusterAuthorizationFailed,
   ErrorCode::InvalidTimestamp,
   ErrorCode::UnsupportedVersion,
   ErrorCode::TopicAlreadyExists,
@@ -54,8 +57,11 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 66] = [
   ErrorCode::InvalidTransactionTimeout,
   ErrorCode::ConcurrentTransactions,
   ErrorCode::TransactionCoordinatorFenced,
+  ErrorCode::TransactionalIdAuthorizationFailed,
+  ErrorCode::SecurityDisabled,
   ErrorCode::StorageError,
   ErrorCode::LogDirNotFound,
+  ErrorCode::AuthenticationFailed,
   ErrorCode::NonEmptyGroup,
   ErrorCode::GroupIdNotFound,
   ErrorCode::FencedLeaderEpoch,
@@ -69,6 +75,8 @@ pub const ENUM_VALUES_ERROR_CODE: [ErrorCode; 66] = [
   ErrorCode::InvalidRecord,
   ErrorCode::UnstableOffsetCommit,
   ErrorCode::ProducerFenced,
+  ErrorCode::UserNotFound,
+  ErrorCode::UnacceptableCredential,
   ErrorCode::UnknownTopicId,
   ErrorCode::DuplicateBroker,
   ErrorCode::TransactionalIdNotFound,
@@ -119,6 +127,9 @@ impl ErrorCode {
   pub const InvalidSessionTimeout: Self = Self(26);
   pub const RebalanceInProgress: Self = Self(27);
   pub const InvalidCommitOffsetSize: Self = Self(28);
+  pub const TopicAuthorizationFailed: Self = Self(29);
+  pub const GroupAuthorizationFailed: Self = Self(30);
+  pub const ClusterAuthorizationFailed: Self = Self(31);
   pub const InvalidTimestamp: Self = Self(32);
   pub const UnsupportedVersion: Self = Self(35);
   pub const TopicAlreadyExists: Self = Self(36);
@@ -138,9 +149,13 @@ impl ErrorCode {
   /// The last transaction is still ending.
   pub const ConcurrentTransactions: Self = Self(51);
   pub const TransactionCoordinatorFenced: Self = Self(52);
+  pub const TransactionalIdAuthorizationFailed: Self = Self(53);
+  /// The broker has no authorizer, so there are no ACLs.
+  pub const SecurityDisabled: Self = Self(54);
   /// A write may or may not have been stored.
   pub const StorageError: Self = Self(56);
   pub const LogDirNotFound: Self = Self(57);
+  pub const AuthenticationFailed: Self = Self(58);
   pub const NonEmptyGroup: Self = Self(68);
   pub const GroupIdNotFound: Self = Self(69);
   /// The client's metadata is older than the broker's.
@@ -159,6 +174,8 @@ impl ErrorCode {
   pub const UnstableOffsetCommit: Self = Self(88);
   /// Another producer has the transactional id, or the transaction has timed out.
   pub const ProducerFenced: Self = Self(90);
+  pub const UserNotFound: Self = Self(91);
+  pub const UnacceptableCredential: Self = Self(93);
   pub const UnknownTopicId: Self = Self(100);
   pub const DuplicateBroker: Self = Self(101);
   pub const TransactionalIdNotFound: Self = Self(105);
@@ -202,6 +219,9 @@ impl ErrorCode {
     Self::InvalidSessionTimeout,
     Self::RebalanceInProgress,
     Self::InvalidCommitOffsetSize,
+    Self::TopicAuthorizationFailed,
+    Self::GroupAuthorizationFailed,
+    Self::ClusterAuthorizationFailed,
     Self::InvalidTimestamp,
     Self::UnsupportedVersion,
     Self::TopicAlreadyExists,
@@ -219,8 +239,11 @@ impl ErrorCode {
     Self::InvalidTransactionTimeout,
     Self::ConcurrentTransactions,
     Self::TransactionCoordinatorFenced,
+    Self::TransactionalIdAuthorizationFailed,
+    Self::SecurityDisabled,
     Self::StorageError,
     Self::LogDirNotFound,
+    Self::AuthenticationFailed,
     Self::NonEmptyGroup,
     Self::GroupIdNotFound,
     Self::FencedLeaderEpoch,
@@ -234,6 +257,8 @@ impl ErrorCode {
     Self::InvalidRecord,
     Self::UnstableOffsetCommit,
     Self::ProducerFenced,
+    Self::UserNotFound,
+    Self::UnacceptableCredential,
     Self::UnknownTopicId,
     Self::DuplicateBroker,
     Self::TransactionalIdNotFound,
@@ -272,6 +297,9 @@ impl ErrorCode {
       Self::InvalidSessionTimeout => Some("InvalidSessionTimeout"),
       Self::RebalanceInProgress => Some("RebalanceInProgress"),
       Self::InvalidCommitOffsetSize => Some("InvalidCommitOffsetSize"),
+      Self::TopicAuthorizationFailed => Some("TopicAuthorizationFailed"),
+      Self::GroupAuthorizationFailed => Some("GroupAuthorizationFailed"),
+      Self::ClusterAuthorizationFailed => Some("ClusterAuthorizationFailed"),
       Self::InvalidTimestamp => Some("InvalidTimestamp"),
       Self::UnsupportedVersion => Some("UnsupportedVersion"),
       Self::TopicAlreadyExists => Some("TopicAlreadyExists"),
@@ -289,8 +317,11 @@ impl ErrorCode {
       Self::InvalidTransactionTimeout => Some("InvalidTransactionTimeout"),
       Self::ConcurrentTransactions => Some("ConcurrentTransactions"),
       Self::TransactionCoordinatorFenced => Some("TransactionCoordinatorFenced"),
+      Self::TransactionalIdAuthorizationFailed => Some("TransactionalIdAuthorizationFailed"),
+      Self::SecurityDisabled => Some("SecurityDisabled"),
       Self::StorageError => Some("StorageError"),
       Self::LogDirNotFound => Some("LogDirNotFound"),
+      Self::AuthenticationFailed => Some("AuthenticationFailed"),
       Self::NonEmptyGroup => Some("NonEmptyGroup"),
       Self::GroupIdNotFound => Some("GroupIdNotFound"),
       Self::FencedLeaderEpoch => Some("FencedLeaderEpoch"),
@@ -304,6 +335,8 @@ impl ErrorCode {
       Self::InvalidRecord => Some("InvalidRecord"),
       Self::UnstableOffsetCommit => Some("UnstableOffsetCommit"),
       Self::ProducerFenced => Some("ProducerFenced"),
+      Self::UserNotFound => Some("UserNotFound"),
+      Self::UnacceptableCredential => Some("UnacceptableCredential"),
       Self::UnknownTopicId => Some("UnknownTopicId"),
       Self::DuplicateBroker => Some("DuplicateBroker"),
       Self::TransactionalIdNotFound => Some("TransactionalIdNotFound"),
@@ -942,10 +975,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Duty {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_CLIENT_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_CLIENT_BODY: u8 = 32;
+pub const ENUM_MAX_CLIENT_BODY: u8 = 37;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 33] = [
+pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 38] = [
   ClientBody::NONE,
   ClientBody::Metadata,
   ClientBody::Produce,
@@ -979,6 +1012,11 @@ pub const ENUM_VALUES_CLIENT_BODY: [ClientBody; 33] = [
   ClientBody::Introduce,
   ClientBody::Quota,
   ClientBody::DescribeQuotas,
+  ClientBody::Login,
+  ClientBody::User,
+  ClientBody::ListUsers,
+  ClientBody::AlterAcls,
+  ClientBody::ListAcls,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -1019,9 +1057,14 @@ impl ClientBody {
   pub const Introduce: Self = Self(30);
   pub const Quota: Self = Self(31);
   pub const DescribeQuotas: Self = Self(32);
+  pub const Login: Self = Self(33);
+  pub const User: Self = Self(34);
+  pub const ListUsers: Self = Self(35);
+  pub const AlterAcls: Self = Self(36);
+  pub const ListAcls: Self = Self(37);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 32;
+  pub const ENUM_MAX: u8 = 37;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Metadata,
@@ -1056,6 +1099,11 @@ impl ClientBody {
     Self::Introduce,
     Self::Quota,
     Self::DescribeQuotas,
+    Self::Login,
+    Self::User,
+    Self::ListUsers,
+    Self::AlterAcls,
+    Self::ListAcls,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -1093,6 +1141,11 @@ impl ClientBody {
       Self::Introduce => Some("Introduce"),
       Self::Quota => Some("Quota"),
       Self::DescribeQuotas => Some("DescribeQuotas"),
+      Self::Login => Some("Login"),
+      Self::User => Some("User"),
+      Self::ListUsers => Some("ListUsers"),
+      Self::AlterAcls => Some("AlterAcls"),
+      Self::ListAcls => Some("ListAcls"),
       _ => None,
     }
   }
@@ -1429,10 +1482,10 @@ impl ::flatbuffers::SimpleToVerifyInSlice for Source {}
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 pub const ENUM_MIN_SERVER_BODY: u8 = 0;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
-pub const ENUM_MAX_SERVER_BODY: u8 = 26;
+pub const ENUM_MAX_SERVER_BODY: u8 = 29;
 #[deprecated(since = "2.0.0", note = "Use associated constants instead. This will no longer be generated in 2021.")]
 #[allow(non_camel_case_types)]
-pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 27] = [
+pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 30] = [
   ServerBody::NONE,
   ServerBody::Hello,
   ServerBody::Goodbye,
@@ -1460,6 +1513,9 @@ pub const ENUM_VALUES_SERVER_BODY: [ServerBody; 27] = [
   ServerBody::LoadReply,
   ServerBody::PlacementReply,
   ServerBody::QuotasReply,
+  ServerBody::Challenge,
+  ServerBody::UsersReply,
+  ServerBody::AclsReply,
 ];
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
@@ -1494,9 +1550,12 @@ impl ServerBody {
   pub const LoadReply: Self = Self(24);
   pub const PlacementReply: Self = Self(25);
   pub const QuotasReply: Self = Self(26);
+  pub const Challenge: Self = Self(27);
+  pub const UsersReply: Self = Self(28);
+  pub const AclsReply: Self = Self(29);
 
   pub const ENUM_MIN: u8 = 0;
-  pub const ENUM_MAX: u8 = 26;
+  pub const ENUM_MAX: u8 = 29;
   pub const ENUM_VALUES: &'static [Self] = &[
     Self::NONE,
     Self::Hello,
@@ -1525,6 +1584,9 @@ impl ServerBody {
     Self::LoadReply,
     Self::PlacementReply,
     Self::QuotasReply,
+    Self::Challenge,
+    Self::UsersReply,
+    Self::AclsReply,
   ];
   /// Returns the variant's name or "" if unknown.
   pub fn variant_name(self) -> Option<&'static str> {
@@ -1556,6 +1618,9 @@ impl ServerBody {
       Self::LoadReply => Some("LoadReply"),
       Self::PlacementReply => Some("PlacementReply"),
       Self::QuotasReply => Some("QuotasReply"),
+      Self::Challenge => Some("Challenge"),
+      Self::UsersReply => Some("UsersReply"),
+      Self::AclsReply => Some("AclsReply"),
       _ => None,
     }
   }
@@ -9671,6 +9736,905 @@ impl ::core::fmt::Debug for DescribeQuotas<'_> {
       ds.finish()
   }
 }
+pub enum LoginOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// A SASL message, in answer to a Challenge.
+pub struct Login<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Login<'a> {
+  type Inner = Login<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Login<'a> {
+  pub const VT_MECHANISM: ::flatbuffers::VOffsetT = 4;
+  pub const VT_TOKEN: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Login { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args LoginArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Login<'bldr>> {
+    let mut builder = LoginBuilder::new(_fbb);
+    if let Some(x) = args.token { builder.add_token(x); }
+    if let Some(x) = args.mechanism { builder.add_mechanism(x); }
+    builder.finish()
+  }
+
+
+  /// `SCRAM-SHA-256`, `SCRAM-SHA-512` or `PLAIN`.
+  #[inline]
+  pub fn mechanism(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Login::VT_MECHANISM, None).unwrap()}
+  }
+  #[inline]
+  pub fn token(&self) -> ::flatbuffers::Vector<'a, u8> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Login::VT_TOKEN, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Login<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("mechanism", Self::VT_MECHANISM, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("token", Self::VT_TOKEN, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct LoginArgs<'a> {
+    pub mechanism: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub token: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+}
+impl<'a> Default for LoginArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    LoginArgs {
+      mechanism: None, // required field
+      token: None, // required field
+    }
+  }
+}
+
+pub struct LoginBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> LoginBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_mechanism(&mut self, mechanism: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Login::VT_MECHANISM, mechanism);
+  }
+  #[inline]
+  pub fn add_token(&mut self, token: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Login::VT_TOKEN, token);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> LoginBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    LoginBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Login<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Login::VT_MECHANISM,"mechanism");
+    self.fbb_.required(o, Login::VT_TOKEN,"token");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Login<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Login");
+      ds.field("mechanism", &self.mechanism());
+      ds.field("token", &self.token());
+      ds.finish()
+  }
+}
+pub enum CredentialOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// As in RFC 5802. In a UsersReply, it has only the first two fields.
+pub struct Credential<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Credential<'a> {
+  type Inner = Credential<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Credential<'a> {
+  pub const VT_HASH: ::flatbuffers::VOffsetT = 4;
+  pub const VT_ITERATIONS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_SALT: ::flatbuffers::VOffsetT = 8;
+  pub const VT_STORED_KEY: ::flatbuffers::VOffsetT = 10;
+  pub const VT_SERVER_KEY: ::flatbuffers::VOffsetT = 12;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Credential { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args CredentialArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Credential<'bldr>> {
+    let mut builder = CredentialBuilder::new(_fbb);
+    if let Some(x) = args.server_key { builder.add_server_key(x); }
+    if let Some(x) = args.stored_key { builder.add_stored_key(x); }
+    if let Some(x) = args.salt { builder.add_salt(x); }
+    builder.add_iterations(args.iterations);
+    builder.add_hash(args.hash);
+    builder.finish()
+  }
+
+
+  /// 1 for SHA-256, and 2 for SHA-512.
+  #[inline]
+  pub fn hash(&self) -> i8 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i8>(Credential::VT_HASH, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn iterations(&self) -> u32 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<u32>(Credential::VT_ITERATIONS, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn salt(&self) -> Option<::flatbuffers::Vector<'a, u8>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Credential::VT_SALT, None)}
+  }
+  #[inline]
+  pub fn stored_key(&self) -> Option<::flatbuffers::Vector<'a, u8>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Credential::VT_STORED_KEY, None)}
+  }
+  #[inline]
+  pub fn server_key(&self) -> Option<::flatbuffers::Vector<'a, u8>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Credential::VT_SERVER_KEY, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Credential<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i8>("hash", Self::VT_HASH, false)?
+     .visit_field::<u32>("iterations", Self::VT_ITERATIONS, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("salt", Self::VT_SALT, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("stored_key", Self::VT_STORED_KEY, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("server_key", Self::VT_SERVER_KEY, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct CredentialArgs<'a> {
+    pub hash: i8,
+    pub iterations: u32,
+    pub salt: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+    pub stored_key: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+    pub server_key: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+}
+impl<'a> Default for CredentialArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    CredentialArgs {
+      hash: 0,
+      iterations: 0,
+      salt: None,
+      stored_key: None,
+      server_key: None,
+    }
+  }
+}
+
+pub struct CredentialBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> CredentialBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_hash(&mut self, hash: i8) {
+    self.fbb_.push_slot::<i8>(Credential::VT_HASH, hash, 0);
+  }
+  #[inline]
+  pub fn add_iterations(&mut self, iterations: u32) {
+    self.fbb_.push_slot::<u32>(Credential::VT_ITERATIONS, iterations, 0);
+  }
+  #[inline]
+  pub fn add_salt(&mut self, salt: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Credential::VT_SALT, salt);
+  }
+  #[inline]
+  pub fn add_stored_key(&mut self, stored_key: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Credential::VT_STORED_KEY, stored_key);
+  }
+  #[inline]
+  pub fn add_server_key(&mut self, server_key: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Credential::VT_SERVER_KEY, server_key);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> CredentialBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    CredentialBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Credential<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Credential<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Credential");
+      ds.field("hash", &self.hash());
+      ds.field("iterations", &self.iterations());
+      ds.field("salt", &self.salt());
+      ds.field("stored_key", &self.stored_key());
+      ds.field("server_key", &self.server_key());
+      ds.finish()
+  }
+}
+pub enum UserOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// As a request, it sets those credentials and is answered by Done. A user with none is gone.
+pub struct User<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for User<'a> {
+  type Inner = User<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> User<'a> {
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 4;
+  pub const VT_CREDENTIALS: ::flatbuffers::VOffsetT = 6;
+  pub const VT_REMOVED: ::flatbuffers::VOffsetT = 8;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    User { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args UserArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<User<'bldr>> {
+    let mut builder = UserBuilder::new(_fbb);
+    if let Some(x) = args.removed { builder.add_removed(x); }
+    if let Some(x) = args.credentials { builder.add_credentials(x); }
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn name(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(User::VT_NAME, None).unwrap()}
+  }
+  #[inline]
+  pub fn credentials(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Credential<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Credential>>>>(User::VT_CREDENTIALS, None).unwrap()}
+  }
+  /// The hashes whose credentials are to go.
+  #[inline]
+  pub fn removed(&self) -> Option<::flatbuffers::Vector<'a, i8>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, i8>>>(User::VT_REMOVED, None)}
+  }
+}
+
+impl ::flatbuffers::Verifiable for User<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Credential>>>>("credentials", Self::VT_CREDENTIALS, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, i8>>>("removed", Self::VT_REMOVED, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct UserArgs<'a> {
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub credentials: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Credential<'a>>>>>,
+    pub removed: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, i8>>>,
+}
+impl<'a> Default for UserArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    UserArgs {
+      name: None, // required field
+      credentials: None, // required field
+      removed: None,
+    }
+  }
+}
+
+pub struct UserBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> UserBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(User::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_credentials(&mut self, credentials: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Credential<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(User::VT_CREDENTIALS, credentials);
+  }
+  #[inline]
+  pub fn add_removed(&mut self, removed: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , i8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(User::VT_REMOVED, removed);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> UserBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    UserBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<User<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, User::VT_NAME,"name");
+    self.fbb_.required(o, User::VT_CREDENTIALS,"credentials");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for User<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("User");
+      ds.field("name", &self.name());
+      ds.field("credentials", &self.credentials());
+      ds.field("removed", &self.removed());
+      ds.finish()
+  }
+}
+pub enum ListUsersOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by UsersReply.
+pub struct ListUsers<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ListUsers<'a> {
+  type Inner = ListUsers<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ListUsers<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ListUsers { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args ListUsersArgs
+  ) -> ::flatbuffers::WIPOffset<ListUsers<'bldr>> {
+    let mut builder = ListUsersBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for ListUsers<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ListUsersArgs {
+}
+impl<'a> Default for ListUsersArgs {
+  #[inline]
+  fn default() -> Self {
+    ListUsersArgs {
+    }
+  }
+}
+
+pub struct ListUsersBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ListUsersBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ListUsersBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ListUsersBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ListUsers<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ListUsers<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ListUsers");
+      ds.finish()
+  }
+}
+pub enum AclOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// The numbers are Kafka's.
+pub struct Acl<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Acl<'a> {
+  type Inner = Acl<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Acl<'a> {
+  pub const VT_RESOURCE: ::flatbuffers::VOffsetT = 4;
+  pub const VT_NAME: ::flatbuffers::VOffsetT = 6;
+  pub const VT_IS_PREFIX: ::flatbuffers::VOffsetT = 8;
+  pub const VT_PRINCIPAL: ::flatbuffers::VOffsetT = 10;
+  pub const VT_HOST: ::flatbuffers::VOffsetT = 12;
+  pub const VT_OPERATION: ::flatbuffers::VOffsetT = 14;
+  pub const VT_ALLOWS: ::flatbuffers::VOffsetT = 16;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Acl { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args AclArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Acl<'bldr>> {
+    let mut builder = AclBuilder::new(_fbb);
+    if let Some(x) = args.host { builder.add_host(x); }
+    if let Some(x) = args.principal { builder.add_principal(x); }
+    if let Some(x) = args.name { builder.add_name(x); }
+    builder.add_allows(args.allows);
+    builder.add_operation(args.operation);
+    builder.add_is_prefix(args.is_prefix);
+    builder.add_resource(args.resource);
+    builder.finish()
+  }
+
+
+  /// 2 topic, 3 group, 4 cluster, 5 transactional id.
+  #[inline]
+  pub fn resource(&self) -> i8 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i8>(Acl::VT_RESOURCE, Some(0)).unwrap()}
+  }
+  /// `*` for all. The cluster's is `kafka-cluster`.
+  #[inline]
+  pub fn name(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Acl::VT_NAME, None).unwrap()}
+  }
+  #[inline]
+  pub fn is_prefix(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Acl::VT_IS_PREFIX, Some(false)).unwrap()}
+  }
+  /// `User:NAME` or `User:*`.
+  #[inline]
+  pub fn principal(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Acl::VT_PRINCIPAL, None).unwrap()}
+  }
+  /// An IP address or `*`.
+  #[inline]
+  pub fn host(&self) -> &'a str {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<&str>>(Acl::VT_HOST, None).unwrap()}
+  }
+  /// 2 all, 3 read, 4 write, 5 create, 6 delete, 7 alter, 8 describe, 9 cluster action,
+  /// 10 describe configs, 11 alter configs, 12 idempotent write.
+  #[inline]
+  pub fn operation(&self) -> i8 {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<i8>(Acl::VT_OPERATION, Some(0)).unwrap()}
+  }
+  #[inline]
+  pub fn allows(&self) -> bool {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<bool>(Acl::VT_ALLOWS, Some(false)).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Acl<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<i8>("resource", Self::VT_RESOURCE, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("name", Self::VT_NAME, true)?
+     .visit_field::<bool>("is_prefix", Self::VT_IS_PREFIX, false)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("principal", Self::VT_PRINCIPAL, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<&str>>("host", Self::VT_HOST, true)?
+     .visit_field::<i8>("operation", Self::VT_OPERATION, false)?
+     .visit_field::<bool>("allows", Self::VT_ALLOWS, false)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct AclArgs<'a> {
+    pub resource: i8,
+    pub name: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub is_prefix: bool,
+    pub principal: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub host: Option<::flatbuffers::WIPOffset<&'a str>>,
+    pub operation: i8,
+    pub allows: bool,
+}
+impl<'a> Default for AclArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    AclArgs {
+      resource: 0,
+      name: None, // required field
+      is_prefix: false,
+      principal: None, // required field
+      host: None, // required field
+      operation: 0,
+      allows: false,
+    }
+  }
+}
+
+pub struct AclBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AclBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_resource(&mut self, resource: i8) {
+    self.fbb_.push_slot::<i8>(Acl::VT_RESOURCE, resource, 0);
+  }
+  #[inline]
+  pub fn add_name(&mut self, name: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Acl::VT_NAME, name);
+  }
+  #[inline]
+  pub fn add_is_prefix(&mut self, is_prefix: bool) {
+    self.fbb_.push_slot::<bool>(Acl::VT_IS_PREFIX, is_prefix, false);
+  }
+  #[inline]
+  pub fn add_principal(&mut self, principal: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Acl::VT_PRINCIPAL, principal);
+  }
+  #[inline]
+  pub fn add_host(&mut self, host: ::flatbuffers::WIPOffset<&'b  str>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Acl::VT_HOST, host);
+  }
+  #[inline]
+  pub fn add_operation(&mut self, operation: i8) {
+    self.fbb_.push_slot::<i8>(Acl::VT_OPERATION, operation, 0);
+  }
+  #[inline]
+  pub fn add_allows(&mut self, allows: bool) {
+    self.fbb_.push_slot::<bool>(Acl::VT_ALLOWS, allows, false);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> AclBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    AclBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Acl<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Acl::VT_NAME,"name");
+    self.fbb_.required(o, Acl::VT_PRINCIPAL,"principal");
+    self.fbb_.required(o, Acl::VT_HOST,"host");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Acl<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Acl");
+      ds.field("resource", &self.resource());
+      ds.field("name", &self.name());
+      ds.field("is_prefix", &self.is_prefix());
+      ds.field("principal", &self.principal());
+      ds.field("host", &self.host());
+      ds.field("operation", &self.operation());
+      ds.field("allows", &self.allows());
+      ds.finish()
+  }
+}
+pub enum AlterAclsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by Done.
+pub struct AlterAcls<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for AlterAcls<'a> {
+  type Inner = AlterAcls<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> AlterAcls<'a> {
+  pub const VT_ADDED: ::flatbuffers::VOffsetT = 4;
+  pub const VT_REMOVED: ::flatbuffers::VOffsetT = 6;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    AlterAcls { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args AlterAclsArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<AlterAcls<'bldr>> {
+    let mut builder = AlterAclsBuilder::new(_fbb);
+    if let Some(x) = args.removed { builder.add_removed(x); }
+    if let Some(x) = args.added { builder.add_added(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn added(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Acl<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Acl>>>>(AlterAcls::VT_ADDED, None).unwrap()}
+  }
+  #[inline]
+  pub fn removed(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Acl<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Acl>>>>(AlterAcls::VT_REMOVED, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for AlterAcls<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Acl>>>>("added", Self::VT_ADDED, true)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Acl>>>>("removed", Self::VT_REMOVED, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct AlterAclsArgs<'a> {
+    pub added: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Acl<'a>>>>>,
+    pub removed: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Acl<'a>>>>>,
+}
+impl<'a> Default for AlterAclsArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    AlterAclsArgs {
+      added: None, // required field
+      removed: None, // required field
+    }
+  }
+}
+
+pub struct AlterAclsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AlterAclsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_added(&mut self, added: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Acl<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AlterAcls::VT_ADDED, added);
+  }
+  #[inline]
+  pub fn add_removed(&mut self, removed: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Acl<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AlterAcls::VT_REMOVED, removed);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> AlterAclsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    AlterAclsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<AlterAcls<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, AlterAcls::VT_ADDED,"added");
+    self.fbb_.required(o, AlterAcls::VT_REMOVED,"removed");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for AlterAcls<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("AlterAcls");
+      ds.field("added", &self.added());
+      ds.field("removed", &self.removed());
+      ds.finish()
+  }
+}
+pub enum ListAclsOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// Answered by AclsReply.
+pub struct ListAcls<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for ListAcls<'a> {
+  type Inner = ListAcls<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> ListAcls<'a> {
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    ListAcls { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    _args: &'args ListAclsArgs
+  ) -> ::flatbuffers::WIPOffset<ListAcls<'bldr>> {
+    let mut builder = ListAclsBuilder::new(_fbb);
+    builder.finish()
+  }
+
+}
+
+impl ::flatbuffers::Verifiable for ListAcls<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ListAclsArgs {
+}
+impl<'a> Default for ListAclsArgs {
+  #[inline]
+  fn default() -> Self {
+    ListAclsArgs {
+    }
+  }
+}
+
+pub struct ListAclsBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ListAclsBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ListAclsBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ListAclsBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<ListAcls<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for ListAcls<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("ListAcls");
+      ds.finish()
+  }
+}
 pub enum ClientFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -10210,6 +11174,81 @@ impl<'a> ClientFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_login(&self) -> Option<Login<'a>> {
+    if self.body_type() == ClientBody::Login {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Login::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_user(&self) -> Option<User<'a>> {
+    if self.body_type() == ClientBody::User {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { User::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_list_users(&self) -> Option<ListUsers<'a>> {
+    if self.body_type() == ClientBody::ListUsers {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { ListUsers::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_alter_acls(&self) -> Option<AlterAcls<'a>> {
+    if self.body_type() == ClientBody::AlterAcls {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { AlterAcls::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_list_acls(&self) -> Option<ListAcls<'a>> {
+    if self.body_type() == ClientBody::ListAcls {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { ListAcls::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ClientFrame<'_> {
@@ -10253,6 +11292,11 @@ impl ::flatbuffers::Verifiable for ClientFrame<'_> {
           ClientBody::Introduce => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Introduce>>("ClientBody::Introduce", pos),
           ClientBody::Quota => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Quota>>("ClientBody::Quota", pos),
           ClientBody::DescribeQuotas => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<DescribeQuotas>>("ClientBody::DescribeQuotas", pos),
+          ClientBody::Login => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Login>>("ClientBody::Login", pos),
+          ClientBody::User => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<User>>("ClientBody::User", pos),
+          ClientBody::ListUsers => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ListUsers>>("ClientBody::ListUsers", pos),
+          ClientBody::AlterAcls => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<AlterAcls>>("ClientBody::AlterAcls", pos),
+          ClientBody::ListAcls => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<ListAcls>>("ClientBody::ListAcls", pos),
           _ => Ok(()),
         }
      })?
@@ -10533,6 +11577,41 @@ impl ::core::fmt::Debug for ClientFrame<'_> {
         },
         ClientBody::DescribeQuotas => {
           if let Some(x) = self.body_as_describe_quotas() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::Login => {
+          if let Some(x) = self.body_as_login() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::User => {
+          if let Some(x) = self.body_as_user() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::ListUsers => {
+          if let Some(x) = self.body_as_list_users() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::AlterAcls => {
+          if let Some(x) = self.body_as_alter_acls() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ClientBody::ListAcls => {
+          if let Some(x) = self.body_as_list_acls() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
@@ -16131,6 +17210,299 @@ impl ::core::fmt::Debug for QuotasReply<'_> {
       ds.finish()
   }
 }
+pub enum ChallengeOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+/// The first has no token, and asks for a Login. Each Login is answered by another, and the last of
+/// those is followed by Hello.
+pub struct Challenge<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for Challenge<'a> {
+  type Inner = Challenge<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> Challenge<'a> {
+  pub const VT_TOKEN: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    Challenge { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args ChallengeArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<Challenge<'bldr>> {
+    let mut builder = ChallengeBuilder::new(_fbb);
+    if let Some(x) = args.token { builder.add_token(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn token(&self) -> ::flatbuffers::Vector<'a, u8> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, u8>>>(Challenge::VT_TOKEN, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for Challenge<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, u8>>>("token", Self::VT_TOKEN, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct ChallengeArgs<'a> {
+    pub token: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, u8>>>,
+}
+impl<'a> Default for ChallengeArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    ChallengeArgs {
+      token: None, // required field
+    }
+  }
+}
+
+pub struct ChallengeBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> ChallengeBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_token(&mut self, token: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , u8>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(Challenge::VT_TOKEN, token);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> ChallengeBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    ChallengeBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<Challenge<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, Challenge::VT_TOKEN,"token");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for Challenge<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("Challenge");
+      ds.field("token", &self.token());
+      ds.finish()
+  }
+}
+pub enum UsersReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct UsersReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for UsersReply<'a> {
+  type Inner = UsersReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> UsersReply<'a> {
+  pub const VT_USERS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    UsersReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args UsersReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<UsersReply<'bldr>> {
+    let mut builder = UsersReplyBuilder::new(_fbb);
+    if let Some(x) = args.users { builder.add_users(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn users(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<User<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<User>>>>(UsersReply::VT_USERS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for UsersReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<User>>>>("users", Self::VT_USERS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct UsersReplyArgs<'a> {
+    pub users: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<User<'a>>>>>,
+}
+impl<'a> Default for UsersReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    UsersReplyArgs {
+      users: None, // required field
+    }
+  }
+}
+
+pub struct UsersReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> UsersReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_users(&mut self, users: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<User<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(UsersReply::VT_USERS, users);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> UsersReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    UsersReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<UsersReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, UsersReply::VT_USERS,"users");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for UsersReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("UsersReply");
+      ds.field("users", &self.users());
+      ds.finish()
+  }
+}
+pub enum AclsReplyOffset {}
+#[derive(Copy, Clone, PartialEq)]
+
+pub struct AclsReply<'a> {
+  pub _tab: ::flatbuffers::Table<'a>,
+}
+
+impl<'a> ::flatbuffers::Follow<'a> for AclsReply<'a> {
+  type Inner = AclsReply<'a>;
+  #[inline]
+  unsafe fn follow(buf: &'a [u8], loc: usize) -> Self::Inner {
+    Self { _tab: unsafe { ::flatbuffers::Table::new(buf, loc) } }
+  }
+}
+
+impl<'a> AclsReply<'a> {
+  pub const VT_ACLS: ::flatbuffers::VOffsetT = 4;
+
+  #[inline]
+  pub unsafe fn init_from_table(table: ::flatbuffers::Table<'a>) -> Self {
+    AclsReply { _tab: table }
+  }
+  #[allow(unused_mut)]
+  pub fn create<'bldr: 'args, 'args: 'mut_bldr, 'mut_bldr, A: ::flatbuffers::Allocator + 'bldr>(
+    _fbb: &'mut_bldr mut ::flatbuffers::FlatBufferBuilder<'bldr, A>,
+    args: &'args AclsReplyArgs<'args>
+  ) -> ::flatbuffers::WIPOffset<AclsReply<'bldr>> {
+    let mut builder = AclsReplyBuilder::new(_fbb);
+    if let Some(x) = args.acls { builder.add_acls(x); }
+    builder.finish()
+  }
+
+
+  #[inline]
+  pub fn acls(&self) -> ::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Acl<'a>>> {
+    // Safety:
+    // Created from valid Table for this object
+    // which contains a valid value in this slot
+    unsafe { self._tab.get::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Acl>>>>(AclsReply::VT_ACLS, None).unwrap()}
+  }
+}
+
+impl ::flatbuffers::Verifiable for AclsReply<'_> {
+  #[inline]
+  fn run_verifier(
+    v: &mut ::flatbuffers::Verifier, pos: usize
+  ) -> Result<(), ::flatbuffers::InvalidFlatbuffer> {
+    v.visit_table(pos)?
+     .visit_field::<::flatbuffers::ForwardsUOffset<::flatbuffers::Vector<'_, ::flatbuffers::ForwardsUOffset<Acl>>>>("acls", Self::VT_ACLS, true)?
+     .finish();
+    Ok(())
+  }
+}
+pub struct AclsReplyArgs<'a> {
+    pub acls: Option<::flatbuffers::WIPOffset<::flatbuffers::Vector<'a, ::flatbuffers::ForwardsUOffset<Acl<'a>>>>>,
+}
+impl<'a> Default for AclsReplyArgs<'a> {
+  #[inline]
+  fn default() -> Self {
+    AclsReplyArgs {
+      acls: None, // required field
+    }
+  }
+}
+
+pub struct AclsReplyBuilder<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> {
+  fbb_: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>,
+  start_: ::flatbuffers::WIPOffset<::flatbuffers::TableUnfinishedWIPOffset>,
+}
+impl<'a: 'b, 'b, A: ::flatbuffers::Allocator + 'a> AclsReplyBuilder<'a, 'b, A> {
+  #[inline]
+  pub fn add_acls(&mut self, acls: ::flatbuffers::WIPOffset<::flatbuffers::Vector<'b , ::flatbuffers::ForwardsUOffset<Acl<'b >>>>) {
+    self.fbb_.push_slot_always::<::flatbuffers::WIPOffset<_>>(AclsReply::VT_ACLS, acls);
+  }
+  #[inline]
+  pub fn new(_fbb: &'b mut ::flatbuffers::FlatBufferBuilder<'a, A>) -> AclsReplyBuilder<'a, 'b, A> {
+    let start = _fbb.start_table();
+    AclsReplyBuilder {
+      fbb_: _fbb,
+      start_: start,
+    }
+  }
+  #[inline]
+  pub fn finish(self) -> ::flatbuffers::WIPOffset<AclsReply<'a>> {
+    let o = self.fbb_.end_table(self.start_);
+    self.fbb_.required(o, AclsReply::VT_ACLS,"acls");
+    ::flatbuffers::WIPOffset::new(o.value())
+  }
+}
+
+impl ::core::fmt::Debug for AclsReply<'_> {
+  fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+    let mut ds = f.debug_struct("AclsReply");
+      ds.field("acls", &self.acls());
+      ds.finish()
+  }
+}
 pub enum ServerFrameOffset {}
 #[derive(Copy, Clone, PartialEq)]
 
@@ -16580,6 +17952,51 @@ impl<'a> ServerFrame<'a> {
     }
   }
 
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_challenge(&self) -> Option<Challenge<'a>> {
+    if self.body_type() == ServerBody::Challenge {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { Challenge::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_users_reply(&self) -> Option<UsersReply<'a>> {
+    if self.body_type() == ServerBody::UsersReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { UsersReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
+  #[inline]
+  #[allow(non_snake_case)]
+  pub fn body_as_acls_reply(&self) -> Option<AclsReply<'a>> {
+    if self.body_type() == ServerBody::AclsReply {
+      self.body().map(|t| {
+       // Safety:
+       // Created from a valid Table for this object
+       // Which contains a valid union in this slot
+       unsafe { AclsReply::init_from_table(t) }
+     })
+    } else {
+      None
+    }
+  }
+
 }
 
 impl ::flatbuffers::Verifiable for ServerFrame<'_> {
@@ -16617,6 +18034,9 @@ impl ::flatbuffers::Verifiable for ServerFrame<'_> {
           ServerBody::LoadReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<LoadReply>>("ServerBody::LoadReply", pos),
           ServerBody::PlacementReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<PlacementReply>>("ServerBody::PlacementReply", pos),
           ServerBody::QuotasReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<QuotasReply>>("ServerBody::QuotasReply", pos),
+          ServerBody::Challenge => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<Challenge>>("ServerBody::Challenge", pos),
+          ServerBody::UsersReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<UsersReply>>("ServerBody::UsersReply", pos),
+          ServerBody::AclsReply => v.verify_union_variant::<::flatbuffers::ForwardsUOffset<AclsReply>>("ServerBody::AclsReply", pos),
           _ => Ok(()),
         }
      })?
@@ -16855,6 +18275,27 @@ impl ::core::fmt::Debug for ServerFrame<'_> {
         },
         ServerBody::QuotasReply => {
           if let Some(x) = self.body_as_quotas_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::Challenge => {
+          if let Some(x) = self.body_as_challenge() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::UsersReply => {
+          if let Some(x) = self.body_as_users_reply() {
+            ds.field("body", &x)
+          } else {
+            ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")
+          }
+        },
+        ServerBody::AclsReply => {
+          if let Some(x) = self.body_as_acls_reply() {
             ds.field("body", &x)
           } else {
             ds.field("body", &"InvalidFlatbuffer: Union discriminant does not match value.")

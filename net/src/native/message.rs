@@ -1,4 +1,5 @@
 use chiplog_core::request::{Fetched, Isolation, ReaderEpochs, Request, Response};
+use chiplog_core::security::Secret;
 use chiplog_core::{BrokerId, Offset, PartitionId, Refusal};
 
 /// How records travel. Decoded messages hold batches either way.
@@ -32,6 +33,10 @@ pub enum ClientMessage {
     Introduce {
         client_id: String,
     },
+    Login {
+        mechanism: String,
+        token: Secret<Vec<u8>>,
+    },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -55,6 +60,7 @@ pub enum ServerMessage {
     },
     Push(Vec<Pushed>),
     Goodbye(Refusal),
+    Challenge(Vec<u8>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

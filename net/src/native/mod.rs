@@ -3,6 +3,7 @@
 //! Decoding verifies the FlatBuffer, holds every count and string to a limit, and hands record
 //! batches on as slices of the frame. It does not look inside those batches.
 
+mod access;
 mod broker;
 mod cluster;
 mod decode_client;

@@ -4,6 +4,7 @@ use bytes::{Buf, Bytes};
 use chiplog_core::batch::{BatchBuilder, Compression, Header};
 use chiplog_core::metadata::{Cause, Duty, Move, QuotaEntity, Standing, Whom};
 use chiplog_core::request::*;
+use chiplog_core::security::{Acl, Credential, Operation, ResourceKind, Scram, Secret};
 use chiplog_core::*;
 
 use super::*;
@@ -60,6 +61,12 @@ fn fetched(batches: Vec<Bytes>) -> Fetched {
 pub(crate) fn fetch_reply(batches: Vec<Bytes>, format: RecordFormat) -> ServerMessage {
     let outcome = Outcome { partition: PARTITION, result: Ok(fetched(batches)) };
     reply(Response::Fetch(vec![outcome]), format)
+}
+
+fn acl(text: &str, allows: bool) -> Acl {
+    let (resource, operation) = (ResourceKind::Group, Operation::Read);
+    let [name, principal, host] = [text, "User:a", "*"].map(str::to_owned);
+    Acl { resource, name, is_prefix: !allows, principal, host, operation, allows }
 }
 
 fn quota_entity(text: &str) -> QuotaEntity {
@@ -166,6 +173,18 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         }])),
         ControlRequest::Move(MoveOrder::SetFactor { topic: topic(), factor: 3 }),
         ControlRequest::SetDuty { broker: BrokerId(2), duty: Duty::Leaving },
+        ControlRequest::AlterAcls { added: vec![acl(text, true)], removed: vec![acl(text, false)] },
+        ControlRequest::AlterUser {
+            name: topic(),
+            set: vec![Credential {
+                hash: Scram::Sha512,
+                iterations: number,
+                salt: Secret(vec![1]),
+                stored_key: Secret(vec![2]),
+                server_key: Secret(vec![3]),
+            }],
+            removed: vec![Scram::Sha256],
+        },
         ControlRequest::SetVoter { broker: BrokerId(3), votes: true },
         ControlRequest::AlterQuota {
             entity: quota_entity(text),
@@ -237,6 +256,8 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         Request::Place { partition, log_dir: Some(topic()) },
         Request::Place { partition, log_dir: None },
         Request::DescribeQuotas,
+        Request::ListUsers,
+        Request::ListAcls,
         Request::FindTransactionCoordinator { id: topic() },
         ask(TransactionAction::Init { timeout, known: None }),
         ask(TransactionAction::Init { timeout, known: Some(producer) }),
@@ -259,6 +280,7 @@ pub(crate) fn client_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Cli
         ClientMessage::Unsubscribe(vec![partition; 3]),
         ClientMessage::Credit { bytes: number },
         ClientMessage::Introduce { client_id: topic() },
+        ClientMessage::Login { mechanism: topic(), token: Secret(batch.to_vec()) },
     ];
     requests.map(|each| request(each, RecordFormat::Batches)).chain(others).collect()
 }
@@ -352,6 +374,8 @@ pub(crate) fn server_messages(text: &str, number: u32, batch: &Bytes) -> Vec<Ser
         }]),
         Response::ProducerId(ProducerId(number.into())),
         Response::Done,
+        Response::Users(vec![(text.into(), vec![(Scram::Sha256, number)])]),
+        Response::Acls(vec![acl(text, true)]),
         Response::Placement(Placement {
             log_dir: text.into(),
             moving: Some(("next".into(), Copying { copied_bytes: 1, size_bytes: 2 })),

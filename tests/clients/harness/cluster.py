@@ -66,6 +66,7 @@ class Cluster:
         shards: Sequence[int],
         settings: Mapping[str, object] = {},
         hosts: Mapping[int, Host] = {},
+        listener: str = "PLAINTEXT",
     ) -> Self:
         """One broker for each count of shards, with ids from 1."""
         hosts = {node: hosts.get(node, LOOPBACK) for node in range(1, len(shards) + 1)}
@@ -77,7 +78,7 @@ class Cluster:
                 "node.id": node,
                 "broker.rack": RACKS[node],
                 "log.dirs": hosts[node].log_dir or directory / f"data-{node}",
-                "listeners": f"PLAINTEXT://{address},CONTROLLER://{peer}",
+                "listeners": f"{listener}://{address},CONTROLLER://{peer}",
                 "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in peers.items()),
                 # Load must not fence a broker. One that is killed is noticed at once all the same.
                 "broker.session.timeout.ms": 30_000,

@@ -4,6 +4,7 @@ from harness.process import JsonProcess, java
 
 # By the name of the script, kafka-NAME.sh, which is one line around its class.
 MAIN_CLASSES = {
+    "acls": "org.apache.kafka.tools.AclCommand",
     "broker-api-versions": "org.apache.kafka.tools.BrokerApiVersionsCommand",
     "cluster": "org.apache.kafka.tools.ClusterTool",
     "configs": "kafka.admin.ConfigCommand",

@@ -16,6 +16,8 @@ from runner.workload import PARTITIONS, PRODUCERS, READERS, Workload
 
 # Short times and small files, so that a few seconds hold failovers, hand-backs and rolls.
 SETTINGS = {
+    # Only the run's own namespaces reach it.
+    "unsafe.unauthenticated.listeners": "controller",
     "broker.session.timeout.ms": int(SESSION_S * 1000),
     "replica.lag.time.max.ms": int(SESSION_S * 1500),
     "auto.leader.rebalance.enable": "true",

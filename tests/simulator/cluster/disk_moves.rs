@@ -121,7 +121,9 @@ fn a_power_cut_at_any_call_of_a_move_leaves_one_whole_log() {
             disk.clear_hook();
             cluster.cut_power(1);
             cluster.start(1).await;
-            assert_eq!(cluster.settled_values(id).await, expected, "after {calls} calls");
+            let (_, records) = cluster.settled_logs(id).await.remove(0);
+            let values = Vec::from_iter(records.into_iter().map(|it| it.value.unwrap()));
+            assert!(values == expected, "after {calls} calls");
             let now = cluster.await_placement(1, id).await.unwrap();
             assert!(!cluster.has_directory(1, if now == from { to } else { &from }).await);
             if !was_interrupted {

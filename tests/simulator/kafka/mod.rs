@@ -28,7 +28,7 @@ pub struct Kafka {
 }
 
 impl Kafka {
-    async fn connect(cluster: &Cluster, broker: i32) -> Self {
+    pub async fn connect(cluster: &Cluster, broker: i32) -> Self {
         Self::try_connect(cluster, broker).await.unwrap()
     }
 
@@ -67,7 +67,7 @@ impl Kafka {
         Some(reply)
     }
 
-    async fn call<R: Request>(&mut self, version: i16, request: R) -> R::Response {
+    pub async fn call<R: Request>(&mut self, version: i16, request: R) -> R::Response {
         self.send(version, &request).await;
         self.reply(version)
             .await

@@ -11,10 +11,10 @@ use chiplog_core::controller::MAX_BROKERS;
 use chiplog_core::metadata::{Address, Lineage, Profile, Protocol};
 use chiplog_core::settings::Voter;
 use chiplog_net::pipeline::preamble;
+use chiplog_net::security::Stream;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use tokio::io::AsyncWriteExt;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -23,6 +23,7 @@ use super::frame::{self, CONTROL_SHARD, MAX_HANDSHAKE_BYTES};
 use super::message::{Greeting, Hello};
 use crate::control::Published;
 use crate::control::raft::MemberId;
+use crate::security::PeerSecurity;
 
 /// Long enough for a resolver to turn to its second server.
 const RESOLVE_TIMEOUT: Duration = Duration::from_secs(10);
@@ -38,6 +39,9 @@ pub(in crate::control) fn system_resolver() -> Resolver {
         async move { Ok(lookup_host((host, port)).await?.collect()) }.boxed()
     })
 }
+
+/// With the name that it stands for.
+type Resolved = (String, SocketAddr);
 
 /// What has become of the process that made a registration.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,6 +61,7 @@ pub(in crate::control) struct Peers {
     /// Of a recovery that has left this node out.
     successor: watch::Sender<Option<Lineage>>,
     resolver: Resolver,
+    pub(super) security: Arc<PeerSecurity>,
 }
 
 impl Peers {
@@ -65,9 +70,10 @@ impl Peers {
         listed: Vec<Voter>,
         views: watch::Receiver<Published>,
         resolver: Resolver,
+        security: Arc<PeerSecurity>,
     ) -> Self {
         let (learned, successor) = Default::default();
-        Self { own, listed, views, learned, successor, resolver }
+        Self { own, listed, views, learned, successor, resolver, security }
     }
 
     pub(in crate::control) fn cluster(&self) -> Option<ClusterId> {
@@ -100,7 +106,8 @@ impl Peers {
     pub(in crate::control) async fn greet_all(&self, addresses: Vec<Address>) -> Vec<Greeting> {
         let hello = Hello { from: self.greeting(), target: None };
         let sockets = join_all(addresses.iter().map(|address| self.resolve(address))).await;
-        let attempts = sockets.into_iter().flatten().flatten().map(|at| shake_hands(at, hello));
+        let attempts =
+            sockets.into_iter().flatten().flatten().map(|at| self.shake_hands(at, hello));
         join_all(attempts).await.into_iter().flatten().map(|(_, greeting)| greeting).collect()
     }
 
@@ -136,10 +143,11 @@ impl Peers {
         &self,
         addresses: Vec<Address>,
         target: Option<MemberId>,
-    ) -> Result<TcpStream, String> {
+    ) -> Result<Stream, String> {
         let hello = Hello { from: self.greeting(), target };
-        let to_socket = async |socket: SocketAddr| {
-            let (stream, greeting) = shake_hands(socket, hello).await.map_err(|e| e.to_string())?;
+        let to_socket = async |socket: Resolved| {
+            let (stream, greeting) =
+                self.shake_hands(socket, hello).await.map_err(|e| e.to_string())?;
             self.meet(&greeting);
             hello.check(&greeting).map(|()| stream)
         };
@@ -177,7 +185,8 @@ impl Peers {
             sockets.extend(resolved);
         }
         let hello = Hello { from: self.greeting(), target: None };
-        let outcomes = join_all(sockets.into_iter().map(|socket| shake_hands(socket, hello))).await;
+        let outcomes =
+            join_all(sockets.into_iter().map(|socket| self.shake_hands(socket, hello))).await;
         let mut verdict = if outcomes.is_empty() { Presence::Unknown } else { Presence::Gone };
         for outcome in outcomes {
             match outcome.map(|(_, greeting)| is_it(greeting)) {
@@ -190,10 +199,30 @@ impl Peers {
         verdict
     }
 
-    async fn resolve(&self, address: &Address) -> io::Result<Vec<SocketAddr>> {
-        let mut sockets = timeout(RESOLVE_TIMEOUT, (self.resolver)(address.clone())).await??;
-        sockets.truncate(MAX_ADDRESSES_PER_NAME);
-        Ok(sockets)
+    async fn resolve(&self, address: &Address) -> io::Result<Vec<Resolved>> {
+        let sockets = timeout(RESOLVE_TIMEOUT, (self.resolver)(address.clone())).await??;
+        let first = sockets.into_iter().take(MAX_ADDRESSES_PER_NAME);
+        Ok(first.map(|socket| (address.host.clone(), socket)).collect())
+    }
+
+    async fn shake_hands(
+        &self,
+        (host, socket): Resolved,
+        hello: Hello,
+    ) -> io::Result<(Stream, Greeting)> {
+        let handshake = async {
+            let socket = TcpStream::connect(socket).await?;
+            frame::configure(&socket)?;
+            let mut stream = self.security.connect(socket, &host).await?;
+            frame::write(&mut stream, &[preamble(CONTROL_SHARD), frame::encode(&hello)?].concat())
+                .await?;
+            let greeting = frame::read(&mut stream, MAX_HANDSHAKE_BYTES).await.map_err(|cause| {
+                io::Error::other(format!("no Chiplog controller listener with our security protocol answers there ({cause})"))
+            })?;
+            Ok((stream, greeting))
+        };
+        let outcome = timeout(HANDSHAKE_TIMEOUT, handshake).await;
+        outcome.unwrap_or_else(|_| Err(io::Error::other("it does not answer")))
     }
 }
 
@@ -201,21 +230,6 @@ impl Peers {
 pub(in crate::control) fn control_address(profile: &Profile) -> Option<&Address> {
     let peer = profile.endpoints.iter().rfind(|endpoint| endpoint.protocol == Protocol::Peer);
     peer.map(|endpoint| &endpoint.address)
-}
-
-async fn shake_hands(socket: SocketAddr, hello: Hello) -> io::Result<(TcpStream, Greeting)> {
-    let handshake = async {
-        let mut stream = TcpStream::connect(socket).await?;
-        frame::configure(&stream)?;
-        let opening = [preamble(CONTROL_SHARD), frame::encode(&hello)?].concat();
-        stream.write_all(&opening).await?;
-        let greeting = frame::read(&mut stream, MAX_HANDSHAKE_BYTES).await.map_err(|cause| {
-            io::Error::other(format!("no Chiplog controller listener answers there ({cause})"))
-        })?;
-        Ok((stream, greeting))
-    };
-    let outcome = timeout(HANDSHAKE_TIMEOUT, handshake).await;
-    outcome.unwrap_or_else(|_| Err(io::Error::other("it does not answer")))
 }
 
 async fn first_success<T>(

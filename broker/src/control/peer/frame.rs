@@ -10,7 +10,7 @@ use chiplog_net::pipeline::{MAGIC, VERSION};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use socket2::{SockRef, TcpKeepalive};
-use tokio::io::{AsyncRead, AsyncReadExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 
@@ -29,8 +29,8 @@ pub(super) fn read_preamble(bytes: [u8; 8]) -> io::Result<u16> {
     let number = |at: usize| u16::from_le_bytes([bytes[at], bytes[at + 1]]);
     if !bytes.starts_with(&MAGIC) {
         return Err(invalid(format!(
-            "its magic is \"{}\", not \"CHPR\": only brokers connect here, and clients to \
-             native.listeners",
+            "its magic is \"{}\", not \"CHPR\": only brokers with this listener's security \
+             protocol connect here, and clients to native.listeners",
             bytes[..4].escape_ascii()
         )));
     }
@@ -54,6 +54,11 @@ pub(super) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let length = check_length(frame.len() - 4, MAX_FRAME_BYTES)?;
     frame[..4].copy_from_slice(&(length as u32).to_le_bytes());
     Ok(frame)
+}
+
+pub(super) async fn write(stream: &mut (impl AsyncWrite + Unpin), frame: &[u8]) -> io::Result<()> {
+    stream.write_all(frame).await?;
+    stream.flush().await
 }
 
 pub(super) async fn read<T: DeserializeOwned + Send + 'static>(

@@ -9,8 +9,8 @@ use std::sync::{Arc, Mutex};
 
 use chiplog_core::metadata::Address;
 use chiplog_core::{ErrorCode, Refusal};
-use tokio::io::{AsyncWriteExt, BufReader};
-use tokio::net::TcpStream;
+use chiplog_net::security::Stream;
+use tokio::io::BufReader;
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{AbortHandle, spawn_blocking};
 
@@ -114,11 +114,8 @@ impl Drop for Connection {
     }
 }
 
-async fn carry(
-    mut stream: TcpStream,
-    mut unsent: mpsc::Receiver<(Request, Responder)>,
-) -> io::Result<()> {
-    let (reader, mut writer) = stream.split();
+async fn carry(stream: Stream, mut unsent: mpsc::Receiver<(Request, Responder)>) -> io::Result<()> {
+    let (reader, mut writer) = tokio::io::split(stream);
     // No longer than the number of callers that still wait.
     let waiting = Mutex::new(BTreeMap::<u64, Responder>::new());
     let waiting = || waiting.lock().expect("nothing panics while it holds the calls");
@@ -133,7 +130,7 @@ async fn carry(
             let is_large = request.may_be_large();
             let encode = move || frame::encode(&(number, request));
             let frame = if is_large { spawn_blocking(encode).await? } else { encode() };
-            writer.write_all(&frame?).await?;
+            frame::write(&mut writer, &frame?).await?;
         }
         Ok(())
     };

@@ -6,14 +6,14 @@
 use std::collections::VecDeque;
 use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
-use std::os::fd::OwnedFd;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
 use chiplog_core::controller::MAX_BROKERS;
 use chiplog_core::metadata::Session;
+use chiplog_net::security::Stream;
 use futures::{TryStreamExt, stream};
-use tokio::io::{AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncReadExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, sleep, timeout};
@@ -21,6 +21,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::frame::{self, CONTROL_SHARD, MAX_FRAME_BYTES, MAX_HANDSHAKE_BYTES};
 use super::message::{Hello, Request};
 use crate::control::member::Member;
+use crate::runtime::Detached;
 
 const MAX_OPENING_CONNECTIONS: usize = 256;
 /// The controller has two from each broker, and others for a moment.
@@ -32,7 +33,7 @@ const OPENING_TIMEOUT: Duration = Duration::from_secs(5);
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(in crate::control) type FollowerHandler = OnceLock<Box<dyn Fn(u16, OwnedFd) + Send + Sync>>;
+pub(in crate::control) type FollowerHandler = OnceLock<Box<dyn Fn(u16, Detached) + Send + Sync>>;
 
 struct Listener {
     member: Arc<Member>,
@@ -72,29 +73,32 @@ impl Listener {
     }
 
     /// Returns a control connection that is to be served.
-    async fn greet(&self, mut stream: TcpStream) -> io::Result<Option<(TcpStream, Hello)>> {
+    async fn greet(&self, socket: TcpStream) -> io::Result<Option<(Stream, Hello)>> {
+        let mut stream = self.member.peers.security.accept(socket, &self.member.view()).await?;
         let mut preamble = [0; 8];
         stream.read_exact(&mut preamble).await?;
         let shard = frame::read_preamble(preamble)?;
         if shard != CONTROL_SHARD {
-            stream.set_nodelay(true)?;
             if let Some(hand_over) = self.member.on_follower.get() {
-                hand_over(shard, stream.into_std()?.into());
+                hand_over(shard, Detached::of(stream)?);
             }
             return Ok(None);
         }
-        frame::configure(&stream)?;
+        frame::configure(match &stream {
+            Stream::Left(socket) => socket,
+            Stream::Right(tls) => tls.get_ref().0,
+        })?;
         let hello: Hello = frame::read(&mut stream, MAX_HANDSHAKE_BYTES).await?;
         let greeting = self.member.peers.greeting();
         // Even to a caller that is refused, so that it can say why.
-        stream.write_all(&frame::encode(&greeting)?).await?;
+        frame::write(&mut stream, &frame::encode(&greeting)?).await?;
         self.member.peers.meet(&hello.from);
         Hello { target: None, ..hello }.check(&greeting).map_err(frame::invalid)?;
         // A call for this node as it was before a wipe is no one's fault.
         Ok(hello.check(&greeting).is_ok().then_some((stream, hello)))
     }
 
-    async fn serve(self: Arc<Self>, stream: TcpStream, hello: Hello, from: SocketAddr) {
+    async fn serve(self: Arc<Self>, stream: Stream, hello: Hello, from: SocketAddr) {
         let Ok(_slot) = self.control_slots.try_acquire() else {
             let problem =
                 format!("there are {MAX_CONTROL_CONNECTIONS} control connections already");
@@ -112,11 +116,11 @@ impl Listener {
     /// Notes in `heard` whose heartbeats the connection carries.
     async fn answer_requests(
         &self,
-        stream: TcpStream,
+        stream: Stream,
         hello: Hello,
         heard: &mut Option<Session>,
     ) -> io::Result<()> {
-        let (reader, mut writer) = stream.into_split();
+        let (reader, mut writer) = tokio::io::split(stream);
         let requests = stream::try_unfold(BufReader::new(reader), |mut reader| async move {
             let request: (u64, Request) = frame::read(&mut reader, MAX_FRAME_BYTES).await?;
             if matches!(request.1, Request::Raft(_)) && hello.target.is_none() {
@@ -132,7 +136,7 @@ impl Listener {
         });
         let mut frames = std::pin::pin!(answers.try_buffer_unordered(MAX_OPEN_REQUESTS));
         while let Some(frame) = frames.try_next().await? {
-            writer.write_all(&frame).await?;
+            frame::write(&mut writer, &frame).await?;
         }
         Ok(())
     }

@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use chiplog_core::{ErrorCode, Refusal};
@@ -179,7 +179,9 @@ impl LogFile {
         let mut bytes = [salt.first_block(), salt.frame(BLOCK_BYTES, body)].concat();
         let end = bytes.len();
         bytes.resize(end + RESERVE_BYTES + GROWTH_BYTES, 0);
-        let file = File::create(path).map_err(|cause| self.failed("create", cause))?;
+        // It holds the users' credentials.
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        let file = file.map_err(|cause| self.failed("create", cause))?;
         self.allocate(&file, 0, &bytes)?;
         self.sync(&file)?;
         Ok(OpenFile { file, salt, end, length: bytes.len() })

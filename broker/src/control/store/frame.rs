@@ -11,7 +11,7 @@
 pub(super) const BLOCK_BYTES: usize = 4096;
 const HEADER_BYTES: usize = 16;
 const MAGIC: &[u8] = b"chiplog-metadata";
-const VERSION: u8 = 2;
+const VERSION: u8 = 3;
 
 /// Keeps bytes from another file or from a record from passing as a header.
 #[derive(Clone, Copy, Debug)]
@@ -97,7 +97,9 @@ fn read_salt(file: &[u8]) -> Result<Salt, String> {
         Some((version, _)) if *version > VERSION => {
             Err(format!("format version {version} needs a newer Chiplog"))
         }
-        Some((1, _)) => Err("format version 1 is from before clusters, and is not read".to_owned()),
+        Some((version @ 1..VERSION, _)) => Err(format!(
+            "format version {version} is from before the first release, and is not read"
+        )),
         _ => Err(damaged("it does not start as a metadata log does")),
     }
 }

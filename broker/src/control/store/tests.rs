@@ -181,7 +181,7 @@ fn the_stored_format_has_not_changed() {
     state.apply(Item::Entry(Entry::of(openraft::Entry { payload, ..entry(11, 12) })));
     state.apply(Item::Vote(Vote::of(&openraft::Vote::new(13, 14.into()))));
     state.snapshot.view = Arc::new(state.view_if_all_commits());
-    assert_eq!(crc32fast::hash(&encode(&state.items())), 0xf773_c1c2);
+    assert_eq!(crc32fast::hash(&encode(&state.items())), 0xc3d5_4c26);
 }
 
 #[test]

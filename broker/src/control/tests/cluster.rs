@@ -230,7 +230,8 @@ fn a_followers_connection_is_passed_on_unread_and_a_strangers_is_closed() {
     let (pass, passed) = std::sync::mpsc::channel();
     node.control.on_follower(move |shard, socket| pass.send((shard, socket)).unwrap());
     drop(send(b"CHPR\x01\0\x03\0rest"));
-    let (shard, stream) = passed.recv().map(|(shard, fd)| (shard, TcpStream::from(fd))).unwrap();
+    let (shard, socket) = passed.recv().unwrap();
+    let stream = TcpStream::from(std::os::fd::AsFd::as_fd(&socket).try_clone_to_owned().unwrap());
     stream.set_nonblocking(false).unwrap();
     assert!(stream.nodelay().unwrap());
     assert_eq!((shard, io::read_to_string(stream).unwrap().as_str()), (3, "rest"));

@@ -3,6 +3,7 @@
 use chiplog_core::controller::is_internal;
 use chiplog_core::metadata::Standing;
 use chiplog_core::request::{self, PartitionDescription, Request, Response, TopicDescription};
+use chiplog_core::security::{Operation, Resource};
 use chiplog_core::{BrokerId, PartitionId, TopicId};
 use chiplog_net::kafka::messages::api_versions_response::{
     ApiVersion, FinalizedFeatureKey, SupportedFeatureKey,
@@ -15,9 +16,9 @@ use chiplog_net::kafka::messages::metadata_response::{
     MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
 };
 use chiplog_net::kafka::messages::{
-    self, ApiKey, ApiVersionsResponse, DescribeAclsResponse, DescribeClusterRequest,
-    DescribeClusterResponse, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse,
-    MetadataRequest, MetadataResponse,
+    self, ApiKey, ApiVersionsResponse, DescribeClusterRequest, DescribeClusterResponse,
+    DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, MetadataRequest,
+    MetadataResponse,
 };
 use chiplog_net::kafka::{APIS, Api, ResponseError};
 
@@ -61,12 +62,6 @@ pub(super) fn try_an_older_version() -> ApiVersionsResponse {
     let mut reply = api_versions().with_error_code(ResponseError::UnsupportedVersion.code());
     reply.api_keys.retain(|api| api.api_key == ApiKey::ApiVersions as i16);
     reply
-}
-
-pub(super) fn no_acls() -> DescribeAclsResponse {
-    let reply =
-        DescribeAclsResponse::default().with_error_code(ResponseError::SecurityDisabled.code());
-    reply.with_error_message(Some(text("this release has no access rules")))
 }
 
 fn ids(brokers: &[BrokerId]) -> Vec<messages::BrokerId> {
@@ -127,14 +122,20 @@ impl<E: Env> Connection<E> {
                 return Some(asked.name.unwrap_or_default().to_string());
             }
             let known = view.topic(TopicId(asked.topic_id.into_bytes()));
-            if known.is_none() {
-                let unknown = MetadataResponseTopic::default().with_topic_id(asked.topic_id);
-                let name = (version < 12).then(Default::default);
-                topics.push(
-                    unknown.with_name(name).with_error_code(ResponseError::UnknownTopicId.code()),
-                );
-            }
-            known.map(|topic| topic.name.clone())
+            let error = match known {
+                Some(topic) if self.may(Operation::Describe, Resource::Topic(&topic.name)) => {
+                    return Some(topic.name.clone());
+                }
+                Some(_) => ResponseError::TopicAuthorizationFailed,
+                None => ResponseError::UnknownTopicId,
+            };
+            let refused = MetadataResponseTopic::default().with_topic_id(asked.topic_id);
+            topics.push(
+                refused
+                    .with_name((version < 12).then(Default::default))
+                    .with_error_code(error.code()),
+            );
+            None
         };
         let names = asked.map(|asked| asked.into_iter().filter_map(&mut name_of).collect());
         let found = match self.describe(names, request.allow_auto_topic_creation).await {
@@ -168,7 +169,8 @@ impl<E: Env> Connection<E> {
                 Err(refusal) => topic.error_code = Failure::from(refusal.clone()).code,
             }
             if request.include_topic_authorized_operations {
-                topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS;
+                topic.topic_authorized_operations =
+                    self.operations(ALL_TOPIC_OPERATIONS, Resource::Topic(&outcome.name));
             }
             topics.push(topic);
             self.shard.env.yield_if_needed().await;
@@ -185,7 +187,8 @@ impl<E: Env> Connection<E> {
         (reply.cluster_id, reply.controller_id) =
             (Some(found.cluster_id.to_string().into()), self.controller());
         if request.include_cluster_authorized_operations {
-            reply.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+            reply.cluster_authorized_operations =
+                self.operations(ALL_CLUSTER_OPERATIONS, Resource::Cluster);
         }
         reply
     }
@@ -200,7 +203,9 @@ impl<E: Env> Connection<E> {
         }
         let (view, cursor) = (self.view(), request.cursor.unwrap_or_default());
         let mut names: Vec<_> = match request.topics.is_empty() {
-            true => view.topics().map(|topic| topic.name.clone()).collect(),
+            true => (view.topics().map(|topic| topic.name.clone()))
+                .filter(|name| self.may(Operation::Describe, Resource::Topic(name)))
+                .collect(),
             false => request.topics.iter().map(|topic| topic.name.to_string()).collect(),
         };
         names.retain(|name| name.as_str() >= cursor.topic_name.as_str());
@@ -214,7 +219,8 @@ impl<E: Env> Connection<E> {
             let first = if name == cursor.topic_name.as_str() { cursor.partition_index } else { 0 };
             let mut topic =
                 DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(&name).into()));
-            topic.topic_authorized_operations = ALL_TOPIC_OPERATIONS;
+            topic.topic_authorized_operations =
+                self.operations(ALL_TOPIC_OPERATIONS, Resource::Topic(&name));
             topic.is_internal = is_internal(&name);
             let cursor_at = |index| {
                 Some(
@@ -296,7 +302,8 @@ impl<E: Env> Connection<E> {
             )
         });
         if request.include_cluster_authorized_operations {
-            reply.cluster_authorized_operations = ALL_CLUSTER_OPERATIONS;
+            reply.cluster_authorized_operations =
+                self.operations(ALL_CLUSTER_OPERATIONS, Resource::Cluster);
         }
         reply
             .with_brokers(brokers.collect())

@@ -3,9 +3,8 @@
 use std::collections::BTreeMap;
 
 use chiplog_core::metadata::Topic;
-use chiplog_core::request::{
-    ConfigEntry, ControlRequest, Permission, Request, Response, SettingSource,
-};
+use chiplog_core::request::{ConfigEntry, ControlRequest, Request, Response, SettingSource};
+use chiplog_core::security::{HIDDEN, Operation, Resource};
 use chiplog_core::{BrokerId, quoted};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::describe_configs_response::{
@@ -114,7 +113,7 @@ impl<E: Env> Connection<E> {
                 refused => Err(refusal_in(refused)),
             },
             BROKER if name.is_empty() => {
-                self.caller.authorize(Permission::DescribeConfigs)?;
+                self.need(Operation::DescribeConfigs, Resource::Cluster)?;
                 let entry = |(key, value)| Entry {
                     key,
                     value,
@@ -124,7 +123,7 @@ impl<E: Env> Connection<E> {
                 Ok(self.overrides((kind, name)).into_iter().map(entry).collect())
             }
             BROKER if name.parse() == Ok(settings.node_id.0) => {
-                self.caller.authorize(Permission::DescribeConfigs)?;
+                self.need(Operation::DescribeConfigs, Resource::Cluster)?;
                 let entries =
                     settings.describe(&self.view().settings).into_iter().filter_map(|it| {
                         let source = match it.source {
@@ -170,12 +169,14 @@ impl<E: Env> Connection<E> {
                 resource.configuration_keys.iter().flatten().map(|key| key.as_str()).collect();
             let is_asked = |entry: &Entry| keys.is_empty() || keys.contains(entry.key.as_str());
             let describe = |Entry { key, value, source, is_read_only }| {
-                let (name, value) = (text(&key), Some(text(&value)));
+                let is_secret = resource.resource_type == BROKER && value == HIDDEN;
+                let (name, value) = (text(&key), (!is_secret).then(|| text(&value)));
                 let synonym = DescribeConfigsSynonym::default()
                     .with_name(name.clone())
                     .with_value(value.clone());
                 (DescribeConfigsResourceResult::default().with_name(name).with_value(value))
                     .with_read_only(is_read_only)
+                    .with_is_sensitive(is_secret)
                     .with_config_source(source)
                     .with_synonyms(Vec::from_iter(
                         request.include_synonyms.then(|| synonym.with_source(source)),

@@ -6,6 +6,7 @@ use std::time::Duration;
 use chiplog_core::PartitionId;
 use chiplog_core::metadata::{Partition, View};
 use chiplog_core::request::ControlRequest;
+use chiplog_core::security::{Operation, Resource};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::elect_leaders_response::{
     PartitionResult, ReplicaElectionResult,
@@ -13,7 +14,7 @@ use chiplog_net::kafka::messages::elect_leaders_response::{
 use chiplog_net::kafka::messages::{ElectLeadersRequest, ElectLeadersResponse};
 
 use super::Connection;
-use super::failure::{Failure, code_and_message, millis, text};
+use super::failure::{Failure, code, code_and_message, millis, text};
 use super::partitions::partition_named;
 use crate::runtime::{Env, within};
 
@@ -61,7 +62,12 @@ impl Election {
 }
 
 impl<E: Env> Connection<E> {
-    pub(super) async fn elect_leaders(&self, request: ElectLeadersRequest) -> ElectLeadersResponse {
+    pub(super) async fn elect_leaders(
+        &self,
+        request: ElectLeadersRequest,
+        version: i16,
+    ) -> ElectLeadersResponse {
+        let allowed = self.need(Operation::Alter, Resource::Cluster);
         let election = match request.election_type {
             0 => Election::Preferred,
             1 => Election::Unclean,
@@ -75,7 +81,8 @@ impl<E: Env> Connection<E> {
             asked.entry(&topic.topic).or_default().extend(&topic.partitions);
         }
         // Asked about all, it answers only for those that need it.
-        for topic in view.topics().filter(|_| request.topic_partitions.is_none()) {
+        for topic in view.topics().filter(|_| request.topic_partitions.is_none() && allowed.is_ok())
+        {
             let needy = (0..).zip(&topic.partitions).filter(|(_, it)| election.is_needed(it));
             asked.insert(&topic.name, needy.map(|(index, _)| index).collect());
         }
@@ -85,10 +92,11 @@ impl<E: Env> Connection<E> {
 
         let after = self.view();
         let partition = |name, index| {
-            let result = election.check(&view, name, index).and_then(|id| {
-                outcome.clone()?;
-                if election.is_needed_in(&after, id) { Err(election.failure()) } else { Ok(()) }
-            });
+            let result =
+                allowed.clone().and_then(|()| election.check(&view, name, index)).and_then(|id| {
+                    outcome.clone()?;
+                    if election.is_needed_in(&after, id) { Err(election.failure()) } else { Ok(()) }
+                });
             let mut part = PartitionResult::default().with_partition_id(index);
             (part.error_code, part.error_message) = code_and_message(&result);
             part
@@ -99,7 +107,9 @@ impl<E: Env> Connection<E> {
                 .with_topic(text(name).into())
                 .with_partition_result(parts.collect())
         });
-        ElectLeadersResponse::default().with_replica_election_results(topics.collect())
+        let reply = ElectLeadersResponse::default().with_replica_election_results(topics.collect());
+        // Version 0 has no code of its own.
+        reply.with_error_code(if version > 0 { code(&allowed) } else { 0 })
     }
 
     /// Returns once no hand-over is pending.

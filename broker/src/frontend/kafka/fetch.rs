@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use chiplog_core::metadata::View;
 use chiplog_core::request::{self, Fetched, Isolation, Request, Response};
+use chiplog_core::security::{Operation, Resource};
 use chiplog_core::{BrokerId, PartitionId, TopicId, batch};
 use chiplog_net::kafka::messages::FetchRequest;
 use chiplog_net::kafka::messages::fetch_response::NodeEndpoint;
@@ -211,7 +212,9 @@ impl<E: Env> Connection<E> {
             partitions,
         });
         let unknown = accepted.unknown.chunk_by(|a, b| a.0 == b.0).map(|same| {
-            let result = Err(ResponseError::UnknownTopicOrPartition.code());
+            let allowed = self.need(Operation::Read, Resource::Topic(&same[0].0));
+            let result = Err(allowed
+                .map_or_else(|why| why.code, |()| ResponseError::UnknownTopicOrPartition.code()));
             let part = |(_, index): &(_, i32)| FetchedPartition {
                 index: *index,
                 result: result.clone(),

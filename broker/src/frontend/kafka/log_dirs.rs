@@ -1,6 +1,7 @@
 //! DescribeLogDirs and AlterReplicaLogDirs.
 
-use chiplog_core::request::{Permission, Request, Response};
+use chiplog_core::request::{Request, Response};
+use chiplog_core::security::{Operation, Resource};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::alter_replica_log_dirs_response::{
     AlterReplicaLogDirPartitionResult, AlterReplicaLogDirTopicResult,
@@ -43,6 +44,7 @@ impl<E: Env> Connection<E> {
     }
 
     async fn place(&self, topic: &str, index: i32, log_dir: &str) -> Result<(), Failure> {
+        self.need(Operation::Alter, Resource::Cluster)?;
         let partition = partition_named(&self.view(), topic, index)?;
         match self.ask(Request::Place { partition, log_dir: Some(log_dir.to_owned()) }).await {
             Response::Placement(_) => Ok(()),
@@ -58,8 +60,8 @@ impl<E: Env> Connection<E> {
         &self,
         request: DescribeLogDirsRequest,
     ) -> DescribeLogDirsResponse {
-        if let Err(refusal) = self.caller.authorize(Permission::Describe) {
-            return DescribeLogDirsResponse::default().with_error_code(Failure::from(refusal).code);
+        if let Err(why) = self.need(Operation::Describe, Resource::Cluster) {
+            return DescribeLogDirsResponse::default().with_error_code(why.code);
         }
         let (dirs, view) = (api::log_dirs(&self.shard).await, self.view());
         let asked: Option<FxHashSet<_>> = request.topics.map(|topics| {

@@ -4,6 +4,7 @@
 //! Replies leave in the order of their requests. Writes overlap, so that one producer can fill a
 //! commit group. Any other request waits for all before it, and the next is not read meanwhile.
 
+mod acls;
 mod cluster;
 mod configs;
 mod elections;
@@ -19,10 +20,12 @@ mod partitions;
 mod produce;
 mod quotas;
 mod replies;
+mod sasl;
 mod session;
 mod topics;
 mod transaction_admin;
 mod transactions;
+mod users;
 
 use std::cell::Cell;
 use std::pin::pin;
@@ -31,12 +34,15 @@ use std::rc::Rc;
 use chiplog_core::Refusal;
 use chiplog_core::metadata::Direction;
 use chiplog_core::request::{Request, Response};
+use chiplog_core::security::{Operation, Resource};
 use chiplog_net::kafka::messages::RequestHeader;
 use chiplog_net::kafka::{self, Body, Incoming};
 use chiplog_storage::Priority;
 use futures::future::{Either, select};
 
+use self::failure::Failure;
 use self::replies::{Replies, Turn};
+pub(super) use self::sasl::log_in;
 use self::session::Fetches;
 use super::inbox::{Arrival, Inbox};
 use super::outbox::Outbox;
@@ -203,7 +209,15 @@ impl<E: Env> Connection<E> {
                 turn.reply(self.describe_assigned_groups(request).await)
             }
             Body::DeleteGroups(request) => turn.reply(self.delete_groups(request).await),
-            Body::DescribeAcls(_) => turn.reply(cluster::no_acls()),
+            Body::SaslHandshake(_) => turn.reply(sasl::no_handshake()),
+            Body::SaslAuthenticate(_) => turn.reply(sasl::no_authentication()),
+            Body::DescribeAcls(request) => turn.reply(self.describe_acls(request).await),
+            Body::CreateAcls(request) => turn.reply(self.create_acls(request).await),
+            Body::DeleteAcls(request) => turn.reply(self.delete_acls(request).await),
+            Body::DescribeUserScramCredentials(request) => {
+                turn.reply(self.describe_users(request).await)
+            }
+            Body::AlterUserScramCredentials(request) => turn.reply(self.alter_users(request).await),
             Body::CreateTopics(request) => turn.reply(self.create_topics(request, version).await),
             Body::CreatePartitions(request) => turn.reply(self.create_partitions(request).await),
             Body::DeleteTopics(request) => turn.reply(self.delete_topics(request).await),
@@ -218,7 +232,7 @@ impl<E: Env> Connection<E> {
             Body::DescribeLogDirs(request) => turn.reply(self.log_dirs(request).await),
             Body::AlterPartitionReassignments(request) => turn.reply(self.reassign(request).await),
             Body::ListPartitionReassignments(request) => turn.reply(self.reassignments(request)),
-            Body::ElectLeaders(request) => turn.reply(self.elect_leaders(request).await),
+            Body::ElectLeaders(request) => turn.reply(self.elect_leaders(request, version).await),
         }
     }
 
@@ -226,6 +240,22 @@ impl<E: Env> Connection<E> {
     fn let_go_of<R>(&self, request: R) {
         drop(request);
         self.frame_hold.set(None);
+    }
+
+    /// For what only this protocol can ask, or what it looks at before `ask`.
+    fn need(&self, operation: Operation, resource: Resource<'_>) -> Result<(), Failure> {
+        Ok(self.caller.authorize(&self.shard, operation, resource)?)
+    }
+
+    fn may(&self, operation: Operation, resource: Resource<'_>) -> bool {
+        self.caller.may(&self.shard, operation, resource)
+    }
+
+    /// Those of `all` that the client may do. Each is the bit of its number.
+    fn operations(&self, all: i32, resource: Resource<'_>) -> i32 {
+        let is_denied =
+            |code: &i8| Operation::from_code(*code).is_some_and(|it| !self.may(it, resource));
+        (0..16).filter(is_denied).fold(all, |bits, code| bits & !(1 << code))
     }
 
     async fn ask(&self, request: Request) -> Response {

@@ -5,7 +5,8 @@ use std::collections::BTreeSet;
 use chiplog_core::BrokerId;
 use chiplog_core::controller::check_replicas;
 use chiplog_core::metadata::{Partition, View};
-use chiplog_core::request::{ControlRequest, Destination, MoveOrder, Permission};
+use chiplog_core::request::{ControlRequest, Destination, MoveOrder};
+use chiplog_core::security::{Operation, Resource};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::alter_partition_reassignments_request::ReassignablePartition;
 use chiplog_net::kafka::messages::alter_partition_reassignments_response::{
@@ -66,6 +67,11 @@ impl<E: Env> Connection<E> {
         &self,
         request: AlterPartitionReassignmentsRequest,
     ) -> AlterPartitionReassignmentsResponse {
+        if let allowed @ Err(_) = self.need(Operation::Alter, Resource::Cluster) {
+            let mut reply = AlterPartitionReassignmentsResponse::default();
+            (reply.error_code, reply.error_message) = code_and_message(&allowed);
+            return reply;
+        }
         let (view, may_change_factor) = (self.view(), request.allow_replication_factor_change);
         let parts = || {
             request
@@ -103,7 +109,7 @@ impl<E: Env> Connection<E> {
         request: ListPartitionReassignmentsRequest,
     ) -> ListPartitionReassignmentsResponse {
         let (view, mut reply) = (self.view(), ListPartitionReassignmentsResponse::default());
-        let allowed = self.caller.authorize(Permission::Describe).map_err(Failure::from);
+        let allowed = self.need(Operation::Describe, Resource::Cluster);
         (reply.error_code, reply.error_message) = code_and_message(&allowed);
         let asked = request.topics.as_ref().map(|topics| {
             let parts = topics

@@ -1,8 +1,7 @@
 //! ListOffsets, OffsetForLeaderEpoch and DeleteRecords.
 
-use chiplog_core::request::{
-    OffsetLookup, OffsetTarget, Permission, Request, Response, TrimPartition,
-};
+use chiplog_core::request::{OffsetLookup, OffsetTarget, Request, Response, TrimPartition};
+use chiplog_core::security::{Operation, Resource};
 use chiplog_core::{LeaderEpoch, Offset, Timestamp};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::delete_records_response::{
@@ -22,7 +21,7 @@ use rustc_hash::FxHashSet;
 
 use super::Connection;
 use super::failure::{Failure, Repeats, isolation, known_epoch};
-use super::partitions::{Refused, partition_named};
+use super::partitions::Refused;
 use crate::api::{self, EpochLookup};
 use crate::runtime::Env;
 
@@ -54,7 +53,7 @@ impl<E: Env> Connection<E> {
                 (time @ 0.., _) => OffsetTarget::Time(Timestamp(time)),
                 _ => return Err(Failure::new(ResponseError::UnsupportedVersion, "no such time")),
             };
-            let partition = partition_named(&view, &topic.name, part.partition_index)?;
+            let partition = self.partition_named(&view, &topic.name, part.partition_index)?;
             Ok(OffsetLookup {
                 partition,
                 target,
@@ -112,8 +111,8 @@ impl<E: Env> Connection<E> {
             .iter()
             .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
         let (lookups, refused) = Refused::among(parts.map(|(topic, part)| {
-            self.caller.authorize(Permission::Describe)?;
-            let partition = partition_named(&view, &topic.topic, part.partition)?;
+            self.need(Operation::Describe, Resource::Topic(&topic.topic))?;
+            let partition = self.partition_named(&view, &topic.topic, part.partition)?;
             let leader_epoch = known_epoch(part.current_leader_epoch);
             Ok(EpochLookup { partition, epoch: LeaderEpoch(part.leader_epoch), leader_epoch })
         }));
@@ -145,7 +144,7 @@ impl<E: Env> Connection<E> {
             .iter()
             .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
         let (trims, refused) = Refused::among(parts.map(|(topic, part)| {
-            let partition = partition_named(&view, &topic.name, part.partition_index)?;
+            let partition = self.partition_named(&view, &topic.name, part.partition_index)?;
             match part.offset {
                 LATEST => Ok(TrimPartition { partition, before: None }),
                 offset @ 0.. => Ok(TrimPartition { partition, before: Some(Offset(offset)) }),

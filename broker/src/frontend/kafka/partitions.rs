@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use chiplog_core::metadata::{Address, View};
 use chiplog_core::request::{Outcome, Response};
+use chiplog_core::security::{Operation, Resource};
 use chiplog_core::{BrokerId, LeaderEpoch, PartitionId, quoted};
 use chiplog_net::kafka::ResponseError;
 
@@ -96,6 +97,18 @@ impl Hints {
 }
 
 impl<E: Env> Connection<E> {
+    /// Whoever may not see a topic is not told whether it exists.
+    pub(super) fn partition_named(
+        &self,
+        view: &View,
+        topic: &str,
+        index: i32,
+    ) -> Result<PartitionId, Failure> {
+        partition_named(view, topic, index).or_else(|unknown| {
+            self.need(Operation::Describe, Resource::Topic(topic)).and(Err(unknown))
+        })
+    }
+
     pub(super) fn view(&self) -> Arc<View> {
         self.shard.topics.borrow().view.clone()
     }

@@ -6,6 +6,7 @@ use chiplog_core::metadata::{Direction, View};
 use chiplog_core::request::{
     self, Acks, ControlRequest, Enlistment, Flow, ProduceBatch, Produced, Request, Response,
 };
+use chiplog_core::{ErrorCode, PartitionId};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
@@ -41,8 +42,8 @@ impl<E: Env> Connection<E> {
             topic.partition_data.iter_mut().map(move |part| (name, part.index, part.records.take()))
         });
         let (batches, refused) = Refused::among(parts.map(|(name, index, records)| {
-            acks.clone()
-                .and_then(|_| batch(&view, name, index, records.unwrap_or_default(), version))
+            acks.clone()?;
+            batch(self.partition_named(&view, name, index)?, records.unwrap_or_default(), version)
         }));
         // Copies, since a slice would keep the whole frame alive until the ack.
         let asked: Vec<(TopicName, Vec<i32>)> = (request.topic_data.iter())
@@ -98,20 +99,16 @@ impl<E: Env> Connection<E> {
             Response::ProducerId(id) => {
                 InitProducerIdResponse::default().with_producer_id(id.0.into())
             }
+            Response::Refused(why) if why.code == ErrorCode::ClusterAuthorizationFailed => {
+                refuse(ResponseError::ClusterAuthorizationFailed)
+            }
             // The one code on which every client tries this request again.
             _ => refuse(ResponseError::CoordinatorLoadInProgress),
         }
     }
 }
 
-fn batch(
-    view: &View,
-    topic: &str,
-    index: i32,
-    bytes: Bytes,
-    version: i16,
-) -> Result<ProduceBatch, Failure> {
-    let partition = partition_named(view, topic, index)?;
+fn batch(partition: PartitionId, bytes: Bytes, version: i16) -> Result<ProduceBatch, Failure> {
     check_framing(&bytes)?;
     let codec = || BatchHeader::parse(&bytes).and_then(|header| header.compression());
     if version < FIRST_WITH_ZSTD && codec() == Ok(Compression::Zstd) {

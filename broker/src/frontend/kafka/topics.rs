@@ -2,6 +2,7 @@
 
 use chiplog_core::metadata::{Record, Topic};
 use chiplog_core::request::{ControlRequest, CreateTopic, Request, Response};
+use chiplog_core::security::{Operation, Resource};
 use chiplog_core::{BrokerId, TopicId, quoted};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::create_partitions_request::CreatePartitionsTopic;
@@ -97,13 +98,18 @@ impl<E: Env> Connection<E> {
     }
 
     fn add_details(&self, topic: &Topic, result: &mut CreatableTopicResult) {
+        result.topic_id = uuid(topic.id);
+        if !self.may(Operation::DescribeConfigs, Resource::Topic(&topic.name)) {
+            result.topic_config_error_code = ResponseError::TopicAuthorizationFailed.code();
+            return;
+        }
         let mut entries = self.shard.settings().describe_topic(&topic.configs);
         self.add_min_isr(topic, &mut entries);
         let configs = entries.into_iter().map(|entry| {
             let config = CreatableTopicConfigs::default().with_config_source(topic_source(&entry));
             config.with_name(entry.key.into()).with_value(Some(entry.value.into()))
         });
-        (result.topic_id, result.configs) = (uuid(topic.id), Some(configs.collect()));
+        result.configs = Some(configs.collect());
         result.num_partitions = topic.partitions.len() as i32;
         result.replication_factor = topic.partitions[0].replicas.len() as i16;
     }
@@ -147,7 +153,11 @@ impl<E: Env> Connection<E> {
                 },
                 _ => Err(Failure::new(ResponseError::InvalidRequest, "give a name or an id")),
             });
-            if let Some(topic) = name.as_ref().ok().and_then(|name| view.topic_named(name)) {
+            let seen = name
+                .as_ref()
+                .ok()
+                .filter(|name| self.may(Operation::Describe, Resource::Topic(name)));
+            if let Some(topic) = seen.and_then(|name| view.topic_named(name)) {
                 (result.name, result.topic_id) =
                     (Some(messages::TopicName(topic.name.clone().into())), uuid(topic.id));
             }

@@ -2,8 +2,9 @@
 
 use chiplog_core::PartitionId;
 use chiplog_core::request::{
-    Permission, ProducerDescription, TransactionAction, TransactionReply, TransactionSummary,
+    ProducerDescription, TransactionAction, TransactionReply, TransactionSummary,
 };
+use chiplog_core::security::{Operation, Resource};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::describe_producers_response::{
     PartitionResponse, ProducerState, TopicResponse,
@@ -44,16 +45,13 @@ impl<E: Env> Connection<E> {
         &self,
         request: ListTransactionsRequest,
     ) -> ListTransactionsResponse {
-        let all = async {
-            self.caller.authorize(Permission::Describe)?;
-            api::list_transactions(&self.shard).await
-        };
-        let all = all.await.map_err(Failure::from);
+        let all = api::list_transactions(&self.shard).await.map_err(Failure::from);
         let states: FxHashSet<_> = request.state_filters.iter().map(|it| it.as_str()).collect();
         let producers: FxHashSet<_> = request.producer_id_filters.iter().map(|id| id.0).collect();
         let (now, least_ms) = (self.shard.env.wall_clock(), request.duration_filter);
         let is_wanted = |it: &&TransactionSummary| {
-            (states.is_empty() || states.contains(it.state))
+            self.may(Operation::Describe, Resource::Transaction(&it.id))
+                && (states.is_empty() || states.contains(it.state))
                 && (producers.is_empty() || producers.contains(&it.producer.id.0))
                 && (least_ms < 0 || it.began.is_some_and(|at| now.millis_since(at) > least_ms))
         };
@@ -121,7 +119,7 @@ impl<E: Env> Connection<E> {
             .iter()
             .flat_map(|topic| topic.partition_indexes.iter().map(move |index| (topic, *index)));
         let (ids, refused) = Refused::among(parts.map(|(topic, index)| {
-            self.caller.authorize(Permission::Read)?;
+            self.need(Operation::Read, Resource::Topic(&topic.name))?;
             partition_named(&view, &topic.name, index)
         }));
         let mut next = refused.merge(Ok(api::describe_producers(&self.shard, ids).await));
@@ -156,7 +154,7 @@ impl<E: Env> Connection<E> {
             .iter()
             .flat_map(|topic| topic.partition_indexes.iter().map(move |index| (topic, *index)));
         let (ids, refused) = Refused::among(parts.map(|(topic, index)| {
-            self.caller.authorize(Permission::Alter)?;
+            self.need(Operation::Alter, Resource::Cluster)?;
             if marker.transaction_result {
                 return Err(Failure::new(
                     ResponseError::InvalidRequest,

@@ -4,6 +4,7 @@ use chiplog_core::request::{
     Flow, ProducerRef, Request, Response, TransactionAction, TransactionReply, TransactionRequest,
     Verdict,
 };
+use chiplog_core::security::{Operation, Resource};
 use chiplog_core::{PartitionId, ProducerId};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::add_partitions_to_txn_response::{
@@ -84,25 +85,34 @@ impl<E: Env> Connection<E> {
     ) -> AddPartitionsToTxnResponse {
         let (view, topics) = (self.view(), request.v3_and_below_topics);
         let find = |topic: &str, index| {
-            partition_named(&view, topic, index).ok().filter(|id| view.partition(*id).is_some())
+            self.need(
+                Operation::Write,
+                Resource::Transaction(&request.v3_and_below_transactional_id),
+            )?;
+            self.need(Operation::Write, Resource::Topic(topic))?;
+            let known = partition_named(&view, topic, index)
+                .ok()
+                .filter(|id| view.partition(*id).is_some());
+            known.ok_or_else(|| {
+                Failure::new(ResponseError::UnknownTopicOrPartition, "no such partition")
+            })
         };
         let asked =
             topics.iter().flat_map(|it| it.partitions.iter().map(|index| find(&it.name, *index)));
         let producer =
             producer(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
-        let outcome = match asked.collect::<Option<Vec<_>>>() {
-            Some(all) => {
+        let outcome = match asked.collect::<Result<Vec<_>, _>>() {
+            Ok(all) => {
                 self.add(&request.v3_and_below_transactional_id, producer, all, version).await
             }
-            None => ResponseError::OperationNotAttempted.code(),
+            Err(_) => ResponseError::OperationNotAttempted.code(),
         };
         let results = topics.into_iter().map(|topic| {
             let parts = topic.partitions.iter().map(|index| {
-                let unknown = ResponseError::UnknownTopicOrPartition.code();
                 AddPartitionsToTxnPartitionResult::default()
                     .with_partition_index(*index)
                     .with_partition_error_code(
-                        find(&topic.name, *index).map_or(unknown, |_| outcome),
+                        find(&topic.name, *index).map_or_else(|why| why.code, |_| outcome),
                     )
             });
             AddPartitionsToTxnTopicResult::default()
@@ -118,9 +128,14 @@ impl<E: Env> Connection<E> {
         version: i16,
     ) -> AddOffsetsToTxnResponse {
         let producer = producer(request.producer_id, request.producer_epoch);
-        let outcome = match Subject::Group(&request.group_id).provide_home(&self.shard).await {
+        let home = async {
+            self.need(Operation::Write, Resource::Transaction(&request.transactional_id))?;
+            self.need(Operation::Read, Resource::Group(&request.group_id))?;
+            Subject::Group(&request.group_id).provide_home(&self.shard).await.map_err(Failure::from)
+        };
+        let outcome = match home.await {
             Ok(home) => self.add(&request.transactional_id, producer, vec![home], version).await,
-            Err(why) => Failure::from(why).code,
+            Err(why) => why.code,
         };
         AddOffsetsToTxnResponse::default().with_error_code(outcome)
     }

@@ -26,6 +26,7 @@ use crate::directories::offline;
 use crate::frontend::read_preamble;
 use crate::runtime::sim::Host;
 use crate::runtime::{Env, within};
+use crate::security::Doors;
 use crate::shard::{Limits, Node, Router, Shard};
 
 pub const PEER_PORT: u16 = 9093;
@@ -91,7 +92,8 @@ impl SimBroker {
         let ports: Vec<_> =
             broker.node.settings.client_listeners().map(|(_, l)| l.advertised.port).collect();
         let listen = |host: &Host| ports.into_iter().map(|port| host.listen(port)).collect();
-        broker.node.open_for_clients(first, later, listen).await;
+        let doors = Doors::new(&broker.node.settings)?.clients;
+        broker.node.open_for_clients(first, later, listen, doors).await;
         host.spawn(Priority::Live, broker.clone().accept_followers());
         Ok(broker)
     }

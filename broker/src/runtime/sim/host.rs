@@ -3,6 +3,7 @@
 use std::io;
 use std::ops::Deref;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::time::Duration;
 
 use chiplog_core::Timestamp;
@@ -119,6 +120,18 @@ impl Env for Host {
         let established = network.establish(from, to, address.port);
         self.sleep(network.link(to, from).latency(self)).await;
         Ok(self.attach(established?))
+    }
+
+    async fn accept_tls(
+        &self,
+        _: SimSocket,
+        _: Arc<rustls::ServerConfig>,
+    ) -> io::Result<(SimSocket, Option<String>)> {
+        Err(io::Error::other("TLS draws its own randomness, so the simulator has none"))
+    }
+
+    async fn aside<T>(&self, work: impl FnOnce() -> T) -> io::Result<T> {
+        Ok(work())
     }
 
     fn detach(&self, socket: SimSocket) -> io::Result<End> {

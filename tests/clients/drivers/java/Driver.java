@@ -49,6 +49,14 @@ public final class Driver {
     private static Properties connection(JsonNode options) {
         Properties settings = new Properties();
         settings.put("bootstrap.servers", options.get("bootstrap").asText());
+        if (options.has("login")) {
+            JsonNode login = options.get("login");
+            settings.put("security.protocol", "SASL_SSL");
+            settings.put("ssl.truststore.type", "PEM");
+            settings.put("ssl.truststore.location", login.get("authority").asText());
+            settings.put("sasl.mechanism", login.get("mechanism").asText());
+            settings.put("sasl.jaas.config", login.get("jaas").asText());
+        }
         return settings;
     }
 

@@ -19,6 +19,19 @@ from confluent_kafka import (
 from contract import Json
 
 
+def connection(options: Json) -> Json:
+    settings = {"bootstrap.servers": options["bootstrap"]}
+    if login := options.get("login"):
+        settings |= {
+            "security.protocol": "SASL_SSL",
+            "ssl.ca.location": login["authority"],
+            "sasl.mechanism": login["mechanism"],
+            "sasl.username": login["user"],
+            "sasl.password": login["password"],
+        }
+    return settings
+
+
 def print_ack(error: KafkaError | None, message: Message) -> None:
     if error:
         raise KafkaException(error)
@@ -36,7 +49,7 @@ def print_outcome(key: str, error: KafkaError | None, message: Message) -> None:
 def new_producer(options: Json) -> Producer:
     return Producer(
         {
-            "bootstrap.servers": options["bootstrap"],
+            **connection(options),
             "compression.type": options["codec"],
             "enable.idempotence": True,
             **options.get("settings", {}),
@@ -83,7 +96,7 @@ def attempt(options: Json) -> None:
 def consume(options: Json) -> None:
     consumer = Consumer(
         {
-            "bootstrap.servers": options["bootstrap"],
+            **connection(options),
             "client.rack": options.get("rack", ""),
             "auto.offset.reset": "error",
             "isolation.level": options.get("isolation", "read_committed"),
@@ -100,7 +113,7 @@ def consume(options: Json) -> None:
 
 def membership(options: Json) -> Json:
     settings = {
-        "bootstrap.servers": options["bootstrap"],
+        **connection(options),
         "group.id": options["group"],
         "auto.offset.reset": "earliest",
         "auto.commit.interval.ms": options["interval"],
@@ -128,7 +141,7 @@ def join(options: Json) -> None:
 def transform(options: Json) -> None:
     settings = options.get("settings", {})
     consumer = Consumer({**membership(options), **settings, "enable.auto.commit": False})
-    identity = {"bootstrap.servers": options["bootstrap"], "transactional.id": options["id"]}
+    identity = {**connection(options), "transactional.id": options["id"]}
     producer = Producer({**identity, **settings})
     producer.init_transactions()
     consumer.subscribe([options["topic"]])

@@ -3,6 +3,7 @@
 use chiplog_core::request::{
     GroupAction, GroupDescription, GroupReply, GroupSummary, MemberDescription, Request, Response,
 };
+use chiplog_core::security::Resource;
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::delete_groups_response::DeletableGroupResult;
 use chiplog_net::kafka::messages::describe_groups_response::{
@@ -103,7 +104,8 @@ impl<E: Env> Connection<E> {
                 _ => group.group_state = "Dead".into(),
             }
             if request.include_authorized_operations && group.error_code == 0 {
-                group.authorized_operations = ALL_GROUP_OPERATIONS;
+                group.authorized_operations =
+                    self.operations(ALL_GROUP_OPERATIONS, Resource::Group(&group.group_id));
             }
             groups.push(group);
         }

@@ -1,6 +1,7 @@
 //! ConsumerGroupHeartbeat and ConsumerGroupDescribe.
 
 use chiplog_core::request::{Beat, GroupAction, GroupReply, MemberDescription, TopicShare};
+use chiplog_core::security::Resource;
 use chiplog_core::{PartitionId, TopicId};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::{
@@ -104,7 +105,8 @@ impl<E: Env> Connection<E> {
                 (group.group_epoch, group.assignment_epoch) = (found.epoch, found.assignment_epoch);
                 group.members = found.members.into_iter().map(describe_member).collect();
                 if request.include_authorized_operations {
-                    group.authorized_operations = ALL_GROUP_OPERATIONS;
+                    group.authorized_operations =
+                        self.operations(ALL_GROUP_OPERATIONS, Resource::Group(&group.group_id));
                 }
             }
             groups.push(group);

@@ -94,7 +94,10 @@ impl<E: Env> Connection<E> {
                 None => self.coordinator_of(request.key_type, &key).await,
             };
             // Asking again would wait for the controller again.
-            stuck = result.clone().err().filter(|_| self.view().topic_named(topic).is_none());
+            stuck = result.clone().err().filter(|why| {
+                why.is(ResponseError::CoordinatorNotAvailable)
+                    && self.view().topic_named(topic).is_none()
+            });
             let mut found =
                 Coordinator::default().with_key(key).with_node_id((-1).into()).with_port(-1);
             (found.error_code, found.error_message) = code_and_message(&result);

@@ -4,6 +4,7 @@ use chiplog_core::Offset;
 use chiplog_core::request::{
     Committed, Enlistment, Flow, GroupAction, GroupReply, MemberRef, NamedPartition,
 };
+use chiplog_core::security::{Operation, Resource};
 use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::offset_commit_response::{
     OffsetCommitResponsePartition, OffsetCommitResponseTopic,
@@ -143,11 +144,10 @@ impl<E: Env> Connection<E> {
             group.member_epoch,
         ));
         let partitions = group.topics.as_ref().map(|topics| {
-            topics
+            let seen = topics
                 .iter()
-                .flat_map(|topic| {
-                    topic.partition_indexes.iter().map(|index| named(&topic.name, *index))
-                })
+                .filter(|it| self.need(Operation::Describe, Resource::Topic(&it.name)).is_ok());
+            seen.flat_map(|it| it.partition_indexes.iter().map(|index| named(&it.name, *index)))
                 .collect()
         });
         let action = GroupAction::Offsets { member, partitions, must_be_stable };
@@ -169,25 +169,29 @@ impl<E: Env> Connection<E> {
                 .with_metadata(Some(text(&committed.metadata))))
             .with_committed_leader_epoch(committed.leader_epoch.map_or(-1, |epoch| epoch.0))
         };
-        let topic = |name, parts: &[_]| {
-            OffsetFetchResponseTopics::default()
-                .with_name(name)
-                .with_partitions(parts.iter().map(partition).collect())
+        let topic = |name, parts| {
+            OffsetFetchResponseTopics::default().with_name(name).with_partitions(parts)
         };
-        let mut rest = &found[..];
-        Ok(match &group.topics {
-            Some(asked) => Vec::from_iter(asked.iter().map(|it| {
-                topic(
-                    it.name.clone(),
-                    rest.split_off(..it.partition_indexes.len()).expect("there is one for each"),
-                )
-            })),
-            None => Vec::from_iter(
-                found
-                    .chunk_by(|a, b| a.0.topic == b.0.topic)
-                    .map(|parts| topic(text(&parts[0].0.topic).into(), parts)),
-            ),
-        })
+        let Some(asked) = &group.topics else {
+            let by_topic = found.chunk_by(|a, b| a.0.topic == b.0.topic);
+            let each = |parts: &[(NamedPartition, _)]| {
+                topic(text(&parts[0].0.topic).into(), parts.iter().map(partition).collect())
+            };
+            return Ok(by_topic.map(each).collect());
+        };
+        // What is missing was left out for lack of permission, before the request or after it.
+        let mut found = found.iter().peekable();
+        let mut next = |name: &str, index| match found.next_if(|it| it.0 == named(name, index)) {
+            Some(offset) => partition(offset),
+            None => OffsetFetchResponsePartitions::default()
+                .with_partition_index(index)
+                .with_committed_offset(-1)
+                .with_error_code(ResponseError::TopicAuthorizationFailed.code()),
+        };
+        Ok(Vec::from_iter(asked.iter().map(|it| {
+            let parts = it.partition_indexes.iter().map(|index| next(&it.name, *index));
+            topic(it.name.clone(), parts.collect())
+        })))
     }
 
     pub(in crate::frontend::kafka) async fn fetch_offsets(

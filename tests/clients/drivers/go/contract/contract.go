@@ -27,6 +27,15 @@ type Options struct {
 	Output     string
 	ID         string
 	Aborts     float64
+	Login      *Login
+}
+
+// Login is for a listener with TLS and SASL.
+type Login struct {
+	Authority string
+	Mechanism string
+	User      string
+	Password  string
 }
 
 // Milliseconds is how options give a length of time.

@@ -3,12 +3,17 @@ package main
 
 import (
 	"context"
+	"crypto/tls"
+	"crypto/x509"
 	"math/rand/v2"
 	"os"
 	"time"
 
 	"chiplog.test/drivers/contract"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 )
 
 var codecs = map[string]kgo.CompressionCodec{
@@ -25,7 +30,25 @@ func main() {
 	})
 }
 
+func secure(login *contract.Login) []kgo.Opt {
+	if login == nil {
+		return nil
+	}
+	authority, err := os.ReadFile(login.Authority)
+	contract.Check(err)
+	roots := x509.NewCertPool()
+	roots.AppendCertsFromPEM(authority)
+	salted := scram.Auth{User: login.User, Pass: login.Password}
+	mechanisms := map[string]sasl.Mechanism{
+		"PLAIN":         plain.Auth{User: login.User, Pass: login.Password}.AsMechanism(),
+		"SCRAM-SHA-256": salted.AsSha256Mechanism(),
+		"SCRAM-SHA-512": salted.AsSha512Mechanism(),
+	}
+	return []kgo.Opt{kgo.DialTLSConfig(&tls.Config{RootCAs: roots}), kgo.SASL(mechanisms[login.Mechanism])}
+}
+
 func connect(options contract.Options, settings ...kgo.Opt) *kgo.Client {
+	settings = append(settings, secure(options.Login)...)
 	logger := kgo.WithLogger(kgo.BasicLogger(os.Stderr, kgo.LogLevelWarn, nil))
 	client, err := kgo.NewClient(append(settings, kgo.SeedBrokers(options.Brokers()...), logger)...)
 	contract.Check(err)

@@ -3,24 +3,33 @@
 //! A connection serves one request, within a deadline. At the limit the oldest connection is closed,
 //! so that clients that stall cannot keep a health check out.
 
+mod gateway;
+mod login;
+
 use std::collections::VecDeque;
 use std::io;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
+use axum::{Extension, Router};
 use chiplog_core::metadata::Address;
+use chiplog_net::security::{accept_tls, tls};
 use hyper::server::conn::http1;
 use hyper_util::rt::TokioIo;
 use hyper_util::service::TowerToHyperService;
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{oneshot, watch};
 
+pub use self::gateway::Gateway;
+use self::login::Visitor;
 use crate::error::Error;
 use crate::host;
+use crate::security::Door;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_HEADER_BYTES: usize = 16 * 1024;
@@ -61,14 +70,22 @@ pub struct Admin {
 }
 
 impl Admin {
-    /// `others` are served beside the health checks.
-    pub fn start(address: &Address, readiness: Readiness, others: Router) -> Result<Self, Error> {
-        Self::spawn(host::bind(address)?, readiness, others)
+    /// `others` are served beside the health checks, with the `Identity` of whoever asks.
+    pub(crate) fn start(
+        address: &Address,
+        door: Arc<Door>,
+        readiness: Readiness,
+        gateway: Gateway,
+        others: Router,
+    ) -> Result<Self, Error> {
+        let others = others.layer(from_fn_with_state((door.clone(), gateway), login::identify));
+        Self::spawn(host::bind(address)?, door, readiness, others)
             .map_err(|cause| Error::Thread { name: "admin", cause })
     }
 
     fn spawn(
         listener: std::net::TcpListener,
+        door: Arc<Door>,
         readiness: Readiness,
         others: Router,
     ) -> io::Result<Self> {
@@ -80,7 +97,7 @@ impl Admin {
             .route("/readyz", get(readyz))
             .with_state(readiness)
             .merge(others);
-        runtime.spawn(accept(listener, routes));
+        runtime.spawn(accept(listener, door, routes));
         let (stop, stopped) = oneshot::channel();
         let run = move || drop(runtime.block_on(stopped));
         Ok(Self { stop, thread: thread::Builder::new().name("admin".to_owned()).spawn(run)? })
@@ -99,11 +116,13 @@ async fn readyz(State(readiness): State<Readiness>) -> (StatusCode, String) {
     }
 }
 
-async fn accept(listener: TcpListener, routes: Router) {
+async fn accept(listener: TcpListener, door: Arc<Door>, routes: Router) {
     let mut open = VecDeque::new();
     loop {
         match listener.accept().await {
-            Ok((stream, _)) => open.push_back(tokio::spawn(serve(stream, routes.clone()))),
+            Ok((stream, _)) => {
+                open.push_back(tokio::spawn(serve(stream, door.clone(), routes.clone())))
+            }
             Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
         }
         open.retain(|connection| !connection.is_finished());
@@ -117,14 +136,23 @@ async fn accept(listener: TcpListener, routes: Router) {
     }
 }
 
-async fn serve(stream: TcpStream, routes: Router) {
-    let connection = http1::Builder::new()
-        .keep_alive(false)
-        .half_close(true)
-        .max_buf_size(MAX_HEADER_BYTES)
-        .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+async fn serve(socket: TcpStream, door: Arc<Door>, routes: Router) {
+    let connection = async {
+        let host = socket.peer_addr()?.ip().to_canonical().to_string();
+        let (stream, subject) = accept_tls(socket, door.tls().map(|it| it.server)).await?;
+        let routes = routes.layer(Extension(Visitor { host, subject }));
+        let served = http1::Builder::new()
+            .keep_alive(false)
+            .half_close(true)
+            .max_buf_size(MAX_HEADER_BYTES)
+            .serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes));
+        served.await.map_err(io::Error::other)
+    };
     if let Ok(Err(error)) = tokio::time::timeout(CONNECTION_DEADLINE, connection).await {
-        tracing::debug!("an admin connection failed: {error}");
+        tracing::debug!(
+            "an admin connection failed: {}",
+            tls::explain(&error).unwrap_or(error.to_string())
+        );
     }
 }
 
@@ -138,7 +166,9 @@ mod tests {
     fn start(readiness: &Readiness) -> (Admin, SocketAddr) {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        (Admin::spawn(listener, readiness.clone(), Router::new()).unwrap(), address)
+        let settings = chiplog_core::settings::BrokerSettings::from_pairs(&[]).unwrap();
+        let door = Door::new(&settings.admin_listener.unwrap(), false).unwrap();
+        (Admin::spawn(listener, door, readiness.clone(), Router::new()).unwrap(), address)
     }
 
     fn fetch(address: SocketAddr, path: &str) -> String {
