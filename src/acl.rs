@@ -34,7 +34,8 @@ struct Rules {
     /// The user, or * for all
     #[arg(long, value_name = "NAME")]
     user: String,
-    /// read, write, create, delete, alter, describe, describe-configs, alter-configs or all
+    /// read, write, create, delete, alter, describe, describe-configs, alter-configs, idempotent-write,
+    /// cluster-action or all
     #[arg(
         long = "operation",
         value_name = "OPERATION,...",

@@ -158,6 +158,11 @@ pub fn explain(error: &io::Error) -> Option<String> {
         Error::InvalidCertificate(Bad::UnknownIssuer | Bad::BadSignature) => {
             "its certificate is not signed by an authority in ssl.truststore.location"
         }
+        Error::InvalidCertificate(Bad::Other(why))
+            if why.to_string().contains("CaUsedAsEndEntity") =>
+        {
+            "its certificate is an authority's: make one with basicConstraints=CA:FALSE"
+        }
         Error::NoCertificatesPresented => {
             "it has shown no certificate, and ssl.client.auth requires one"
         }

@@ -113,11 +113,6 @@ impl SimDisk {
         Some(files.bytes(files.resolve(path).ok()?).to_vec())
     }
 
-    /// Since a [`Fault::Halt`], and until the machine is killed.
-    pub fn is_halted(&self) -> bool {
-        self.0.halted.get()
-    }
-
     fn set_halted(&self, halted: bool) {
         let (was_halted, count) = (self.0.halted.replace(halted), &self.0.world.halted_disks);
         count.set(count.get() + usize::from(halted) - usize::from(was_halted));

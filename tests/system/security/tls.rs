@@ -1,5 +1,7 @@
 //! Certificates: of brokers and of clients, good and bad.
 
+use rcgen::{BasicConstraints, IsCa};
+
 use super::*;
 use crate::settings::refusal;
 
@@ -82,4 +84,12 @@ fn a_store_that_is_not_pem_is_refused_with_the_command_that_converts_it() {
         let message = refusal(with_tls(&store).serve_command());
         assert!(message.contains(expected) && message.contains(&store), "{message}");
     }
+}
+
+#[test]
+fn an_authoritys_certificate_on_a_broker_is_explained() {
+    let (authority, is_ca) = (Authority::new(), IsCa::Ca(BasicConstraints::Unconstrained));
+    let mut broker = with_tls(&authority.issue_with("broker", |it| it.is_ca = is_ca));
+    broker.start();
+    fail(&broker, &format!("topic list {}", trusting(&authority)), "basicConstraints=CA:FALSE");
 }

@@ -2,22 +2,25 @@
 //!
 //! Each await here may be cancelled, so whatever is under way is kept in a field.
 
+mod committing;
+mod starting;
+
 use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use chiplog_core::request::{Beat, Committed, Enlistment, ProducerRef};
-use chiplog_core::{ErrorCode, Offset, PartitionId, TopicId};
+use chiplog_core::request::{Beat, Enlistment, ProducerRef};
+use chiplog_core::{Offset, PartitionId, TopicId};
 use tokio::sync::{mpsc, oneshot, watch};
 use tokio::task::{JoinHandle, JoinSet};
 
+use self::committing::{next_commit, outcome_of, unless_lost};
 use super::commits::{self, Commit};
-use super::coordinator::committed;
 use super::heartbeat::{Membership, Standing};
-use super::placing::{self, Begin, Found, Wish};
+use super::placing::{Found, Wish};
 use super::{Commits, TopicPartition, sleep_until};
-use crate::{ConsumedRecord, Consumer, Error, ErrorKind, Position, Result, clock};
+use crate::{ConsumedRecord, Consumer, Error, Position, Result, clock};
 
 /// What [`GroupConsumer::next`] gives.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -33,8 +36,6 @@ pub enum Event {
     /// again by itself.
     Lost(Vec<TopicPartition>),
 }
-
-const PLACE_AGAIN_AFTER: Duration = Duration::from_millis(100);
 
 struct Held {
     topic_id: TopicId,
@@ -291,192 +292,12 @@ impl GroupConsumer {
         self.unplaced.remove(partition);
         Some(self.held.remove(partition)?.id(partition))
     }
-
-    fn unplace(&mut self, partition: &TopicPartition, reads_commit: bool) {
-        if let Some(&Held { topic_id, .. }) = self.held.get(partition) {
-            self.last_token += 1;
-            self.unplaced
-                .insert(partition.clone(), Wish { topic_id, reads_commit, token: self.last_token });
-        }
-    }
-
-    fn begin_placing(&mut self) {
-        let wishes =
-            self.unplaced.iter().map(|(partition, wish)| (partition.clone(), *wish)).collect();
-        let look_up = placing::look_up(self.membership.coordinator.clone(), wishes, self.reset);
-        let has_failed = self.unplaceable_since.is_some();
-        self.placing.spawn(async move {
-            if has_failed {
-                tokio::time::sleep(PLACE_AGAIN_AFTER).await;
-            }
-            look_up.await
-        });
-    }
-
-    /// Begins to read those that were found and are still wanted.
-    fn place(&mut self, (all, trouble): (Vec<Found>, Option<Error>)) -> Result<()> {
-        let mut outcome = Ok(());
-        for Found { topic, located, begins } in all {
-            let mut starts = Vec::new();
-            for (partition, wish, begin) in begins {
-                let Some(held) = self
-                    .held
-                    .get_mut(&partition)
-                    .filter(|_| self.unplaced.get(&partition) == Some(&wish))
-                else {
-                    continue;
-                };
-                self.unplaced.remove(&partition);
-                let begin = match (begin, held.began.filter(|_| wish.reads_commit)) {
-                    (Begin::Reset(_) | Begin::Nowhere, Some(began)) => Begin::Reset(began),
-                    (begin, _) => begin,
-                };
-                match begin {
-                    Begin::Committed(offset, last_read) => {
-                        held.committed = Some(offset.0);
-                        starts.push((partition.partition, offset, last_read));
-                    }
-                    Begin::Reset(offset) => {
-                        held.began = Some(offset);
-                        starts.push((partition.partition, offset, None));
-                    }
-                    Begin::Nowhere => {
-                        let error = Error::new(
-                            ErrorKind::OffsetOutOfRange,
-                            "it has no offset: seek each partition that has no position",
-                        );
-                        outcome = Err(error.in_partition(&topic, partition.partition));
-                    }
-                }
-            }
-            if !starts.is_empty() {
-                self.consumer.assign_resolved(&topic, &located, &starts);
-            }
-        }
-        let Some(trouble) = trouble.filter(|_| !self.unplaced.is_empty()) else {
-            self.unplaceable_since = None;
-            return outcome;
-        };
-        // If the topic has been deleted, the next heartbeat takes it away.
-        self.membership.beat_now.notify_one();
-        let (now, patience) =
-            (clock::now(), self.membership.coordinator.client.settings().request_timeout);
-        if now >= *self.unplaceable_since.get_or_insert(now) + patience {
-            self.unplaceable_since = Some(now);
-            return outcome
-                .and(Err(trouble.timed_out(format_args!("unable to begin for {patience:?}"))));
-        }
-        outcome
-    }
-
-    /// Returns the error, unless the group or the reset policy deals with it.
-    fn recover(&mut self, error: Error) -> Result<()> {
-        match (error.kind(), error.partition()) {
-            // Either the group takes the topic away, or it is found again.
-            (ErrorKind::NotFound, _) => {
-                let is_unread = |it: &&TopicPartition| {
-                    self.position(it).is_none() && !self.unplaced.contains_key(it)
-                };
-                for partition in Vec::from_iter(self.held.keys().filter(is_unread).cloned()) {
-                    self.unplace(&partition, self.commits != Commits::External);
-                }
-            }
-            (ErrorKind::OffsetOutOfRange, Some(partition)) if self.reset.is_some() => {
-                tracing::warn!("{error}; the reset policy applies");
-                self.unplace(partition, false);
-            }
-            _ => return Err(error),
-        }
-        Ok(())
-    }
-
-    /// One at a time. Returns the error of the last, if it had one.
-    fn commit_in_background(&mut self) -> Result<()> {
-        self.commit_at = next_commit(self.commits);
-        match self.automatic_commit.as_mut().map(oneshot::Receiver::try_recv) {
-            Some(Err(oneshot::error::TryRecvError::Empty)) => return Ok(()),
-            Some(Ok(Err(error))) => {
-                self.automatic_commit = None;
-                self.held.values_mut().for_each(|held| held.committed = None);
-                return unless_lost(error);
-            }
-            _ => {}
-        }
-        let mut moved = self.positions(self.held.keys());
-        moved.retain(|(partition, offset)| {
-            self.held
-                .get_mut(partition)
-                .is_some_and(|held| held.committed.replace(*offset) != Some(*offset))
-        });
-        self.automatic_commit = Some(self.send_commit(&moved)?);
-        Ok(())
-    }
-
-    fn positions<'a>(
-        &self,
-        partitions: impl Iterator<Item = &'a TopicPartition>,
-    ) -> Vec<(TopicPartition, i64)> {
-        let placed = partitions.filter(|partition| !self.unplaced.contains_key(partition));
-        placed
-            .filter_map(|partition| Some((partition.clone(), self.position(partition)?)))
-            .collect()
-    }
-
-    fn check_held(&self, partition: &TopicPartition) -> Result<&Held> {
-        let error = || Error::new(ErrorKind::InvalidInput, "it is not assigned to this member");
-        self.held
-            .get(partition)
-            .ok_or_else(|| error().in_partition(&partition.topic, partition.partition))
-    }
-
-    fn with_ids(
-        &self,
-        offsets: &[(TopicPartition, i64)],
-    ) -> Result<Vec<(TopicPartition, Committed)>> {
-        let with_id = |(partition, offset): &(TopicPartition, i64)| {
-            let topic_id = Some(self.check_held(partition)?.topic_id);
-            let last_read = self
-                .consumer
-                .last_read(&partition.topic, partition.partition)
-                .filter(|_| self.position(partition) == Some(*offset));
-            Ok((partition.clone(), Committed { topic_id, ..committed(*offset, last_read) }))
-        };
-        offsets.iter().map(with_id).collect()
-    }
-
-    fn send_commit(
-        &self,
-        offsets: &[(TopicPartition, i64)],
-    ) -> Result<oneshot::Receiver<Result<()>>> {
-        let (offsets, (done, outcome)) = (self.with_ids(offsets)?, oneshot::channel());
-        match offsets.is_empty() {
-            true => drop(done.send(Ok(()))),
-            false => drop(self.committer.send(Commit { losses: self.losses, offsets, done })),
-        }
-        Ok(outcome)
-    }
 }
 
 impl Held {
     fn id(&self, partition: &TopicPartition) -> PartitionId {
         PartitionId { topic: self.topic_id, index: partition.partition }
     }
-}
-
-async fn outcome_of(commit: &mut oneshot::Receiver<Result<()>>) -> Result<()> {
-    commit
-        .await
-        .unwrap_or_else(|_| Err(Error::new(ErrorKind::Closed, "the runtime is shutting down")))
-}
-
-/// Losing the membership has an event of its own.
-fn unless_lost(error: Error) -> Result<()> {
-    if error.has_code(ErrorCode::UnknownMemberId) { Ok(()) } else { Err(error) }
-}
-
-fn next_commit(commits: Commits) -> Option<Instant> {
-    let Commits::Automatic(every) = commits else { return None };
-    Some(clock::now() + clock::bounded(every).max(Duration::from_millis(1)))
 }
 
 impl fmt::Debug for GroupConsumer {
