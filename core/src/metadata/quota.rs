@@ -94,6 +94,8 @@ impl Quotas {
             |whom: &Whom| matches!(whom, Whom::Named(name) if name.len() > MAX_NAME_BYTES);
         if *entity == QuotaEntity::default() {
             return invalid("a quota is for a user, a client id or both".to_owned());
+        } else if entity.user == Some(Whom::Named(String::new())) {
+            return invalid("a user's name cannot be empty".to_owned());
         } else if entity.user.iter().chain(&entity.client).any(is_too_long) {
             return invalid(format!("a name in a quota has at most {MAX_NAME_BYTES} bytes"));
         } else if self.0.len() >= MAX_QUOTAS && !self.0.contains_key(entity) {
@@ -156,5 +158,7 @@ mod tests {
         assert!(change(&entity, "request_percentage", Some(5)).is_err());
         assert!(change(&entity, "consumer_byte_rate", Some(0)).is_err());
         assert!(change(&QuotaEntity::default(), "consumer_byte_rate", Some(5)).is_err());
+        let nameless = QuotaEntity { user: Some(Whom::Named(String::new())), client: None };
+        assert!(change(&nameless, "consumer_byte_rate", Some(5)).is_err());
     }
 }

@@ -5,7 +5,6 @@ from typing import Any
 from differential.probe import TIMEOUT_MS, UNKNOWN_ID, Probe
 from harness import Json
 
-ANY = 1
 FIRST_FLEXIBLE = 3
 
 
@@ -78,12 +77,6 @@ def describe_cluster(probe: Probe) -> None:
         probe.ask("an unknown kind of endpoint", endpoint_type=9)
     if probe.version >= 2:
         probe.ask("fenced brokers too", include_fenced_brokers=True)
-
-
-def describe_acls(probe: Probe) -> None:
-    filters = ("resource_type_filter", "pattern_type_filter", "operation", "permission_type")
-    names = ("resource_name_filter", "principal_filter", "host_filter")
-    probe.ask("every rule", **dict.fromkeys(filters, ANY), **dict.fromkeys(names))
 
 
 def elect_leaders(probe: Probe) -> None:

@@ -15,7 +15,7 @@ ABSENT = "(absent)"
 # Entries are matched by these, since Kafka answers in the order of its hash tables.
 IDENTITIES = (
     *("name", "topic", "resource_name", "key", "api_key", "topic_id"),
-    *("index", "partition", "partition_index", "partition_id", "group_id", "member_id"),
+    *("index", "partition", "partition_index", "partition_id", "group_id", "member_id", "user"),
 )
 FREE_TEXT = ("error_message", "batch_index_error_message")
 # Of these, only whether there is a value is compared.
@@ -53,7 +53,7 @@ def normalised(probe: Probe, field: str, value: Any) -> Any:
         return bytes(value[: MemoryRecords(bytes(value)).valid_bytes()]).hex()
     if field in ("member_id", "leader") and isinstance(value, str) and MADE_UP_ID.search(value):
         return probe.member_names.setdefault(value, f"member {len(probe.member_names)}")
-    if field == "port" and probe.address.endswith(f":{value}"):
+    if field == "port" and f"127.0.0.1:{value}" in (probe.address, probe.login_address):
         return "its own"
     if field == "producer_id" and value >= 0:
         return "some"

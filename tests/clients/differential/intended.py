@@ -222,4 +222,54 @@ BY_REASON = {
             r"\{.*: \[0\]\}+",
         ),
     ],
+    "The operations that are allowed on a forbidden topic are given as none, not as unknown.": [
+        Rule("DescribeTopicPartitions", "no permission", r".*_authorized_operations", "0"),
+    ],
+    "A forbidden request about moves or users has its error once, and lists none of its parts.": [
+        Rule(
+            "(Alter|List)PartitionReassignments|DescribeUserScramCredentials",
+            "no permission",
+            r"(responses|topics|results)\[[^]]*\]",
+            ABSENT,
+        ),
+    ],
+    "A request makes all of its ACLs or none.": [
+        Rule("CreateAcls", "(after )?a good rule and an empty name", ".*", rf"42|{ABSENT}"),
+    ],
+    (
+        "An ACL that could never match is `INVALID_REQUEST`: one for a host's name, a principal "
+        "that is no `User`, or a delegation token."
+    ): [
+        Rule(
+            "CreateAcls",
+            "(after )?a (group of users|host's name|delegation token|filter's .*)",
+            ".*",
+            rf"42|{ABSENT}",
+        ),
+    ],
+    "An ACL that two filters of one deletion match is listed under the first.": [
+        Rule(
+            "DeleteAcls", "filters that overlap", r"filter_results\[\]\+\.matching_acls.*", ABSENT
+        ),
+    ],
+    (
+        "A user whom one request names twice is described twice, and may get both mechanisms at "
+        "once."
+    ): [
+        Rule("DescribeUserScramCredentials", "a user twice", "results.*", ".*"),
+        Rule(
+            "AlterUserScramCredentials", "(after )?both mechanisms at once", "results.*", r"0|\{.*"
+        ),
+    ],
+    "A mechanism's name may be in lower case, and PLAIN serves the cluster's users too.": [
+        Rule("SaslHandshake", "the mechanism 'plain'", "error_code", "0"),
+        Rule("SaslAuthenticate", "(after )?a user of the cluster in plain", ".*", "0|True"),
+    ],
+    "Quotas are byte rates of users and clients. Any other kind is `INVALID_REQUEST`.": [
+        Rule("DescribeClientQuotas", "an unknown kind of entity", "error_code", "42"),
+        Rule("AlterClientQuotas", "a share of time|a rate of connections", r".*\.error_code", "42"),
+    ],
+    "A quota may be for the empty client id, which is that of clients that give none.": [
+        Rule("AlterClientQuotas", "an empty client id", r".*\.error_code", "0"),
+    ],
 }

@@ -1,11 +1,11 @@
 """A real Kafka of one node."""
 
 import subprocess
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from harness.cluster import RACKS, write_properties
+from harness.cluster import RACKS, listeners, write_properties
 from harness.ports import lease_address
 from harness.process import PATIENCE_S, Server, java, wait_for
 from harness.wire import Connection
@@ -23,7 +23,11 @@ COORDINATOR_SETTINGS = {
 
 
 @contextmanager
-def running_kafka(directory: Path) -> Iterator[str]:
+def running_kafka(
+    directory: Path,
+    more_settings: Mapping[str, object] = COORDINATOR_SETTINGS,
+    second_listener: str = "",
+) -> Iterator[str]:
     """Gives its address."""
     address, controller = lease_address(), lease_address()
     settings = {
@@ -31,15 +35,15 @@ def running_kafka(directory: Path) -> Iterator[str]:
         "node.id": 1,
         "broker.rack": RACKS[1],
         "log.dirs": directory / "data",
-        "listeners": f"PLAINTEXT://{address},CONTROLLER://{controller}",
+        "listeners": listeners(f"PLAINTEXT://{address}", second_listener, controller),
         "controller.listener.names": "CONTROLLER",
         "controller.quorum.voters": f"1@{controller}",
         "broker.session.timeout.ms": 60_000,
         "log.retention.ms": -1,
-        **COORDINATOR_SETTINGS,
         # Or what a heartbeat is told would depend on when it arrives.
         "group.consumer.assignment.interval.ms": 0,
         "group.consumer.assignor.offload.enable": "false",
+        **more_settings,
     }
     file = str(write_properties(directory / "server.properties", settings))
     formatting = java("kafka.tools.StorageTool", "format", "-t", CLUSTER_ID, "-c", file)

@@ -1,6 +1,6 @@
 """Puts one version of one API to one broker, and keeps what it answers."""
 
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 
 from harness import Json
@@ -12,10 +12,17 @@ UNKNOWN_ID = UUID(int=0xC0FFEE)
 CLOSED = {"connection": "closed"}
 
 
+class Node(NamedTuple):
+    address: str
+    # Of a second listener, with SASL.
+    login_address: str = ""
+
+
 class Probe:
-    def __init__(self, address: str, api: str, version: int) -> None:
-        self.address, self.api, self.version = address, api, version
-        self.connection = Connection(address)
+    def __init__(self, node: Node, api: str, version: int) -> None:
+        self.address, self.login_address = node
+        self.api, self.version = api, version
+        self.connection = Connection(self.address)
         self.replies: dict[str, Json] = {}
         self.topic_ids: dict[str, UUID] = {}
         self.member_names: dict[str, str] = {}
@@ -30,10 +37,14 @@ class Probe:
             version = self.version if reply_version is None else reply_version
             reply = self.connection.receive(self.api, version)
         except ConnectionError:
-            self.connection.close()
-            self.connection, reply = Connection(self.address), CLOSED
+            self.connect(self.address)
+            reply = CLOSED
         self.note(case, reply)
         return reply
+
+    def connect(self, address: str) -> None:
+        self.connection.close()
+        self.connection = Connection(address)
 
     def note(self, case: str, observed: Json) -> None:
         """Adds an effect to what is compared."""
@@ -72,7 +83,7 @@ class Probe:
 
     def settle(self) -> None:
         """Returns once every earlier change shows, since changes are applied in order."""
-        self.create_topic(f"marker-{len(self.replies)}")
+        self.create_topic(f"marker-{len(self.topic_ids)}")
 
     def append(self, topic: str, *batches: bytes, partition: int = 0) -> None:
         for records in batches:

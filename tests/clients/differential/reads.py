@@ -147,3 +147,18 @@ def describe_log_dirs(probe: Probe) -> None:
     probe.ask("no topics", topics=[])
     [directory] = probe.ask("every topic", topics=None)["results"]
     directory["topics"] = probe.own(directory["topics"])
+
+
+def alter_replica_log_dirs(probe: Probe) -> None:
+    topic = probe.create_topic("placed")
+    [own] = probe.connection.ask("DescribeLogDirs", 4, topics=[])["results"]
+
+    def ask(case: str, path: str, name: str, *indexes: int) -> None:
+        topics = [{"name": name, "partitions": list(indexes)}]
+        probe.ask(case, dirs=[{"path": path, "topics": topics}])
+
+    ask("where it is", own["log_dir"], topic, 0)
+    ask("an unknown directory", "/no/such", topic, 0)
+    ask("an unknown partition", own["log_dir"], topic, 0, 1)
+    ask("an unknown topic", own["log_dir"], probe.name("unknown"), 0)
+    probe.ask("no directories", dirs=[])

@@ -19,6 +19,10 @@ def write_properties(path: Path, settings: Mapping[str, object]) -> Path:
     return path
 
 
+def listeners(first: str, second: str, controller: str) -> str:
+    return ",".join(filter(None, (first, second, f"CONTROLLER://{controller}")))
+
+
 @dataclass(frozen=True)
 class Host:
     """Where a broker runs. By default on loopback, with its data beside its settings."""
@@ -67,8 +71,9 @@ class Cluster:
         settings: Mapping[str, object] = {},
         hosts: Mapping[int, Host] = {},
         listener: str = "PLAINTEXT",
+        second_listener: str = "",
     ) -> Self:
-        """One broker for each count of shards, with ids from 1."""
+        """One broker for each count of shards, with ids from 1. A second listener is for one."""
         hosts = {node: hosts.get(node, LOOPBACK) for node in range(1, len(shards) + 1)}
         peers = {node: host.new_address() for node, host in hosts.items()}
         brokers = {}
@@ -78,7 +83,7 @@ class Cluster:
                 "node.id": node,
                 "broker.rack": RACKS[node],
                 "log.dirs": hosts[node].log_dir or directory / f"data-{node}",
-                "listeners": f"{listener}://{address},CONTROLLER://{peer}",
+                "listeners": listeners(f"{listener}://{address}", second_listener, peer),
                 "controller.quorum.voters": ",".join(f"{n}@{at}" for n, at in peers.items()),
                 # Load must not fence a broker. One that is killed is noticed at once all the same.
                 "broker.session.timeout.ms": 30_000,

@@ -3,7 +3,7 @@
 import socket
 from typing import Any, Self
 
-from kafka.protocol import admin, consumer, metadata, producer
+from kafka.protocol import admin, consumer, metadata, producer, sasl
 from kafka.protocol.api_message import ApiMessage
 from kafka.record import MemoryRecords
 
@@ -11,7 +11,7 @@ from harness import CODECS, Json
 from harness.newer_messages import NEWER_APIS, newer_messages
 from harness.process import PATIENCE_S
 
-FAMILIES = (admin, consumer, metadata, producer)
+FAMILIES = (admin, consumer, metadata, producer, sasl)
 
 
 def message_class(name: str) -> Any:

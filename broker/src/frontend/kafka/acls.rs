@@ -30,6 +30,9 @@ const PREFIXED: i8 = 4;
 // Kinds of permission.
 const DENY: i8 = 2;
 const ALLOW: i8 = 3;
+// The highest of Kafka's numbers. A filter may name those that no rule here has.
+const LAST_RESOURCE: i8 = 7;
+const LAST_OPERATION: i8 = 15;
 
 fn pattern(acl: &Acl) -> i8 {
     if acl.is_prefix { PREFIXED } else { LITERAL }
@@ -37,6 +40,21 @@ fn pattern(acl: &Acl) -> i8 {
 
 fn permission(acl: &Acl) -> i8 {
     if acl.allows { ALLOW } else { DENY }
+}
+
+/// A deletion that silently matched nothing would leave a rule that its sender takes to be gone.
+fn check_codes(filter: &DeleteAclsFilter) -> Result<(), Failure> {
+    let codes = [
+        (filter.resource_type_filter, LAST_RESOURCE),
+        (filter.pattern_type_filter, PREFIXED),
+        (filter.operation, LAST_OPERATION),
+        (filter.permission_type, ALLOW),
+    ];
+    if codes.iter().all(|&(code, last)| (ANY..=last).contains(&code)) {
+        return Ok(());
+    }
+    let why = "the filter has an unknown resource, pattern, operation or permission";
+    Err(Failure::new(ResponseError::InvalidRequest, why))
 }
 
 fn is_matched(acl: &Acl, filter: &DeleteAclsFilter) -> bool {
@@ -144,6 +162,7 @@ impl<E: Env> Connection<E> {
         for filter in &request.filters {
             let delete = async {
                 self.need(Operation::Alter, Resource::Cluster)?;
+                check_codes(filter)?;
                 let found = self.find_acls(filter).await?;
                 let change =
                     ControlRequest::AlterAcls { added: Vec::new(), removed: found.clone() };

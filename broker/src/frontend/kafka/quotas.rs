@@ -25,6 +25,7 @@ const ADDRESS: &str = "ip";
 // How a filter matches.
 const EXACTLY: i8 = 0;
 const THE_DEFAULT: i8 = 1;
+const ANY: i8 = 2;
 
 fn invalid(message: impl Into<String>) -> Failure {
     Failure::new(ResponseError::InvalidRequest, message)
@@ -42,6 +43,9 @@ fn parts(entity: &QuotaEntity) -> impl Iterator<Item = (&'static str, &Whom)> {
 fn check_filter(request: &DescribeClientQuotasRequest) -> Result<(), Failure> {
     let mut kinds = vec![USER, CLIENT, ADDRESS];
     request.components.iter().try_for_each(|it| {
+        if !matches!((it.match_type, &it._match), (EXACTLY, Some(_)) | (THE_DEFAULT | ANY, None)) {
+            return Err(invalid("a filter matches a name that it gives, the default, or any"));
+        }
         let place = kinds.iter().position(|kind| *kind == &*it.entity_type);
         let unknown = || invalid(format!("{} is unknown, or named twice", quoted(&it.entity_type)));
         place.map(|place| _ = kinds.remove(place)).ok_or_else(unknown)
