@@ -157,8 +157,9 @@ mod tests {
         assert_eq!(change(&entity, "consumer_byte_rate", Some(5)), Ok([None, Some(5)]));
         assert!(change(&entity, "request_percentage", Some(5)).is_err());
         assert!(change(&entity, "consumer_byte_rate", Some(0)).is_err());
-        assert!(change(&QuotaEntity::default(), "consumer_byte_rate", Some(5)).is_err());
         let nameless = QuotaEntity { user: Some(Whom::Named(String::new())), client: None };
-        assert!(change(&nameless, "consumer_byte_rate", Some(5)).is_err());
+        for nobody in &[QuotaEntity::default(), nameless] {
+            assert!(change(nobody, "consumer_byte_rate", Some(5)).is_err());
+        }
     }
 }
