@@ -265,8 +265,9 @@ impl<E: Env> Feed<E> {
     fn pushed(&self, id: PartitionId, from: Position, read: Read) -> Pushed {
         match &read {
             Ok((fetched, next)) => {
-                self.caller.quota.charge(&self.shard, Direction::Consume, fetched.size_bytes());
-                self.credit_bytes.set(self.credit_bytes.get() - size_bytes(&read) as i64);
+                let size_bytes = fetched.size_bytes();
+                self.caller.quota.charge(&self.shard, Direction::Consume, size_bytes);
+                self.credit_bytes.set(self.credit_bytes.get() - size_bytes as i64);
                 self.queues.borrow_mut().positions.insert(id, Position { offset: *next, ..from });
                 if *next < fetched.readable_end(from.sight.isolation) {
                     self.partition_changed(id);

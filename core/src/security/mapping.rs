@@ -6,10 +6,21 @@ use regex_lite::Regex;
 
 use crate::quoted;
 
+#[derive(Clone, Debug)]
+struct Pattern(Regex);
+
+impl PartialEq for Pattern {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.as_str() == other.0.as_str()
+    }
+}
+
+impl Eq for Pattern {}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Rule {
     /// For the whole subject.
-    pattern: String,
+    pattern: Pattern,
     replacement: String,
     /// `L`, `U` or nothing.
     case: String,
@@ -23,7 +34,7 @@ impl NameRules {
     pub fn apply(&self, subject: &str) -> Option<String> {
         self.0.iter().find_map(|rule| {
             let mut name = String::new();
-            Regex::new(&rule.pattern).ok()?.captures(subject)?.expand(&rule.replacement, &mut name);
+            rule.pattern.0.captures(subject)?.expand(&rule.replacement, &mut name);
             Some(match &*rule.case {
                 "L" => name.to_lowercase(),
                 "U" => name.to_uppercase(),
@@ -48,8 +59,9 @@ impl FromStr for NameRules {
             let part = |place, or_else| {
                 found.get(place).map_or(or_else, |it| it.as_str()).replace("\\/", "/")
             };
-            let pattern = format!("^(?:{})$", part(1, ".*"));
-            Regex::new(&pattern).map_err(|error| format!("{}: {error}", quoted(&part(1, ""))))?;
+            let pattern = Regex::new(&format!("^(?:{})$", part(1, ".*")))
+                .map(Pattern)
+                .map_err(|error| format!("{}: {error}", quoted(&part(1, ""))))?;
             // To Java, `$1_x` is a group and two letters.
             let replacement =
                 regex(r"\$(\d+)").replace_all(&part(2, "$0"), "$${${1}}").into_owned();

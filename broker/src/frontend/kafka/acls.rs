@@ -2,7 +2,6 @@
 
 use chiplog_core::request::{ControlRequest, Request, Response};
 use chiplog_core::security::{Acl, Operation, Resource, ResourceKind};
-use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::create_acls_request::AclCreation;
 use chiplog_net::kafka::messages::create_acls_response::AclCreationResult;
 use chiplog_net::kafka::messages::delete_acls_request::DeleteAclsFilter;
@@ -17,7 +16,7 @@ use chiplog_net::kafka::messages::{
 use chiplog_net::kafka::protocol::StrBytes;
 
 use super::Connection;
-use super::failure::{Failure, code_and_message, text};
+use super::failure::{Failure, code_and_message, invalid, text};
 use super::partitions::refusal_in;
 use crate::runtime::Env;
 
@@ -54,7 +53,7 @@ fn check_codes(filter: &DeleteAclsFilter) -> Result<(), Failure> {
         return Ok(());
     }
     let why = "the filter has an unknown resource, pattern, operation or permission";
-    Err(Failure::new(ResponseError::InvalidRequest, why))
+    Err(invalid(why))
 }
 
 fn is_matched(acl: &Acl, filter: &DeleteAclsFilter) -> bool {
@@ -147,10 +146,9 @@ impl<E: Env> Connection<E> {
             Some(added) => {
                 self.change(ControlRequest::AlterAcls { added, removed: Vec::new() }, false).await
             }
-            None => Err(Failure::new(
-                ResponseError::InvalidRequest,
-                "an ACL has a resource, pattern or operation that there is not here",
-            )),
+            None => {
+                Err(invalid("an ACL has a resource, pattern or operation that there is not here"))
+            }
         };
         let mut result = AclCreationResult::default();
         (result.error_code, result.error_message) = code_and_message(&outcome);

@@ -19,7 +19,7 @@ use chiplog_net::kafka::messages::{
 use rustc_hash::FxHashSet;
 
 use super::Connection;
-use super::failure::{Failure, Repeats, code_and_message, text};
+use super::failure::{Failure, Repeats, code_and_message, invalid, text};
 use super::partitions::refusal_in;
 use crate::runtime::Env;
 
@@ -68,10 +68,6 @@ fn scope(name: &str) -> Result<Option<BrokerId>, Failure> {
             .map_err(|_| invalid(format!("{} is no broker's id", quoted(name))))
     };
     (!name.is_empty()).then(id).transpose()
-}
-
-fn invalid(message: impl Into<String>) -> Failure {
-    Failure::new(ResponseError::InvalidRequest, message)
 }
 
 impl<E: Env> Connection<E> {

@@ -66,7 +66,7 @@ impl<K: Eq + Hash> Repeats<K> {
 
     pub(super) fn check(&self, key: &K) -> Result<(), Failure> {
         match self.0.get(key) {
-            Some(2..) => Err(Failure::new(ResponseError::InvalidRequest, "it is named twice")),
+            Some(2..) => Err(invalid("it is named twice")),
             _ => Ok(()),
         }
     }
@@ -76,6 +76,10 @@ impl<K: Eq + Hash> Repeats<K> {
         let checked = self.check(key);
         self.0.remove(key).map(|_| checked)
     }
+}
+
+pub(super) fn invalid(message: impl Into<String>) -> Failure {
+    Failure::new(ResponseError::InvalidRequest, message)
 }
 
 pub(super) fn code<T>(result: &Result<T, Failure>) -> i16 {

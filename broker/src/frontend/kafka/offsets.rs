@@ -21,7 +21,7 @@ use rustc_hash::FxHashSet;
 
 use super::Connection;
 use super::failure::{Failure, Repeats, isolation, known_epoch};
-use super::partitions::Refused;
+use super::partitions::{Refused, partition_named};
 use crate::api::{self, EpochLookup};
 use crate::runtime::Env;
 
@@ -112,7 +112,7 @@ impl<E: Env> Connection<E> {
             .flat_map(|topic| topic.partitions.iter().map(move |part| (topic, part)));
         let (lookups, refused) = Refused::among(parts.map(|(topic, part)| {
             self.need(Operation::Describe, Resource::Topic(&topic.topic))?;
-            let partition = self.partition_named(&view, &topic.topic, part.partition)?;
+            let partition = partition_named(&view, &topic.topic, part.partition)?;
             let leader_epoch = known_epoch(part.current_leader_epoch);
             Ok(EpochLookup { partition, epoch: LeaderEpoch(part.leader_epoch), leader_epoch })
         }));

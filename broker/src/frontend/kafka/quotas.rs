@@ -3,7 +3,6 @@
 use chiplog_core::metadata::{Direction, QuotaEntity, Rates, Whom};
 use chiplog_core::quoted;
 use chiplog_core::request::{ControlRequest, Request, Response};
-use chiplog_net::kafka::ResponseError;
 use chiplog_net::kafka::messages::describe_client_quotas_response::{
     EntityData, EntryData, ValueData,
 };
@@ -14,7 +13,7 @@ use chiplog_net::kafka::messages::{
 use chiplog_net::kafka::protocol::StrBytes;
 
 use super::Connection;
-use super::failure::{Failure, code_and_message, text};
+use super::failure::{Failure, code_and_message, invalid, text};
 use super::partitions::refusal_in;
 use crate::runtime::Env;
 
@@ -26,10 +25,6 @@ const ADDRESS: &str = "ip";
 const EXACTLY: i8 = 0;
 const THE_DEFAULT: i8 = 1;
 const ANY: i8 = 2;
-
-fn invalid(message: impl Into<String>) -> Failure {
-    Failure::new(ResponseError::InvalidRequest, message)
-}
 
 fn whom(name: &Option<StrBytes>) -> Whom {
     name.as_ref().map_or(Whom::Default, |name| Whom::Named(name.to_string()))
@@ -52,15 +47,12 @@ fn check_filter(request: &DescribeClientQuotasRequest) -> Result<(), Failure> {
     })
 }
 
+/// For a filter that has been checked, in which only the default and any have no name.
 fn is_asked(request: &DescribeClientQuotasRequest, entity: &QuotaEntity) -> bool {
     let are_met = request.components.iter().all(|wanted| {
         parts(entity).any(|(kind, own)| {
             kind == &*wanted.entity_type
-                && match wanted.match_type {
-                    EXACTLY => *own == whom(&wanted._match),
-                    THE_DEFAULT => *own == Whom::Default,
-                    _ => true,
-                }
+                && (wanted.match_type == ANY || *own == whom(&wanted._match))
         })
     });
     are_met && (!request.strict || parts(entity).count() == request.components.len())

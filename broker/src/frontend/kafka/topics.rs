@@ -20,7 +20,7 @@ use uuid::Uuid;
 
 use super::Connection;
 use super::configs::topic_source;
-use super::failure::{Failure, Repeats, code_and_message, uuid};
+use super::failure::{Failure, Repeats, code_and_message, invalid, uuid};
 use super::partitions::refusal_in;
 use crate::api;
 use crate::runtime::Env;
@@ -61,10 +61,9 @@ impl<E: Env> Connection<E> {
                 }
             };
             let outcome = match once.and_then(|()| new_topic(topic)) {
-                Ok(_) if results.len() >= MAX_NEW_TOPICS => Err(Failure::new(
-                    ResponseError::InvalidRequest,
-                    format!("a request may create {MAX_NEW_TOPICS} topics"),
-                )),
+                Ok(_) if results.len() >= MAX_NEW_TOPICS => {
+                    Err(invalid(format!("a request may create {MAX_NEW_TOPICS} topics")))
+                }
                 Ok(new) => self.create(new, request.validate_only, describe).await,
                 Err(why) => Err(why),
             };
@@ -151,7 +150,7 @@ impl<E: Env> Connection<E> {
                         Err(Failure::new(ResponseError::UnknownTopicId, "no topic has that id"))
                     }
                 },
-                _ => Err(Failure::new(ResponseError::InvalidRequest, "give a name or an id")),
+                _ => Err(invalid("give a name or an id")),
             });
             let seen = name
                 .as_ref()
@@ -206,7 +205,7 @@ fn new_topic(topic: &CreatableTopic) -> Result<CreateTopic, Failure> {
     assigned.sort_by_key(|each| each.partition_index);
     if !assigned.is_empty() && (partitions.is_some() || replication_factor.is_some()) {
         let message = "with an assignment, the numbers of partitions and replicas must be -1";
-        return Err(Failure::new(ResponseError::InvalidRequest, message));
+        return Err(invalid(message));
     }
     if (0..).zip(&assigned).any(|(index, each)| each.partition_index != index) {
         let message = "the assignment's partitions are not numbered from 0 upwards";
